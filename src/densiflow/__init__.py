@@ -1,0 +1,1 @@
+"""Live probability densities, peer similarity and change alerts for sensor streams."""

@@ -1,0 +1,3 @@
+from densiflow.cli.main import main
+
+main()

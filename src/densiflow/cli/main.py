@@ -1,0 +1,26 @@
+"""The `densiflow` command."""
+
+import sys
+
+import typer
+
+from densiflow.errors import DensiflowError
+
+app = typer.Typer(
+    help="Live probability densities, peer similarity and change alerts for sensor streams on Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _root() -> None:
+    """Settings come from flags, then DENSIFLOW_* variables, then -c FILE."""
+
+
+def main() -> None:
+    try:
+        app()
+    except DensiflowError as error:
+        sys.exit(f"densiflow: {error}")

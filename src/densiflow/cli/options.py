@@ -1,0 +1,68 @@
+"""Flags that several commands share, and their way into Settings."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Flags = Mapping[str, Any]
+"""Setting name to its annotated flag. An absent flag is None, so that variables and the file show through."""
+
+
+def flag(panel: str, metavar: str, text: str, *, repeat: bool = False) -> Any:
+    option = typer.Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+    return Annotated[list[str] | None, option] if repeat else Annotated[str | None, option]
+
+
+KAFKA: Flags = {
+    "broker": flag("Kafka", "HOST:PORT", "Bootstrap brokers. Default: 127.0.0.1:9092."),
+    "app": flag("Kafka", "ID", "Consumer group, and prefix of the output topics. Default: densiflow."),
+}
+TOPICS: Flags = {
+    "topic": flag("Kafka", "TOPIC", "Topic of readings. Default: sensors.readings.", repeat=True)
+}
+WINDOWS: Flags = {
+    "window": flag("Windows", "SPAN", "Event time (1h, 7d) or a number of readings (10000). Default: 1h."),
+    "sub_windows": flag("Windows", "N", "Sub-windows in a window, the open one included. Default: 20."),
+    "every": flag("Windows", "SPAN", "Snapshot and similarity cadence. Default: one sub-window."),
+    "estimator": flag("Windows", "NAME", "clustered (default), or single for the published method."),
+    "kernel": flag("Windows", "NAME", "For the single estimator: normal (default) or uniform."),
+    "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor. Default: 10."),
+    "epsilon": flag("Similarity", "E", "Largest relative error of similar sensors. Default: by sample size."),
+    "delta": flag("Similarity", "D", "Largest absolute error of similar sensors. Default: by sample size."),
+}
+MAPPING: Flags = {
+    "sensor": flag("Input", "PATH", "Column or path of the sensor's name. Default: sensor."),
+    "value": flag("Input", "PATH", "Column or path of the value; may repeat. Default: value.", repeat=True),
+    "time": flag("Input", "PATH", "Column or path of the time. Default: time."),
+    "group": flag("Input", "PATH", "Column or path of the peer group. Default: group."),
+}
+
+_CONFIG = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="Settings file (TOML).")]
+
+
+def with_settings(*groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the flags of `groups` and `-c`, and pass it the loaded Settings as its first argument."""
+    shared = {name: annotation for group in groups for name, annotation in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(config: Path | None, **arguments: Any) -> None:
+            from densiflow.config.settings import load_settings
+
+            flags = {name: value for name in shared if (value := arguments.pop(name)) is not None}
+            command(load_settings(config, flags), **arguments)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in {"config": _CONFIG, **shared}.items()
+        ]
+        run.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+        return run
+
+    return decorate

@@ -1,0 +1,13 @@
+"""Failures that the user can put right."""
+
+
+class DensiflowError(Exception):
+    """The command line prints the message, with no traceback, and exits non-zero."""
+
+
+class IncompatibleStateError(DensiflowError):
+    """Stored state cannot be read under the present settings or by this release."""
+
+
+class TemporaryError(DensiflowError):
+    """A service that decoding needs is away. The same batch can be tried again; nothing is rejected."""

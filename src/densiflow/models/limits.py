@@ -1,0 +1,12 @@
+"""Stated limits. Input past one is refused and counted."""
+
+MESSAGE_BYTES = 1 << 20
+NESTING = 32
+SAMPLES_PER_MESSAGE = 20_000
+NAME_CHARS = 256
+MAGNITUDE = 1e30
+"""Largest absolute value of a reading."""
+CLOCK_AHEAD_S = 86_400.0
+"""How far a reading's time may lie beyond the wall clock."""
+ORIGINAL_BYTES = 1 << 16
+"""How much of a rejected message is repeated in its rejection."""

@@ -1,0 +1,99 @@
+"""The JSON records on the output topics and in `replay`'s files."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+import msgspec
+
+SCHEMA = 1
+
+Status = Literal["warming", "live", "stale"]
+AlertKind = Literal["peer", "drift", "stuck", "silent"]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def utc(epoch_s: float) -> datetime:
+    return _EPOCH + timedelta(seconds=epoch_s)
+
+
+class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
+    """A sensor's window. `time` is that of its newest reading; `mass` and the masses of `atoms` sum to 1."""
+
+    schema: int = SCHEMA
+    sensor: str
+    group: str
+    time: datetime
+    status: Status
+    total: int
+    count: int
+    mean: float
+    stddev: float
+    min: float
+    max: float
+    quantiles: dict[str, float]
+    """Keyed "0.01", "0.05", "0.25", "0.5", "0.75", "0.95", "0.99"."""
+    edges: list[float]
+    mass: list[float]
+    atoms: list[tuple[float, float]]
+    period: float | None = None
+
+
+class Neighbour(msgspec.Struct, gc=False):
+    sensor: str
+    relative_error: float
+    absolute_error: float
+    wasserstein: float
+    similar: bool
+    aligned_share: float | None
+    """None if the two sensors have no sub-window in common."""
+
+
+class SimilarityRecord(msgspec.Struct, kw_only=True, gc=False):
+    """A sensor's nearest peers, most similar first."""
+
+    schema: int = SCHEMA
+    sensor: str
+    group: str
+    time: datetime
+    neighbours: list[Neighbour]
+
+
+class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
+    schema: int = SCHEMA
+    sensor: str
+    group: str
+    time: datetime
+    kind: AlertKind
+    state: Literal["firing", "resolved"]
+    score: float
+    reason: str
+
+
+class RejectedRecord(msgspec.Struct, kw_only=True, gc=False):
+    """Input that did not count. It came from a topic, partition and offset, or from a file and row."""
+
+    schema: int = SCHEMA
+    sensor: str | None = None
+    group: str | None = None
+    time: datetime | None = None
+    reason: str
+    """One of a small fixed set of words; also the label in metrics."""
+    detail: str
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+    file: str | None = None
+    row: int | None = None
+    original: bytes | None = None
+    """Base64 in JSON."""
+
+
+OutputRecord = DensityRecord | SimilarityRecord | AlertRecord | RejectedRecord
+
+OUTPUTS: dict[str, type[OutputRecord]] = {
+    "density": DensityRecord,
+    "similarity": SimilarityRecord,
+    "alerts": AlertRecord,
+    "rejected": RejectedRecord,
+}

@@ -1,0 +1,66 @@
+"""What the core needs to know of the settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Estimator = Literal["clustered", "single"]
+Kernel = Literal["normal", "uniform"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a window is cut and summarised. Stored state can only be read under the shape that wrote it."""
+
+    size: float = 3600.0
+    """Seconds of event time if `timed`, else readings."""
+    timed: bool = True
+    sub_windows: int = 20
+    estimator: Estimator = "clustered"
+    period: float | None = None
+    """For angles: values are taken modulo this."""
+
+    @property
+    def step(self) -> float:
+        """One sub-window, in the window's unit."""
+        return self.size / self.sub_windows
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Everything that can differ between sources or groups."""
+
+    shape: Shape = Shape()
+    every: float | None = None
+    kernel: Kernel = "normal"
+    silence_s: float | None = None
+    """How long silence is normal; None learns it from the sensor."""
+    tolerance: float | None = None
+    """A change smaller than this, in the sensor's unit, raises no alert."""
+
+    @property
+    def cadence(self) -> float:
+        """Distance between rounds, in the window's unit."""
+        return self.every or self.shape.step
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The core's whole configuration. The profile named "" is the default."""
+
+    profiles: Mapping[str, Profile] = field(default_factory=lambda: {"": Profile()})
+    neighbours: int | None = 10
+    """None lists every peer."""
+    epsilon: float | None = None
+    delta: float | None = None
+    alerts: bool = True
+    refresh_s: float | None = None
+    """None publishes at the cadence only."""
+    retention_s: float | None = None
+    """None never forgets a sensor."""
+    max_sensors: int = 200_000
+    max_group: int = 20_000
+
+    def profile(self, name: str) -> Profile:
+        """The profile of that name, or the default if the settings no longer have it."""
+        return self.profiles.get(name) or self.profiles[""]

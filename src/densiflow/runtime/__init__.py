@@ -1,0 +1,1 @@
+"""Batching, fencing, checkpoints and topics: the only package that touches Faust's private hooks."""

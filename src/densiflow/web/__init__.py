@@ -1,0 +1,1 @@
+"""Metrics, health, the live page and the report."""
