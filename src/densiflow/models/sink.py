@@ -1,0 +1,24 @@
+"""Where the stages put what they produce."""
+
+from typing import TYPE_CHECKING, Protocol
+
+from densiflow.models.records import OutputRecord
+
+if TYPE_CHECKING:
+    from densiflow.models.digest import Digest
+
+
+class Sink(Protocol):
+    """Receives a stage's output, in order. A sink must not call back into the stage that is calling it."""
+
+    def publish(self, record: OutputRecord) -> None:
+        """Write a record to the output that its type names."""
+
+    def digest(self, digest: "Digest") -> None:
+        """Hand a sensor's snapshot to its peer group."""
+
+    def leave(self, group: str, sensor: str) -> None:
+        """Tell a peer group that a sensor has moved or been forgotten."""
+
+    def tombstone(self, output: str, sensor: str) -> None:
+        """Delete a sensor from a compacted output: "density" or "similarity"."""
