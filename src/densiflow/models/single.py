@@ -1,0 +1,91 @@
+"""The published estimator: one quadruple a sub-window (Nie and Lu, "Density Estimation over Data Stream").
+
+A row is the paper's (NUMBER, MEAN, DEVIATION): count, mean and population variance. Its TIMESTAMP is the
+sub-window's.
+"""
+
+import math
+
+import numpy as np
+
+from densiflow.models.arrays import Floats
+from densiflow.models.density import MAX_BINS, Density
+from densiflow.models.jit import kernel
+from densiflow.models.rules import Kernel
+
+_NORMAL_REACH = 6.0
+"""Standard deviations that a normal kernel is drawn to. The 2e-9 of its mass beyond is shared out."""
+_UNIFORM_REACH = math.sqrt(3)
+_PROBES = 1024
+"""About how many points the mixture is looked at to place the edges."""
+
+
+@kernel
+def add_reading(row: Floats, value: float, weight: float) -> None:
+    """Step 3 of the paper, which has `weight` 1.
+
+    Its term (mean' - x)² / n is written as n (x - mean)² / n'², which is equal, and defined at n = 0.
+    """
+    count = row[0] + weight
+    distance = value - row[1]
+    row[1] += distance * (weight / count)
+    row[2] = row[0] / count * (row[2] + weight / count * distance * distance)
+    row[0] = count
+
+
+@kernel
+def merge_expired(oldest: Floats, expired: Floats) -> None:
+    """Step 4: the expired quadruple joins the oldest live one as one reading, and adds to its variance."""
+    if expired[0] > 0:
+        add_reading(oldest, expired[1], 1.0)
+        oldest[2] += expired[2] / oldest[0]
+
+
+@kernel
+def _mixture_cdf(points: Floats, shares: Floats, means: Floats, spreads: Floats, normal: bool) -> Floats:
+    cdf = np.zeros(len(points))
+    for i in range(len(points)):
+        for j in range(len(means)):
+            z = (points[i] - means[j]) / spreads[j]
+            if normal:
+                cdf[i] += shares[j] * 0.5 * math.erfc(-z / math.sqrt(2))
+            else:
+                cdf[i] += shares[j] * min(max(0.5 + 0.5 * z / _UNIFORM_REACH, 0.0), 1.0)
+    return cdf
+
+
+def single_density(rows: Floats, kernel: Kernel, low: float, high: float) -> Density:
+    """The count-weighted mixture of one kernel per row, each with its row's mean and variance."""
+    counts, means, variances = rows[rows[:, 0] > 0].T
+    shares, spreads = counts / counts.sum(), np.sqrt(variances)
+    exact = spreads <= np.spacing(np.abs(means))
+    values, which = np.unique(means[exact], return_inverse=True)
+    masses = np.bincount(which, shares[exact]).astype(float)
+    if exact.all():
+        return Density(values[:1].copy(), np.empty(0), values, masses)
+    shares, means, spreads = shares[~exact], means[~exact], spreads[~exact]
+    normal = kernel == "normal"
+    edges = _edges(shares, means, spreads, normal)
+    mass = np.diff(_mixture_cdf(edges, shares, means, spreads, normal)).clip(0)
+    return Density(edges, mass * (shares.sum() / mass.sum()), values, masses)
+
+
+def _edges(shares: Floats, means: Floats, spreads: Floats, normal: bool) -> Floats:
+    """Edges that follow the mixture: bins are narrow where its density changes fast."""
+    reach = _NORMAL_REACH if normal else _UNIFORM_REACH
+    steps = np.linspace(-reach, reach, max(_PROBES // len(means), 7) if normal else 2)
+    points = np.unique(means[:, None] + spreads[:, None] * steps)
+    if len(points) <= MAX_BINS + 1:
+        return points
+    widths = np.diff(points)
+    mass = np.diff(_mixture_cdf(points, shares, means, spreads, normal)).clip(0)
+    need = np.append(
+        0, np.sqrt(mass * widths / (widths + np.interp(points[1:], *_by_mean(means, spreads)))).cumsum()
+    )
+    chosen = np.searchsorted(need, np.linspace(0, need[-1], MAX_BINS)[:-1])
+    return points[np.unique(np.append(chosen, len(points) - 1))]
+
+
+def _by_mean(means: Floats, spreads: Floats) -> tuple[Floats, Floats]:
+    order = np.argsort(means)
+    return means[order], spreads[order]
