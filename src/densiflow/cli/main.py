@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from densiflow.cli.broker import broker
 from densiflow.errors import DensiflowError
 
 app = typer.Typer(
@@ -17,6 +18,9 @@ app = typer.Typer(
 @app.callback()
 def _root() -> None:
     """Settings come from flags, then DENSIFLOW_* variables, then -c FILE."""
+
+
+app.command()(broker)
 
 
 def main() -> None:

@@ -1,9 +1,105 @@
 """TLS and SASL, stated once for every Kafka client."""
 
-from pydantic import BaseModel
+import ssl
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, FilePath, SecretStr, model_validator
+
+Mechanism = Annotated[
+    Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(lambda name: str(name).upper())
+]
 
 
-class Security(BaseModel, extra="forbid"):
+class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True):
+    """Any credential or certificate turns TLS on; only `tls = false` sends credentials without it.
+
+    The broker's certificate and host name are always verified, against `ca_file` or else the system's
+    authorities. The two methods that configure clients return the secrets in the clear: never log them.
+    """
+
+    tls: bool | None = None
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    key_password: SecretStr | None = None
+    mechanism: Mechanism = "PLAIN"
+    username: str | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        sasl = self.model_fields_set & {"mechanism", "username", "password"}
+        if sasl and not (self.username and self.password):
+            raise ValueError("SASL needs both username and password")
+        if (self.key_file or self.key_password) and not self.cert_file:
+            raise ValueError("key_file and key_password need cert_file")
+        if self.ca_file or self.cert_file:
+            if self.tls is False:
+                raise ValueError("ca_file and cert_file have no use with tls = false")
+            self.ssl_context()
+        return self
+
+    @property
+    def encrypted(self) -> bool:
+        return bool(self.username or self.ca_file or self.cert_file) if self.tls is None else self.tls
+
+    @property
+    def protocol(self) -> str:
+        """Kafka's `security.protocol`."""
+        return ("SASL_" if self.username else "") + ("SSL" if self.encrypted else "PLAINTEXT")
+
+    def ssl_context(self) -> ssl.SSLContext:
+        """Raises ValueError if a certificate or key cannot be loaded."""
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise ValueError(f"cannot read PEM certificates from {self.ca_file}: {error.strerror}") from None
+        if self.cert_file:
+            try:
+                # With no password at all, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(self.cert_file, self.key_file, _reveal(self.key_password))
+            except OSError as error:
+                raise ValueError(
+                    f"cannot load {self.cert_file} with its key: both must be PEM and belong together, "
+                    f"and an encrypted key needs its key_password ({error.strerror})"
+                ) from None
+        return context
+
     def librdkafka(self) -> dict[str, str]:
         """Settings for confluent-kafka's clients."""
-        return {}
+        config: dict[str, object] = {"security.protocol": self.protocol}
+        if self.encrypted:
+            # Left alone, librdkafka's own OpenSSL may look for authorities elsewhere than Python's.
+            system = ssl.get_default_verify_paths()
+            config |= {
+                "enable.ssl.certificate.verification": "true",
+                "ssl.endpoint.identification.algorithm": "https",
+                "ssl.ca.location": self.ca_file or system.cafile or system.capath,
+                "ssl.certificate.location": self.cert_file,
+                "ssl.key.location": self.key_file or self.cert_file,
+                "ssl.key.password": _reveal(self.key_password),
+            }
+        if self.username:
+            config |= {
+                "sasl.mechanism": self.mechanism,
+                "sasl.username": self.username,
+                "sasl.password": _reveal(self.password),
+            }
+        return {key: str(value) for key, value in config.items() if value}
+
+    def aiokafka(self) -> dict[str, Any]:
+        """Keyword arguments for aiokafka's clients."""
+        arguments: dict[str, Any] = {"security_protocol": self.protocol}
+        if self.encrypted:
+            arguments["ssl_context"] = self.ssl_context()
+        if self.username:
+            arguments |= {
+                "sasl_mechanism": self.mechanism,
+                "sasl_plain_username": self.username,
+                "sasl_plain_password": _reveal(self.password),
+            }
+        return arguments
+
+
+def _reveal(secret: SecretStr | None) -> str:
+    return secret.get_secret_value() if secret else ""

@@ -1,0 +1,59 @@
+"""Fixtures for every test folder: a real Kafka broker, unique names, and a clean environment."""
+
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+# These say where the tests find their tools. Any other variable would change the settings under test.
+KEPT_VARIABLES = ("DENSIFLOW_TEST_", "DENSIFLOW_MAVEN_MIRROR")
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.upper().startswith("DENSIFLOW_") and not name.startswith(KEPT_VARIABLES):
+            del os.environ[name]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "broker" in item.fixturenames:
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(scope="session")
+def broker():
+    """HOST:PORT of real Kafka: a local one, or what DENSIFLOW_TEST_BROKER names. Fails if there is none."""
+    from densiflow.config.settings import Settings
+    from densiflow.local.kafka import LocalKafka
+    from densiflow.runtime.clients import connect
+
+    choice = os.environ.get("DENSIFLOW_TEST_BROKER")
+    if not choice:
+        with LocalKafka() as kafka:
+            yield kafka.address
+    elif choice == "testcontainers":
+        from testcontainers.community.kafka import KafkaContainer
+
+        container = KafkaContainer().with_kraft()
+        container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
+        container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
+        container.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "500")
+        with container:
+            yield container.get_bootstrap_server()
+    else:
+        connect(Settings(broker=choice))
+        yield choice
+
+
+@pytest.fixture
+def unique():
+    """`unique("app")` is an app, topic or group name that no other test or run has used."""
+    return lambda prefix="test": f"{prefix}-{uuid.uuid4().hex[:10]}"
