@@ -82,13 +82,27 @@ def mid_quantiles(curve: Floats, period: float, quantiles: Floats) -> None:
 @kernel
 def mass_below(curve: Floats, value: float) -> float:
     """The mass strictly below `value`."""
-    if value <= curve[0, 0]:
-        return 0.0
-    for row in range(1, len(curve)):
-        if value <= curve[row, 0]:
-            share = (value - curve[row - 1, 0]) / (curve[row, 0] - curve[row - 1, 0])
-            return float(curve[row - 1, 1] + share * (curve[row, 1] - curve[row - 1, 1]))
-    return 1.0
+    row = 0
+    while row < len(curve) and curve[row, 0] < value:
+        row += 1
+    return _mass_before(curve, row, value)
+
+
+@kernel
+def mass_up_to(curve: Floats, value: float) -> float:
+    """The mass at or below `value`."""
+    row = len(curve)
+    while row > 0 and curve[row - 1, 0] > value:
+        row -= 1
+    return _mass_before(curve, row, value)
+
+
+@kernel
+def _mass_before(curve: Floats, row: int, value: float) -> float:
+    if row == 0 or row == len(curve):
+        return 1.0 if row else 0.0
+    share = (value - curve[row - 1, 0]) / (curve[row, 0] - curve[row - 1, 0])
+    return float(curve[row - 1, 1] + share * (curve[row, 1] - curve[row - 1, 1]))
 
 
 def curve_of(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats) -> Floats:
