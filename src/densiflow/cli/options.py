@@ -22,7 +22,16 @@ KAFKA: Flags = {
     "app": flag("Kafka", "ID", "Consumer group, and prefix of the output topics. Default: densiflow."),
 }
 TOPICS: Flags = {
-    "topic": flag("Kafka", "TOPIC", "Topic of readings. Default: sensors.readings.", repeat=True)
+    "topic": flag("Kafka", "TOPIC", "Topic of readings. Default: sensors.readings.", repeat=True),
+    "topic_pattern": flag("Kafka", "REGEX", "Read every topic whose whole name matches."),
+    "format": flag(
+        "Messages",
+        "NAME",
+        "json (default), connect, influx, senml, avro, json-schema, protobuf, text, double, float, int16, "
+        "int32 or int64.",
+    ),
+    "each": flag("Messages", "PATH", "Where a message holds several readings."),
+    "registry_url": flag("Messages", "URL", "Schema Registry, for avro, json-schema and protobuf."),
 }
 WINDOWS: Flags = {
     "window": flag("Windows", "SPAN", "Event time (1h, 7d) or a number of readings (10000). Default: 1h."),
@@ -30,6 +39,9 @@ WINDOWS: Flags = {
     "every": flag("Windows", "SPAN", "Snapshot and similarity cadence. Default: one sub-window."),
     "estimator": flag("Windows", "NAME", "clustered (default), or single for the published method."),
     "kernel": flag("Windows", "NAME", "For the single estimator: normal (default) or uniform."),
+    "period": flag("Windows", "P", "Values are angles that wrap at P, such as 360."),
+    "silence": flag("Alerts", "DURATION", "How long silence is normal. Default: learned per sensor."),
+    "tolerance": flag("Alerts", "X", "A change smaller than X, in the sensor's unit, raises no alert."),
     "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor. Default: 10."),
     "epsilon": flag("Similarity", "E", "Largest relative error of similar sensors. Default: by sample size."),
     "delta": flag("Similarity", "D", "Largest absolute error of similar sensors. Default: by sample size."),
@@ -39,6 +51,12 @@ MAPPING: Flags = {
     "value": flag("Input", "PATH", "Column or path of the value; may repeat. Default: value.", repeat=True),
     "time": flag("Input", "PATH", "Column or path of the time. Default: time."),
     "group": flag("Input", "PATH", "Column or path of the peer group. Default: group."),
+    "quantity": flag("Input", "PATH", "Column or path that says which quantity a value is."),
+    "time_unit": flag("Input", "s|ms|us|ns", "Unit of epoch times. Default: told by their size."),
+    "time_format": flag("Input", "FORMAT", "How times are spelled, such as '%d/%m/%Y %H:%M'."),
+    "timezone": flag("Input", "ZONE", "Zone of times without an offset (Europe/Berlin). Default: UTC."),
+    "range": flag("Input", "LOW..HIGH", "Reject values outside this range; either end may be left out."),
+    "error_codes": flag("Input", "X,Y", "Reject these values, such as -127,85.", repeat=True),
 }
 
 _CONFIG = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="Settings file (TOML).")]

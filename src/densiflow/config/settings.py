@@ -1,20 +1,26 @@
 """All settings. Flags win over DENSIFLOW_* variables, which win over the TOML file."""
 
+import difflib
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import Field, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from densiflow.config.security import Security
-from densiflow.config.units import Addresses, Names, Seconds, Span, SpanSetting
+from densiflow.config.sources import FORMAT_DEFAULTS, REGISTRY_FORMATS, Source, Topics, Treatment
+from densiflow.config.units import Addresses, Names, Seconds
 from densiflow.errors import DensiflowError
-from densiflow.models.rules import Estimator, Kernel, Profile, Rules, Shape
+from densiflow.models.rules import Profile, Rules
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, Source):
+    """The fields of Source and Treatment stand at the top level too, as the defaults of every source."""
+
     model_config = SettingsConfigDict(
         env_prefix="DENSIFLOW_", env_nested_delimiter="__", extra="forbid", hide_input_in_errors=True
     )
@@ -22,25 +28,23 @@ class Settings(BaseSettings):
     # Kafka
     broker: Addresses = "127.0.0.1:9092"
     app: str = Field("densiflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
-    topic: Names = ["sensors.readings"]
+    topic: Topics = ["sensors.readings"]
     security: Security = Security()
 
-    # Windows and scores
-    window: SpanSetting = Span(3600.0, timed=True)
-    sub_windows: int = Field(20, ge=2, le=1000)
-    every: SpanSetting | None = None
-    estimator: Estimator = "clustered"
-    kernel: Kernel = "normal"
+    # Scores
     neighbours: PositiveInt | Literal["all"] = 10
     epsilon: float | None = Field(None, ge=0, le=1)
     delta: float | None = Field(None, ge=0, le=2)
     alerts: bool = True
 
-    # Where readings are
-    sensor: str = "sensor"
-    value: Names = ["value"]
-    time: str = "time"
-    group: str = "group"
+    # Input
+    sources: list[Source] = []
+    quantities: dict[str, Treatment] = {}
+    groups: dict[str, Treatment] = {}
+    registry_url: SecretStr | None = None
+    registry_user: str | None = None
+    registry_password: SecretStr | None = None
+    registry_ca_file: Path | None = None
 
     # Worker
     http: Addresses | None = None
@@ -52,17 +56,101 @@ class Settings(BaseSettings):
     stall_timeout: Seconds = 120.0
     max_sensors: PositiveInt = 200_000
     max_group: PositiveInt = 20_000
+    metrics_sensors: Names = ["*"]
+    metrics_limit: int = Field(200, ge=0)
 
     @model_validator(mode="after")
-    def _check_cadence(self) -> Self:
-        if self.every and self.every.timed != self.window.timed:
-            raise ValueError("every and window must both be durations, or both be numbers of readings")
+    def _check_sources(self) -> Self:
+        for number, source in enumerate(self.sources, 1):
+            if not source.label:
+                raise ValueError(f"source {number} needs a topic, a topic_pattern or files")
+        named = [name for s in self.sources for name in {*s.topic, *s.files, s.topic_pattern} if name]
+        if twice := [name for name in named if named.count(name) > 1]:
+            raise ValueError(f"two sources name {twice[0]}; give one source several values instead")
+        if self.files:
+            raise ValueError("files belongs in a [[sources]] table")
+        for source in self.active_sources():
+            if source.format in REGISTRY_FORMATS and not self.registry_url:
+                raise ValueError(f"the format {source.format} needs registry_url")
+        if self.registry_url and not re.match("https?://", self.registry_url.get_secret_value()):
+            raise ValueError("registry_url must begin with http:// or https://")
+        if (self.registry_user is None) != (self.registry_password is None):
+            raise ValueError("registry_user and registry_password go together")
+        self.profiles()
         return self
+
+    def topics(self) -> list[str]:
+        """The topics named anywhere. The default topic is read only if the settings name no other."""
+        elsewhere = [topic for source in self.sources for topic in source.topic]
+        own = "topic" in self.model_fields_set or not (elsewhere or self.topic_patterns())
+        return list(dict.fromkeys((self.topic if own else []) + elsewhere))
+
+    def topic_patterns(self) -> list[str]:
+        """Regular expressions, each to be matched against a topic's whole name."""
+        return [source.topic_pattern for source in (*self.sources, self) if source.topic_pattern]
+
+    def source_for_topic(self, topic: str) -> Source:
+        """The source that names the topic, else the first whose pattern matches, else the top level."""
+        named = (s for s in self.sources if topic in s.topic)
+        matched = (s for s in self.sources if s.topic_pattern and re.fullmatch(s.topic_pattern, topic))
+        return self._complete(next(named, None) or next(matched, None))
+
+    def source_for_file(self, file: Path) -> Source:
+        """The first source whose `files` match, else a lone source without `files`, else the top level."""
+        matched = (s for s in self.sources if any(map(file.absolute().match, s.files)))
+        lone = self.sources[0] if len(self.sources) == 1 and not self.sources[0].files else None
+        return self._complete(next(matched, lone))
+
+    def active_sources(self) -> list[Source]:
+        """Every source, with what it inherits; and the top level, if that names input of its own."""
+        own = not self.sources or bool(self.model_fields_set & {"topic", "topic_pattern"})
+        return [self._complete(source) for source in [*self.sources, *[None] * own]]
+
+    def _complete(self, source: Source | None) -> Source:
+        inherited = self.model_fields_set & Source.model_fields.keys() - {"topic", "topic_pattern"}
+        complete = Source().model_copy(update={name: getattr(self, name) for name in inherited})
+        complete = complete.overlaid(source) if source else complete
+        defaults = FORMAT_DEFAULTS.get(complete.format, {})
+        unset = defaults.keys() - complete.model_fields_set
+        return complete.model_copy(update={name: defaults[name] for name in unset})
+
+    def treatment(self, source: Source, quantity: str | None, group: str | None) -> tuple[str, Treatment]:
+        """A stream's profile name and treatment: its source's, under its quantity's, under its group's."""
+        own = next((s for s in self.sources if s.label == source.label), None)
+        names = [f"source {source.label}"] if own and own.shapes_profile() else []
+        layers = {
+            f"quantity {quantity}": self.quantities.get(quantity or ""),
+            f"group {group}": self.groups.get(group or ""),
+            f"group {group}/{quantity}": self.groups.get(f"{group}/{quantity}"),
+        }
+        for name, layer in layers.items():
+            if layer:
+                source = source.overlaid(layer)
+                names += [name] * layer.shapes_profile()
+        return ", ".join(names), source
+
+    def profiles(self) -> dict[str, Profile]:
+        """Every profile that a stream can get. Names say where it is set, so they outlast a change of value."""
+        profiles = {}
+        for source, (quantity, group) in product(
+            map(self._complete, [None, *self.sources]), self._treated_streams()
+        ):
+            name, treatment = self.treatment(source, quantity, group)
+            try:
+                profiles[name] = treatment.profile()
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}".removeprefix(": ")) from None
+        return profiles
+
+    def _treated_streams(self) -> Iterator[tuple[str | None, str | None]]:
+        """A (quantity, group) for each combination of tables that can apply."""
+        yield from product([None, *self.quantities], [None, *self.groups])
+        for name in self.groups:
+            yield from ((name[cut.end() :], name[: cut.start()]) for cut in re.finditer("/", name))
 
     def rules(self, *, live: bool) -> Rules:
         """The core's configuration. Only a `live` worker refreshes and forgets by the wall clock."""
-        shape = Shape(self.window.size, self.window.timed, self.sub_windows, self.estimator)
-        profiles = {"": Profile(shape, self.every.size if self.every else None, self.kernel)}
+        profiles = self.profiles()
         longest_s = max(profile.shape.size if profile.shape.timed else 0.0 for profile in profiles.values())
         return Rules(
             profiles=profiles,
@@ -88,6 +176,8 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
         return Settings(**_merge(_merge(values, EnvSettingsSource(Settings)()), flags or {}))
     except ValidationError as error:
         raise DensiflowError("wrong setting: " + "; ".join(map(_describe, error.errors()))) from None
+    except SettingsError as error:
+        raise DensiflowError(f"wrong variable: {error}") from None
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,10 +189,20 @@ def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _describe(error: Mapping[str, Any]) -> str:
-    where = ".".join(str(part) for part in error["loc"])
-    what = (
-        "no such setting"
-        if error["type"] == "extra_forbidden"
-        else error["msg"].removeprefix("Value error, ")
-    )
-    return f"{where}: {what}" if where else what
+    # Sources are counted from 1; what has brackets or dashes is pydantic's name for a member of a union.
+    parts = [part + 1 if isinstance(part, int) else part for part in error["loc"]]
+    if error["type"] == "extra_forbidden":
+        what = _describe_unknown(parts)
+    else:
+        parts = [part for part in parts if not re.match(r"literal\[|constrained-", str(part))]
+        what = error["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, parts))}: {what}" if parts else what
+
+
+def _describe_unknown(parts: list[Any]) -> str:
+    tables = {"sources": Source, "groups": Treatment, "quantities": Treatment, "security": Security}
+    known = tables.get(parts[0], Settings).model_fields if len(parts) > 1 else Settings.model_fields  # type: ignore[attr-defined]
+    if parts[-1] in Settings.model_fields:
+        return "this setting does not belong in that table; top-level settings stand above the first table"
+    close = difflib.get_close_matches(str(parts[-1]).lower(), known, 1)
+    return f"no such setting (did you mean {close[0]}?)" if close else "no such setting"

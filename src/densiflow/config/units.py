@@ -68,12 +68,12 @@ def _check_addresses(addresses: str) -> str:
     return addresses
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
 SpanSetting = Annotated[Span, NoDecode, PlainValidator(parse_span)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 Addresses = Annotated[str, AfterValidator(_check_addresses)]
-Names = Annotated[list[str], NoDecode, BeforeValidator(_as_list)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(as_list)]
 """A list, or one string with commas."""

@@ -1,0 +1,173 @@
+"""Where readings are in the input, and how each source, quantity or group is treated."""
+
+import math
+import re
+from collections import Counter
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic_settings import NoDecode
+
+from densiflow.config.units import Names, Seconds, Span, SpanSetting, as_list
+from densiflow.models.rules import Estimator, Kernel, Profile, Shape
+
+Format = Literal[
+    "json", "connect", "influx", "senml", "text", "double", "float", "int16", "int32", "int64",
+    "avro", "json-schema", "protobuf",
+]  # fmt: skip
+TimeUnit = Literal["s", "ms", "us", "ns"]
+
+REGISTRY_FORMATS = ("avro", "json-schema", "protobuf")
+BARE_FORMATS = ("text", "double", "float", "int16", "int32", "int64")
+
+FORMAT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "influx": {"sensor": "series", "value": ["fields.*"], "time": "timestamp"},
+    "senml": {"sensor": "name", "quantity": "quantity", "time_unit": "s"},
+}
+
+
+def _parse_range(value: object) -> object:
+    """`[low, high]`, "low..high" or "low,high"; an end that is left out is open."""
+    if not isinstance(value, str):
+        return value
+    ends = re.split(r"\.\.|[,:]", value)
+    if len(ends) != 2:
+        raise ValueError(f"{value!r} is not LOW..HIGH, such as -40..85 or 0..")
+    return ends[0].strip() or -math.inf, ends[1].strip() or math.inf
+
+
+def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError(f"the low end, {ends[0]:g}, must be below the high end, {ends[1]:g}")
+    return ends
+
+
+def _as_codes(value: object) -> object:
+    parts = value if isinstance(value, list) else [value]
+    return [code for part in parts for code in (part.split(",") if isinstance(part, str) else [part])]
+
+
+def _as_values(value: object) -> object:
+    return [f"{name}={path}" for name, path in value.items()] if isinstance(value, dict) else as_list(value)
+
+
+def _check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        if not re.fullmatch(r"[+-]([01]\d|2[0-3]):[0-5]\d", name):
+            raise ValueError(f"{name!r} is not a time zone, such as Europe/Berlin, UTC or +02:00") from None
+    return name
+
+
+def _check_regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
+def _check_topics(topics: list[str]) -> list[str]:
+    for topic in topics:
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
+            raise ValueError(f"{topic!r} is not a topic's name; for a regular expression use topic_pattern")
+    return topics
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower().replace("µ", "u") if isinstance(value, str) else value
+
+
+Topics = Annotated[Names, AfterValidator(_check_topics)]
+_Range = Annotated[tuple[float, float], BeforeValidator(_parse_range), AfterValidator(_check_range)]
+_Regex = Annotated[str, AfterValidator(_check_regex)]
+_Path = Annotated[str, Field(min_length=1)]
+
+
+class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
+    """What can differ between sources, quantities and groups. What one leaves unset, it inherits."""
+
+    window: SpanSetting = Span(3600.0, timed=True)
+    sub_windows: int = Field(20, ge=2, le=1000)
+    every: Annotated[SpanSetting | None, NoDecode] = None
+    estimator: Estimator = "clustered"
+    kernel: Kernel = "normal"
+    range: Annotated[_Range | None, NoDecode] = None
+    error_codes: Annotated[list[FiniteFloat], NoDecode, BeforeValidator(_as_codes)] = []
+    period: FiniteFloat | None = Field(None, gt=0)
+    silence: Seconds | None = None
+    tolerance: FiniteFloat | None = Field(None, ge=0)
+
+    def overlaid(self, layer: "Treatment") -> Self:
+        """A copy with everything that `layer` sets. A cadence is not inherited by a window of another unit."""
+        update = {name: getattr(layer, name) for name in layer.model_fields_set}
+        if self.every and "window" in update and layer.window.timed != self.every.timed:
+            update.setdefault("every", None)
+        return self.model_copy(update=update)
+
+    def shapes_profile(self) -> bool:
+        """Whether this layer sets anything that the core must know."""
+        return bool(self.model_fields_set & Treatment.model_fields.keys() - {"range", "error_codes"})
+
+    def profile(self) -> Profile:
+        if self.every and self.every.timed != self.window.timed:
+            raise ValueError("every and window must both be durations, or both be numbers of readings")
+        shape = Shape(self.window.size, self.window.timed, self.sub_windows, self.estimator, self.period)
+        every = self.every.size if self.every else None
+        return Profile(shape, every, self.kernel, self.silence, self.tolerance)
+
+
+class Source(Treatment):
+    """One `[[sources]]` table. The top level of the settings has the same fields, as every source's defaults."""
+
+    topic: Topics = []
+    topic_pattern: _Regex | None = None
+    files: Names = []
+
+    format: Annotated[Format, BeforeValidator(_lower)] = "json"
+    each: _Path | None = None
+    where: dict[str, str | int | bool] = {}
+    sensor: _Path = "sensor"
+    sensor_pattern: _Regex | None = None
+    value: Annotated[list[_Path], NoDecode, BeforeValidator(_as_values), Field(min_length=1)] = ["value"]
+    quantity: _Path | None = None
+    group: _Path = "group"
+    sparse: bool = False
+
+    time: _Path = "time"
+    time_unit: Annotated[TimeUnit | None, BeforeValidator(_lower)] = None
+    time_format: str | None = None
+    timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    trust_time_from: date | None = None
+
+    @model_validator(mode="after")
+    def _check_quantities(self) -> Self:
+        if len(self.value_paths()) < len(self.value):
+            raise ValueError("value names one quantity twice")
+        return self
+
+    @property
+    def label(self) -> str:
+        """Names the source in messages and in its profiles."""
+        return (self.topic or self.files or [self.topic_pattern or ""])[0]
+
+    def value_paths(self) -> dict[str, str]:
+        """Each quantity's name and path. Unless `name=path` gives one, the name is the path's last field."""
+        names, paths = [], []
+        for entry in self.value:
+            named = re.fullmatch(r"([\w.-]+)=(.+)", entry)
+            paths.append(named[2] if named else entry)
+            last_field = re.split(r"\.(?=[^\W\d]|\*)", entry.split("|")[0])[-1]
+            names.append(named[1] if named else last_field)
+        uses = Counter(names)
+        return {
+            name if uses[name] == 1 or entry != path else path: path
+            for name, path, entry in zip(names, paths, self.value, strict=True)
+        }
+
+    def finds_quantities(self) -> bool:
+        """Whether the input itself says which quantities there are."""
+        return self.quantity is not None or any("*" in path for path in self.value)
