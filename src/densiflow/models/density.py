@@ -10,12 +10,41 @@ from numpy.typing import ArrayLike
 
 from densiflow.errors import DensiflowError
 from densiflow.models.arrays import Floats
+from densiflow.models.jit import kernel
 from densiflow.models.records import SCHEMA, DensityRecord
 
 MAX_BINS = 256
 MAX_ATOMS = 128
 
 Seed = int | np.random.Generator | None
+
+
+@kernel
+def quantiles(
+    edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats, levels: Floats
+) -> Floats:
+    """`Density.ppf` at increasing levels within (0, 1), for callers that count microseconds."""
+    found = np.empty(len(levels))
+    done = bin_ = atom = 0
+    below, left = 0.0, edges[0]
+    start = stop = left
+    while done < len(levels) and (bin_ < len(mass) or atom < len(atom_values)):
+        next_atom = atom_values[atom] if atom < len(atom_values) else np.inf
+        if bin_ == len(mass) or next_atom <= left:
+            start, stop, part = next_atom, next_atom, atom_masses[atom]
+            atom += 1
+        else:
+            start, stop = left, min(edges[bin_ + 1], next_atom)
+            part = mass[bin_] * ((stop - start) / (edges[bin_ + 1] - edges[bin_]))
+            left = stop
+            bin_ += stop == edges[bin_ + 1]
+        while done < len(levels) and part > 0 and levels[done] <= below + part + 1e-13:
+            found[done] = min(start + (stop - start) * (levels[done] - below) / part, stop)
+            done += 1
+        below += part
+    for rest in range(done, len(levels)):
+        found[rest] = stop
+    return found
 
 
 class _Published(msgspec.Struct):
