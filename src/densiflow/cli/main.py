@@ -5,6 +5,8 @@ import sys
 import typer
 
 from densiflow.cli.broker import broker
+from densiflow.cli.view import view
+from densiflow.cli.worker import worker
 from densiflow.errors import DensiflowError
 
 app = typer.Typer(
@@ -20,7 +22,9 @@ def _root() -> None:
     """Settings come from flags, then DENSIFLOW_* variables, then -c FILE."""
 
 
+app.command()(worker)
 app.command()(broker)
+app.command()(view)
 
 
 def main() -> None:

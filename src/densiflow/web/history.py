@@ -1,0 +1,65 @@
+"""A sensor's past densities, as quantiles, in bounded memory."""
+
+import numpy as np
+
+from densiflow.models.arrays import Floats
+from densiflow.models.records import DensityRecord
+
+LEVELS = np.concatenate([[0.002, 0.01], np.arange(1, 40) / 40, [0.99, 0.998]])
+
+FRAME = np.dtype([("time", "<f8"), ("median", "<f8"), ("offsets", "<f4", len(LEVELS))])
+"""One snapshot. Quantiles are offsets from the median, so that 1e9 ± 0.001 survives single precision."""
+
+
+def cdf_corners(record: DensityRecord) -> tuple[Floats, Floats]:
+    """Values and cumulative shares, both ascending, between which the record's distribution is linear."""
+    values = np.array(record.edges if record.mass else record.atoms[0][:1])
+    shares = np.cumsum([0.0, *record.mass])
+    if record.atoms:
+        at, mass = np.array(record.atoms).T
+        smooth, jumps = np.interp(at, values, shares), np.cumsum([0.0, *mass])
+        shares = shares + jumps[np.searchsorted(at, values, side="right")]
+        values = np.sort(np.concatenate([values, at, at]))
+        shares = np.sort(np.concatenate([shares, smooth + jumps[:-1], smooth + jumps[1:]]))
+    return values, shares / shares[-1]
+
+
+def frame(record: DensityRecord) -> bytes:
+    values, shares = cdf_corners(record)
+    quantiles = np.interp(LEVELS, shares, values)
+    median = quantiles[len(LEVELS) // 2]
+    return np.array((record.time.timestamp(), median, quantiles - median), FRAME).tobytes()
+
+
+def merge_frames(frames: bytes, most: int) -> bytes:
+    """At most `most` of the frames, evenly picked, in time order. Of equal times the last one given stays."""
+    backwards = np.frombuffer(frames, FRAME)[::-1]
+    newest_first = np.unique(backwards["time"], return_index=True)[1][::-1]
+    if len(newest_first) > most:
+        newest_first = newest_first[np.linspace(0, len(newest_first) - 1, most).astype(int)]
+    return backwards[newest_first[::-1]].tobytes()
+
+
+class History:
+    """Every `stride`-th snapshot. When they outgrow their room, every other one goes and the stride doubles."""
+
+    __slots__ = ("_seen", "_stride", "frames")
+
+    def __init__(self) -> None:
+        self.frames = bytearray()
+        self._seen = 0
+        self._stride = 1
+
+    def add(self, record: DensityRecord) -> None:
+        if self._seen % self._stride == 0:
+            self.frames += frame(record)
+        self._seen += 1
+
+    def fit(self, room: int, longest_stride: float) -> None:
+        """Keep at most `room` frames: by thinning until the stride is the longest, then by dropping the oldest."""
+        while len(self.frames) > room * FRAME.itemsize:
+            if self._stride < longest_stride:
+                self.frames = bytearray(np.frombuffer(self.frames, FRAME)[::2].tobytes())
+                self._stride *= 2
+            else:
+                del self.frames[: FRAME.itemsize]

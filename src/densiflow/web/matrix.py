@@ -1,0 +1,59 @@
+"""Distances between all pairs of a group, ordered so that clusters lie along the diagonal.
+
+Similarity records list only near neighbours, so the picture is worked out from the published densities.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import pdist, squareform
+
+from densiflow.models.arrays import Floats
+from densiflow.models.records import DensityRecord
+from densiflow.web.history import cdf_corners
+
+_SLICES = 256
+_ARCS = 720
+
+
+class Matrix(msgspec.Struct):
+    sensors: list[str]
+    distances: list[float]
+    """Wasserstein distances above the diagonal, row by row, to three digits."""
+    members: int
+    """Size of the group, of which `sensors` may be a sample."""
+
+
+def distance_matrix(records: Sequence[DensityRecord], members: int) -> Matrix:
+    if len(records) < 2:
+        return Matrix([record.sensor for record in records], [], members)
+    slices = np.array([_slice_means(record) for record in records])
+    period = records[0].period
+    distances = _on_circle(slices, period) if period else pdist(slices, "cityblock") / _SLICES
+    order = leaves_list(linkage(distances, "average", optimal_ordering=True))
+    if records[order[0]].mean > records[order[-1]].mean:
+        order = order[::-1]
+    ordered = squareform(squareform(distances)[np.ix_(order, order)])
+    return Matrix([records[i].sensor for i in order], [float(f"{d:.3g}") for d in ordered], members)
+
+
+def _slice_means(record: DensityRecord) -> Floats:
+    """The mean of each slice of equal probability. Unlike quantiles, these feel a rare far reading."""
+    values, shares = cdf_corners(record)
+    centre = record.quantiles["0.5"]
+    values = values - centre
+    areas = np.cumsum([0.0, *(np.diff(shares) * (values[:-1] + values[1:]) / 2)])
+    cuts = np.linspace(0, 1, _SLICES + 1)
+    corner = np.searchsorted(shares, cuts, side="right") - 1
+    below = areas[corner] + (cuts - shares[corner]) * (values[corner] + np.interp(cuts, shares, values)) / 2
+    return np.asarray(centre + np.diff(below) * _SLICES)
+
+
+def _on_circle(slices: Floats, period: float) -> Floats:
+    """On a circle the distance is the area between two distribution functions, less their median gap."""
+    angles = (np.arange(_ARCS) + 0.5) * period / _ARCS
+    cdfs = np.array([np.searchsorted(np.sort(row % period), angles) for row in slices]) / _SLICES
+    gaps = (cdfs[i + 1 :] - cdfs[i] for i in range(len(cdfs) - 1))
+    return period * np.concatenate([np.abs(g - np.median(g, 1, keepdims=True)).mean(1) for g in gaps])

@@ -1,0 +1,60 @@
+"""`replay`'s self-contained report.html."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from densiflow.models.records import OutputRecord
+from densiflow.web.page import render_page
+from densiflow.web.store import MATRIX_SENSORS, Detail, Row, Store
+
+SENSORS = 20_000
+FULL_SENSORS = 500
+"""Sensors that keep their exact bins. The others are drawn from their quantiles."""
+FRAMES = 15_000
+"""Past snapshots shared among the full sensors; as many again are shared among the others."""
+MATRIX_CELLS = 300_000
+PEERS = 5
+
+
+class Report:
+    """Memory and file size are bounded, however many records are added."""
+
+    def __init__(self) -> None:
+        self._store = Store(SENSORS)
+
+    def add(self, record: OutputRecord) -> None:
+        self._store.add(record)
+
+    def write(self, path: Path) -> None:
+        rows = self._store.rows()
+        groups: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            groups[row.group].append(row)
+        size = MATRIX_SENSORS
+        while sum(min(len(members), size) ** 2 for members in groups.values()) > 2 * MATRIX_CELLS:
+            size -= 1
+        # Lists of pairs, not objects: a sensor may be called "__proto__".
+        report = {
+            "fleet": {"rows": rows, "full": self._store.full},
+            "details": self._details(rows),
+            "matrices": [(group, self._store.matrix(rows, size=size)) for group, rows in groups.items()],
+        }
+        path.write_bytes(render_page(report))
+
+    def _details(self, rows: list[Row]) -> list[tuple[str, Detail | None]]:
+        """The sensors at the top of the list, and the peers drawn with them, get the most detail."""
+        full: set[str] = set()
+        for row in rows:
+            if len(full) >= FULL_SENSORS:
+                break
+            full.update([row.sensor], (peer.sensor for peer in self._store.neighbours(row.sensor)[:PEERS]))
+        details = []
+        for row in rows:
+            sharing = len(full) if row.sensor in full else len(rows)
+            detail = self._store.detail(row.sensor, max(1, FRAMES // sharing))
+            if detail and detail.density and row.sensor not in full:
+                detail.density.edges, detail.density.mass, detail.density.atoms = [], [], []
+                detail.density.quantiles = {}
+                detail.neighbours = detail.neighbours[:3]
+            details.append((row.sensor, detail))
+        return details

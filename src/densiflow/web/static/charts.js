@@ -1,0 +1,218 @@
+// The charts, drawn with Observable Plot. Each function returns an SVG element.
+
+const PALETTES = {
+  light: {
+    peers: ["#0f9d8a", "#d98a00", "#9a5bd6", "#6b8e23", "#7b8698"],
+    heat: ["#ffffff", "#cfe0fd", "#7fa9f6", "#2f6fed"],
+    distance: ["#12307a", "#2f6fed", "#8fc1f2", "#f1f6fb"],
+  },
+  dark: {
+    peers: ["#3fd0bb", "#f2b84b", "#c49af5", "#a5c95a", "#98a3b6"],
+    heat: ["#171c26", "#1c3560", "#2c5cb3", "#5b95fb"],
+    distance: ["#d6ecff", "#6ea3ff", "#2b54a0", "#1b2438"],
+  },
+};
+const palette = () => PALETTES[document.documentElement.dataset.theme];
+const LETTER_PX = 6.8;
+const FRAME = { style: { fontSize: "11px", fontFamily: "inherit" }, marginTop: 26, marginBottom: 38 };
+const VALUE_LABEL = "Reading (sensor’s unit)";
+
+/** Ticks that fit in `room` pixels, their format, and the width of the longest. */
+function axisTicks([low, high], room, horizontal) {
+  const attempt = (count) => {
+    const ticks = d3.ticks(low, high, count);
+    const tickFormat = (value) => number(value, d3.tickStep(low, high, count));
+    return { ticks, tickFormat, labelPx: LETTER_PX * (d3.max(ticks, (tick) => tickFormat(tick).length) ?? 1) };
+  };
+  return attempt(Math.max(2, room / (horizontal ? attempt(6).labelPx + 44 : 46)));
+}
+
+/** A 24-hour clock, with the date under the first tick of each day. */
+function timeTicks([from, to], width) {
+  const ticks = d3.utcTicks(from, to, width / 100);
+  const step = ticks.length > 1 ? ticks[1] - ticks[0] : to - from;
+  const clock = d3.utcFormat(step < 1000 ? "%H:%M:%S.%L" : step < 60_000 ? "%H:%M:%S" : "%H:%M");
+  const [upper, lower] = step < 86_400_000 ? [clock, d3.utcFormat("%Y-%m-%d")] : ["%b %-d", "%Y"].map(d3.utcFormat);
+  const tickFormat = (tick, i) => upper(tick) + (i && lower(tick) === lower(ticks[i - 1]) ? "" : `\n${lower(tick)}`);
+  return { ticks, tickFormat };
+}
+
+/** Densities on one axis, the first filled. Point masses are stems, read off a second axis. */
+function densityChart(series, range, width, onZoom) {
+  const cells = Math.round(width / 4);
+  const step = (range[1] - range[0]) / cells;
+  const curves = series.map(({ shape }) =>
+    cellMasses(shape, range, cells).map((mass, i) => ({ x: range[0] + (i + 0.5) * step, y: mass / step })),
+  );
+  const atoms = series.flatMap((one) => atomsWithin(one.shape, range).map(([x, mass]) => ({ ...one, x, mass })));
+  const peak = d3.max(curves.flat(), (point) => point.y);
+  const topMass = 1.08 * (d3.max(atoms, (atom) => atom.mass) ?? 1);
+  const top = peak > 0 ? 1.08 * peak : topMass;
+  const height = (mass) => (mass * top) / topMass;
+  const stemColour = (atom) => (series.length > 1 || !peak ? atom.colour : "var(--atom)");
+  const [x, y] = [axisTicks(range, width - 90, true), axisTicks([0, top], 170)];
+  const own = series[0].colour;
+  const tips = [
+    ...(peak > 0 ? curves[0] : []).map((point) => ({ ...point, text: `density ${number(point.y)}` })),
+    ...atoms.map((atom) => ({
+      x: atom.x,
+      y: height(atom.mass),
+      text: `${percent(atom.mass)} of ${shorten(atom.name, 32)}`,
+    })),
+  ];
+  const chart = Plot.plot({
+    ...FRAME,
+    width,
+    height: 232,
+    marginLeft: peak > 0 ? y.labelPx + 14 : 14,
+    marginRight: atoms.length ? 44 : 14,
+    x: { domain: range, ...x, label: VALUE_LABEL, labelAnchor: "center", labelArrow: false, labelOffset: 34 },
+    y: { domain: [0, top], axis: null },
+    color: { type: "identity" },
+    marks: [
+      Plot.gridY(y.ticks, { stroke: "var(--line)", strokeOpacity: 1 }),
+      peak > 0 &&
+        Plot.axisY(y.ticks, { tickFormat: y.tickFormat, tickSize: 0, label: "Probability density", labelArrow: false }),
+      atoms.length > 0 &&
+        Plot.axisY(d3.ticks(0, topMass, 4).map(height), {
+          anchor: "right",
+          tickSize: 0,
+          tickFormat: (tick) => percent((tick * topMass) / top),
+          label: "Share at one exact value",
+          labelArrow: false,
+        }),
+      Plot.areaY(curves[0], { x: "x", y: "y", fill: own, fillOpacity: 0.16 }),
+      peak > 0 &&
+        curves
+          .map((curve, i) => Plot.line(curve, { x: "x", y: "y", stroke: series[i].colour, strokeWidth: i ? 1.2 : 2.2 }))
+          .reverse(),
+      Plot.ruleY([0], { stroke: "var(--muted)" }),
+      Plot.ruleX(atoms.toReversed(), { x: "x", y: (atom) => height(atom.mass), stroke: stemColour, strokeWidth: 1.5 }),
+      Plot.dot(atoms.toReversed(), { x: "x", y: (atom) => height(atom.mass), fill: stemColour, r: 3 }),
+      Plot.tip(tips, Plot.pointerX({ x: "x", y: "y", title: (tip) => `${number(tip.x, step / 4)}: ${tip.text}` })),
+    ].filter(Boolean),
+  });
+  const [across, up] = [chart.scale("x"), chart.scale("y")];
+  const brush = d3.brushX().extent(d3.zip(across.range, up.range.toReversed()));
+  brush.on("end", ({ selection }) => selection && onZoom(padded(selection.map(across.invert))));
+  d3.select(chart).append("g").call(brush);
+  return chart;
+}
+
+/** Each snapshot is a column, scaled to its own peak. Long gaps stay blank. */
+function historyChart(sensor, peers, width) {
+  const { frames, episodes } = sensor;
+  const times = frames.map((frame) => +frame.time);
+  const usualGap = d3.quantile(d3.pairs(times, (a, b) => b - a), 0.75);
+  const end = d3.max([times.at(-1), ...episodes.map((episode) => 1000 * episode.start + usualGap)]);
+  const span = [times[0], end];
+  const lines = peers.map((peer) => peer.frames.filter((frame) => frame.time >= span[0] && frame.time <= end));
+  const range = padded([...frames.flatMap(mainRange), ...lines.flat().map((frame) => frame.median)]);
+  const [columns, rows] = [Math.round(width), 110];
+  const shades = frames.map((frame) => {
+    const shape = frameShape(frame);
+    const masses = cellMasses(shape, range, rows);
+    for (const [value, mass] of atomsWithin(shape, range)) {
+      masses[Math.min(rows - 1, Math.floor((rows * (value - range[0])) / (range[1] - range[0])))] += mass;
+    }
+    const most = d3.max(masses);
+    return masses.map((mass) => mass / most);
+  });
+  const shown = d3.range(columns).map((column) => {
+    const time = span[0] + ((column + 0.5) * (end - span[0])) / columns;
+    const i = d3.bisectCenter(times, time);
+    return Math.abs(times[i] - time) <= 2 * usualGap ? shades[i] : null;
+  });
+  const pixels = d3.cross(d3.range(rows), shown, (row, shade) => shade?.[row] ?? 0);
+  const alerts = episodes
+    .map((episode) => [Math.max(span[0], 1000 * episode.start), episode.end === null ? end : 1000 * episode.end])
+    .filter(([from, to]) => to >= from)
+    .map(([from, to]) => ({ from, to: Math.min(to, end) }));
+  const y = axisTicks(range, 250);
+  const fine = (value) => number(value, (range[1] - range[0]) / 200);
+  const describe = ({ time, median, quantiles }) =>
+    `${moment(time)}\nmedian ${fine(median)}\n90% within ${fine(quantiles[level(0.05)])} to ${fine(quantiles[level(0.95)])}`;
+  return Plot.plot({
+    ...FRAME,
+    width,
+    height: 310,
+    marginLeft: y.labelPx + 16,
+    marginRight: 26,
+    marginBottom: 48,
+    x: {
+      type: "utc",
+      domain: span,
+      ...timeTicks(span, width),
+      label: "Time (UTC)",
+      labelAnchor: "center",
+      labelArrow: false,
+      labelOffset: 45,
+    },
+    y: { domain: range, ...y, label: VALUE_LABEL, labelArrow: false },
+    color: { type: "linear", domain: [0, 1], interpolate: d3.piecewise(d3.interpolateLab, palette().heat) },
+    marks: [
+      Plot.raster(pixels, { width: columns, height: rows, x1: span[0], x2: end, y1: range[0], y2: range[1] }),
+      Plot.frame({ stroke: "var(--line)" }),
+      lines.map((line) => Plot.line(line, { x: "time", y: "median", stroke: "var(--muted)", strokeWidth: 0.8 })),
+      Plot.line(frames, { x: "time", y: "median", stroke: "var(--text)", strokeWidth: 1.5 }),
+      Plot.rect(alerts, { x1: "from", x2: "to", fill: "var(--alert)", fillOpacity: 0.07 }),
+      Plot.ruleX(alerts, { x: "from", stroke: "var(--alert)", strokeDasharray: "3 3" }),
+      Plot.ruleY(alerts, { x1: "from", x2: "to", y: range[1], stroke: "var(--alert)", strokeWidth: 4 }),
+      Plot.tip(frames, Plot.pointerX({ x: "time", y: "median", title: describe })),
+    ],
+  });
+}
+
+/** The ends of the matrix's logarithmic colour scale. */
+function distanceRange({ distances }) {
+  const far = d3.max(distances) || 1;
+  return [clamp(d3.quantile(distances, 0.05), far / 1000, far / 4), far];
+}
+
+function matrixChart(matrix, chosen, firing, width, onChoose) {
+  const { sensors, distances } = matrix;
+  const n = sensors.length;
+  const indices = d3.range(n);
+  const between = (i, j) => (i === j ? 0 : i > j ? between(j, i) : distances[i * n - (i * (i + 1)) / 2 + j - i - 1]);
+  const cells = d3.cross(indices, indices, (row, column) => ({ row, column, distance: between(row, column) }));
+  const own = sensors.indexOf(chosen);
+  const name = (i) => shorten(sensors[i], 17);
+  const labelPx = LETTER_PX * d3.max(indices, (i) => name(i).length) + 12;
+  const side = 236;
+  // Label the chosen and the firing sensors, then as many others as fit between them.
+  const labelled = [];
+  for (const i of d3.sort(indices, (i) => (i === own ? 0 : firing.has(sensors[i]) ? 1 : 2))) {
+    if (labelled.every((other) => (Math.abs(other - i) * side) / n >= 11.5)) labelled.push(i);
+  }
+  const ink = (i) => (firing.has(sensors[i]) ? "var(--alert)" : i === own ? "var(--text)" : "var(--muted)");
+  const axis = { tickFormat: name, tickSize: 0, fill: ink, label: null };
+  const range = distanceRange(matrix);
+  const describe = ({ row, column, distance }) =>
+    `${shorten(sensors[row], 40)}\n${shorten(sensors[column], 40)}\ndistance ${number(distance)}`;
+  const chart = Plot.plot({
+    style: FRAME.style,
+    width,
+    height: side + 4 + Math.max(70, 0.6 * labelPx),
+    marginTop: 4,
+    marginLeft: labelPx,
+    marginRight: 14,
+    marginBottom: Math.max(70, 0.6 * labelPx),
+    x: { type: "band", domain: indices, padding: n > 30 ? 0 : 0.05, round: false, axis: null },
+    y: { type: "band", domain: indices, padding: n > 30 ? 0 : 0.08, round: false, axis: null },
+    color: { type: "log", domain: range, clamp: true, interpolate: d3.piecewise(d3.interpolateLab, palette().distance) },
+    marks: [
+      Plot.axisY(labelled, axis),
+      Plot.axisX(labelled, { ...axis, tickRotate: -35 }),
+      Plot.cell(cells, {
+        x: "column",
+        y: "row",
+        fill: (cell) => Math.max(cell.distance, range[0]),
+        shapeRendering: "crispEdges",
+      }),
+      own >= 0 ? Plot.cell([own], { y: (i) => i, stroke: ink, strokeWidth: 1.5 }) : null,
+      Plot.tip(cells, Plot.pointer({ x: "column", y: "row", title: describe })),
+    ],
+  });
+  chart.addEventListener("click", () => chart.value && onChoose(sensors[chart.value.row]));
+  return chart;
+}

@@ -1,0 +1,73 @@
+// Densities as the charts need them. A shape is `edges`, the `shares` below each edge, and `atoms`.
+
+const EMBEDDED = JSON.parse($("#data").textContent);
+const LEVELS = EMBEDDED.levels;
+const level = (share) => d3.minIndex(LEVELS, (other) => Math.abs(other - share));
+
+/** Unpack history.FRAME. */
+function readFrames(base64) {
+  const bytes = new DataView(Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)).buffer);
+  return d3.range(0, bytes.byteLength, 16 + 4 * LEVELS.length).map((at) => {
+    const median = bytes.getFloat64(at + 8, true);
+    const quantiles = LEVELS.map((_, i) => median + bytes.getFloat32(at + 16 + 4 * i, true));
+    return { time: new Date(1000 * bytes.getFloat64(at, true)), median, quantiles };
+  });
+}
+
+/** Equal quantiles are a point mass. */
+function frameShape({ quantiles }) {
+  const shares = [0];
+  const atoms = new Map();
+  for (let i = 1; i < LEVELS.length; i++) {
+    const mass = (LEVELS[i] - LEVELS[i - 1]) / (LEVELS.at(-1) - LEVELS[0]);
+    const repeated = quantiles[i] === quantiles[i - 1];
+    if (repeated) atoms.set(quantiles[i], (atoms.get(quantiles[i]) ?? 0) + mass);
+    shares.push(shares.at(-1) + (repeated ? 0 : mass));
+  }
+  return { edges: quantiles, shares, atoms: [...atoms] };
+}
+
+/** A sensor as the server describes it, made ready to draw. A large report keeps only quantiles of most. */
+function readDetail(name, detail) {
+  const frames = readFrames(detail.frames);
+  const { density } = detail;
+  const exact = Boolean(density?.mass.length || density?.atoms.length);
+  const now = density && (frames.find((frame) => Math.abs(frame.time - new Date(density.time)) < 2) ?? frames.at(-1));
+  const shape = exact
+    ? { edges: density.edges, shares: [0, ...d3.cumsum(density.mass)], atoms: density.atoms }
+    : now && frameShape(now);
+  return { ...detail, name, frames, now, exact, shape };
+}
+
+function smoothShareBelow({ edges, shares }, value) {
+  const i = d3.bisectRight(edges, value);
+  if (i === 0) return 0;
+  if (i === edges.length) return shares.at(-1);
+  return shares[i - 1] + ((shares[i] - shares[i - 1]) * (value - edges[i - 1])) / (edges[i] - edges[i - 1]);
+}
+
+/** The mass, atoms aside, in equal cells. A peak narrower than a cell keeps its area and cannot be missed. */
+function cellMasses(shape, [low, high], cells) {
+  const below = d3.range(cells + 1).map((i) => smoothShareBelow(shape, low + ((high - low) * i) / cells));
+  return d3.pairs(below, (a, b) => b - a);
+}
+
+const atomsWithin = (shape, [low, high]) => shape.atoms.filter(([value]) => value >= low && value <= high);
+
+function shareOutside(shape, range) {
+  return 1 - d3.sum(cellMasses(shape, range, 1)) - d3.sum(atomsWithin(shape, range), ([, mass]) => mass);
+}
+
+/** Where nearly all readings lie. A few far outliers are left out, or they would flatten the rest. */
+function mainRange({ quantiles }) {
+  const [low, high] = [quantiles[level(0.025)], quantiles[level(0.975)]];
+  const reach = 2 * (high - low) || Infinity;
+  return [Math.max(quantiles[0], low - reach), Math.min(quantiles.at(-1), high + reach)];
+}
+
+function padded(values) {
+  const [low, high] = d3.extent(values);
+  const size = Math.max(Math.abs(low), Math.abs(high));
+  const margin = high > low ? Math.max(0.07 * (high - low), 1e-13 * size) : size / 20 || 1;
+  return [low - margin, high + margin];
+}

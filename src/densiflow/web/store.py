@@ -1,0 +1,172 @@
+"""What the pages show, gathered from output records in bounded memory."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from densiflow.models.records import AlertRecord, DensityRecord, Neighbour, OutputRecord, SimilarityRecord
+from densiflow.web.history import History, frame, merge_frames
+from densiflow.web.matrix import Matrix, distance_matrix
+
+FLEET_FRAMES = 250_000
+SENSOR_FRAMES = 720
+FLEET_EPISODES = 50_000
+SENSOR_EPISODES = 50
+NEIGHBOURS = 10
+MATRIX_SENSORS = 100
+
+_encode = msgspec.msgpack.Encoder().encode
+_density = msgspec.msgpack.Decoder(DensityRecord).decode
+_neighbours = msgspec.msgpack.Decoder(list[Neighbour]).decode
+
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """A line of the fleet list."""
+
+    sensor: str
+    group: str
+    status: str = "warming"
+    spread: tuple[float, ...] = ()
+    """Quantiles 0.05, 0.25, 0.5, 0.75 and 0.95; empty before the first density."""
+    firing: tuple[str, ...] = ()
+    alerts: int = 0
+    """How many have fired, resolved ones included."""
+
+
+class Episode(msgspec.Struct, gc=False):
+    """An alert, from firing to resolution. Times are epoch seconds."""
+
+    kind: str
+    reason: str
+    start: float
+    end: float | None = None
+
+
+class Detail(msgspec.Struct):
+    density: DensityRecord | None
+    neighbours: list[Neighbour]
+    episodes: list[Episode]
+    frames: bytes
+
+
+@dataclass(slots=True)
+class _Sensor:
+    row: Row
+    density: bytes = b""
+    neighbours: bytes = b""
+    history: History = field(default_factory=History)
+    episodes: list[tuple[Episode, bytes]] = field(default_factory=list)
+    """Each with the frame at which it fired, which thinning must not lose."""
+
+
+class Store:
+    """Holds up to `capacity` sensors; past that, an alerting sensor displaces a quiet one. Not thread-safe.
+
+    History is thinned to cover the whole run, or as much of its end as `longest_stride` allows.
+    """
+
+    def __init__(self, capacity: int, longest_stride: float = math.inf) -> None:
+        self.full = False
+        """Whether a sensor was left out."""
+        self._capacity = capacity
+        self._longest_stride = longest_stride
+        self._sensors: dict[str, _Sensor] = {}
+        self._fitted_for = 1
+
+    def add(self, record: OutputRecord) -> None:
+        if isinstance(record, DensityRecord):
+            self._add_density(record)
+        elif isinstance(record, AlertRecord):
+            self._add_alert(record)
+        elif isinstance(record, SimilarityRecord) and (sensor := self._admit(record.sensor, record.group)):
+            sensor.neighbours = _encode(record.neighbours[:NEIGHBOURS])
+
+    def remove(self, output: str, name: str) -> None:
+        """Apply a tombstone."""
+        if output == "density":
+            self._sensors.pop(name, None)
+        elif output == "similarity" and name in self._sensors:
+            self._sensors[name].neighbours = b""
+
+    def rows(self) -> list[Row]:
+        """Firing sensors first, then those that have alerted, then by group and name."""
+        rows = [sensor.row for sensor in self._sensors.values() if sensor.density or sensor.row.firing]
+        return sorted(rows, key=lambda row: (not row.firing, not row.alerts, row.group, row.sensor))
+
+    def neighbours(self, name: str) -> list[Neighbour]:
+        sensor = self._sensors.get(name)
+        return _neighbours(sensor.neighbours) if sensor and sensor.neighbours else []
+
+    def episodes(self, name: str) -> list[Episode]:
+        return [episode for episode, _ in self._sensors[name].episodes]
+
+    def detail(self, name: str, frames: int = 2 * SENSOR_FRAMES) -> Detail | None:
+        if not (sensor := self._sensors.get(name)):
+            return None
+        density = _density(sensor.density) if sensor.density else None
+        parts = [sensor.history.frames, *(pinned for _, pinned in sensor.episodes)]
+        merged = merge_frames(b"".join([*parts, frame(density) if density else b""]), frames)
+        return Detail(density, self.neighbours(name), self.episodes(name), merged)
+
+    def matrix(self, members: Iterable[Row], focus: str = "", size: int = MATRIX_SENSORS) -> Matrix:
+        """Of a large group: `focus`, its neighbours and firing sensors, then an even sample by median."""
+        rows = sorted((row for row in members if row.spread), key=lambda row: row.spread[2])
+        near = {neighbour.sensor for neighbour in self.neighbours(focus)}
+        special = [row for row in rows if row.firing or row.sensor == focus or row.sensor in near]
+        special.sort(key=lambda row: (row.sensor != focus, row.sensor not in near))
+        names = dict.fromkeys(row.sensor for row in special[: size // 2])
+        rest = [row.sensor for row in rows if row.sensor not in names]
+        room = min(size - len(names), len(rest))
+        names |= dict.fromkeys(rest[i * (len(rest) - 1) // max(room - 1, 1)] for i in range(room))
+        return distance_matrix([_density(self._sensors[name].density) for name in sorted(names)], len(rows))
+
+    def _add_density(self, record: DensityRecord) -> None:
+        if sensor := self._admit(record.sensor, record.group):
+            row, quantiles = sensor.row, record.quantiles
+            row.group, row.status = record.group, record.status
+            row.spread = tuple(quantiles[level] for level in ("0.05", "0.25", "0.5", "0.75", "0.95"))
+            sensor.density = _encode(record)
+            sensor.history.add(record)
+            self._fit(sensor)
+
+    def _add_alert(self, record: AlertRecord) -> None:
+        firing = record.state == "firing"
+        if not (sensor := self._admit(record.sensor, record.group, displace=firing)):
+            return
+        row, time = sensor.row, record.time.timestamp()
+        if firing and record.kind not in row.firing:
+            pinned = frame(_density(sensor.density)) if sensor.density else b""
+            sensor.episodes.append((Episode(record.kind, record.reason, time), pinned))
+            row.alerts += 1
+        for episode, _ in sensor.episodes:
+            if not firing and episode.kind == record.kind and episode.end is None:
+                episode.end = time
+        row.firing = tuple(episode.kind for episode, _ in sensor.episodes if episode.end is None)
+        self._fit(sensor)
+
+    def _admit(self, name: str, group: str, *, displace: bool = False) -> _Sensor | None:
+        if sensor := self._sensors.get(name):
+            return sensor
+        if len(self._sensors) >= self._capacity:
+            self.full = True
+            quiet = (other for other, held in reversed(self._sensors.items()) if not held.row.firing)
+            if not displace or (displaced := next(quiet, None)) is None:
+                return None
+            del self._sensors[displaced]
+        sensor = self._sensors[name] = _Sensor(Row(name, group))
+        if len(self._sensors) > 1.25 * self._fitted_for:
+            self._fitted_for = len(self._sensors)
+            for held in self._sensors.values():
+                self._fit(held)
+        return sensor
+
+    def _fit(self, sensor: _Sensor) -> None:
+        """Hold a sensor to its share of the fleet's memory."""
+        count = len(self._sensors)
+        sensor.history.fit(min(SENSOR_FRAMES, FLEET_FRAMES // count), self._longest_stride)
+        excess = len(sensor.episodes) - min(SENSOR_EPISODES, max(4, FLEET_EPISODES // count))
+        if excess > 0:
+            for resolved in [pair for pair in sensor.episodes if pair[0].end is not None][:excess]:
+                sensor.episodes.remove(resolved)
