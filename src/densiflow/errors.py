@@ -11,3 +11,7 @@ class IncompatibleStateError(DensiflowError):
 
 class TemporaryError(DensiflowError):
     """A service that decoding needs is away. The same batch can be tried again; nothing is rejected."""
+
+
+class InputError(DensiflowError, ValueError):
+    """An argument given to the Python API cannot be used."""
