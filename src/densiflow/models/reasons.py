@@ -17,6 +17,8 @@ REASONS = {
     "bad_time": "The time cannot be read, or lies outside the years 1 to 9999.",
     "late": "The reading is older than its sensor's window.",
     "future": "The reading's time is too far ahead.",
+    "time_jump": "The reading's time is far ahead of its sensor's other readings, and none follows it there.",
+    "unset_clock": "The reading's time is in 1970, among present-day ones.",
     "too_many_sensors": "The worker already holds as many sensors as it may.",
 }
 

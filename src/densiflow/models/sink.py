@@ -17,8 +17,8 @@ class Sink(Protocol):
     def digest(self, digest: "Digest") -> None:
         """Hand a sensor's snapshot to its peer group."""
 
-    def leave(self, group: str, sensor: str) -> None:
-        """Tell a peer group that a sensor has moved or been forgotten."""
+    def leave(self, group: str, sensor: str, forgotten: bool) -> None:
+        """Tell a peer group that a sensor has moved to another or has been forgotten."""
 
     def tombstone(self, output: str, sensor: str) -> None:
         """Delete a sensor from a compacted output: "density" or "similarity"."""

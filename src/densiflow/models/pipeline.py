@@ -1,0 +1,162 @@
+"""Both stages wired together in memory, on event time: the core as `replay` runs it."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from densiflow.models.digest import Digest
+from densiflow.models.groups import GroupStage
+from densiflow.models.limits import CLOCK_AHEAD_S
+from densiflow.models.readings import Decoded, Origin, Readings, Stream
+from densiflow.models.records import OutputRecord
+from densiflow.models.rules import Profile, Rules
+from densiflow.models.sensors import DensityStage, SensorBudget
+from densiflow.models.timing import LEAP_S
+
+FILES = Origin("files")
+
+
+@dataclass
+class _Peers:
+    """A group has a stage of its own, so that its rounds end at its own cadence."""
+
+    stage: GroupStage
+    closed: set[str] = field(default_factory=set)
+    """The sensors that have closed the present round."""
+    round: float = -math.inf
+
+
+class _Wiring:
+    """The sink of both stages."""
+
+    def __init__(self, rules: Rules, output: Callable[[OutputRecord], object]) -> None:
+        self.now = 0.0
+        self._rules, self._output = rules, output
+        self._groups: dict[str, _Peers] = {}
+
+    def publish(self, record: OutputRecord) -> None:
+        self._output(record)
+
+    def digest(self, digest: Digest) -> None:
+        peers = self._groups.get(digest.group)
+        if peers is None:
+            peers = self._groups[digest.group] = _Peers(GroupStage(self._rules))
+        if digest.closing:
+            later = digest.round > peers.round and self._rules.profile(digest.profile).shape.timed
+            if peers.closed and (later or digest.sensor in peers.closed):
+                self._end_round(peers)
+            peers.round = max(peers.round, digest.round) if peers.closed else digest.round
+            peers.closed.add(digest.sensor)
+        peers.stage.apply(digest, self.now, self)
+
+    def leave(self, group: str, sensor: str, forgotten: bool) -> None:
+        if peers := self._groups.get(group):
+            peers.stage.leave(group, sensor, forgotten, self.now, self)
+
+    def tombstone(self, output: str, sensor: str) -> None:
+        """There is nothing to compact."""
+
+    def end_rounds(self, *, begun_only: bool) -> None:
+        for peers in self._groups.values():
+            if peers.closed or not begun_only:
+                self._end_round(peers)
+
+    def _end_round(self, peers: _Peers) -> None:
+        peers.closed.clear()
+        peers.stage.settle(self.now, self)
+        for job in peers.stage.due_rounds(self.now):
+            for record in job():
+                self._output(record)
+
+
+class Pipeline:
+    """Feed decoded batches in time order, then `finish`. The records do not depend on where batches end.
+
+    Silence is measured by a clock that follows the readings' times, in whole beats. `now` is the wall clock, and
+    serves only to reject times in the future.
+    """
+
+    def __init__(
+        self, rules: Rules, output: Callable[[OutputRecord], object], now: float | None = None
+    ) -> None:
+        rules = replace(rules, refresh_s=None, retention_s=None)
+        self._wall_s = time.time() if now is None else now
+        self._density = DensityStage(rules, SensorBudget(rules.max_sensors))
+        self._sink = _Wiring(rules, output)
+        self._beat_s = min(map(_beat_s, rules.profiles.values()))
+        self._beat_end_s = -math.inf
+
+    def feed(self, decoded: Decoded, origin: Origin = FILES) -> None:
+        for record in decoded.rejected:
+            self._sink.publish(record)
+        readings = decoded.readings
+        times = np.where(readings.time > self._wall_s + CLOCK_AHEAD_S, -math.inf, readings.time)
+        highest = np.maximum.accumulate(times)
+        starts = None if readings.samples is None else np.append(0, readings.samples.cumsum())
+
+        def apply(start: int, stop: int) -> None:
+            part = slice(start, stop)
+            values = part if starts is None else slice(starts[start], starts[stop])
+            samples = None if readings.samples is None else readings.samples[part]
+            columns = (
+                readings.stream[part],
+                readings.time[part],
+                readings.offset[part],
+                readings.value[values],
+            )
+            some = Readings(readings.streams, *columns, samples)
+            self._density.apply(some, origin, self._sink.now, self._sink, wall_s=self._wall_s)
+
+        at = 0
+        while at < len(readings):
+            if times[at] < self._beat_end_s:
+                if highest[at] >= self._beat_end_s:  # a leap that the clock did not follow
+                    highest[at:] = np.maximum.accumulate(times[at:])
+                stop = at + int(np.searchsorted(highest[at:], self._beat_end_s))
+                apply(at, stop)
+                at = stop
+            elif times[at] < self._beat_end_s + LEAP_S:
+                self._begin_beat(times[at], listened=True)
+            else:
+                # The first time, or a leap: the clock follows only once a sensor's window has.
+                apply(at, at + 1)
+                sensor = readings.streams[int(readings.stream[at])].sensor
+                if self._density.newest_s(sensor) >= times[at] > -math.inf:
+                    self._begin_beat(times[at], listened=False)
+                at += 1
+
+    def finish(self) -> None:
+        """Publish a last snapshot of every sensor and a last similarity round."""
+        self._density.conclude(self._sink.now, self._sink)
+        self._sink.end_rounds(begun_only=True)
+        self._density.publish_all(self._sink.now, self._sink)
+        self._sink.end_rounds(begun_only=False)
+
+    def _begin_beat(self, time_s: float, *, listened: bool) -> None:
+        """Readings count as heard at the end of their beat, so that no silence is overstated."""
+        self._sink.now = start_s = float(time_s // self._beat_s * self._beat_s)
+        self._density.tick(start_s, self._sink, listened)
+        self._sink.now = self._beat_end_s = max(start_s + self._beat_s, math.nextafter(time_s, math.inf))
+
+
+def _beat_s(profile: Profile) -> float:
+    usual_s = profile.shape.step / 2 if profile.shape.timed else 60.0
+    return min(usual_s, (profile.silence_s or math.inf) / 4)
+
+
+def warm_up(rules: Rules) -> None:
+    """Compile, or load from disk, every kernel that the stages can reach under these rules."""
+    random = np.random.default_rng(0)
+    kinds = {(p.shape.estimator, p.shape.period, p.kernel): p for p in rules.profiles.values()}
+    for profile in kinds.values():
+        small = Profile(replace(profile.shape, size=200.0, timed=True, sub_windows=2), kernel=profile.kernel)
+        pipeline = Pipeline(replace(rules, profiles={"": small}), lambda record: None, now=0.0)
+        # Enough sensors and rounds to reach the search for neighbours, history and the alert rules.
+        streams = [Stream(str(number), "") for number in range(2 * min(rules.neighbours or 0, 20) + 4)]
+        order = np.arange(600 * len(streams))
+        values = random.normal(size=len(order))
+        pipeline.feed(Decoded(Readings(streams, order % len(streams), order / len(streams), order, values)))
+        pipeline.finish()
