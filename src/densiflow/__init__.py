@@ -1,1 +1,45 @@
-"""Live probability densities, peer similarity and change alerts for sensor streams."""
+"""Live probability densities, peer similarity and change alerts for sensor streams.
+
+These names are the Python API. Each is imported on first use, and none of them starts Faust or needs Kafka.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from densiflow.errors import InputError
+
+if TYPE_CHECKING:
+    from densiflow.models.comparison import Comparison, StreamComparison, compare, compare_streams
+    from densiflow.models.density import Density
+    from densiflow.models.standalone import Window
+    from densiflow.models.uncertain import UncertainObject
+else:
+    _MODULES = {
+        "Comparison": "comparison",
+        "Density": "density",
+        "StreamComparison": "comparison",
+        "UncertainObject": "uncertain",
+        "Window": "standalone",
+        "compare": "comparison",
+        "compare_streams": "comparison",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"densiflow.models.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "Comparison",
+    "Density",
+    "InputError",
+    "StreamComparison",
+    "UncertainObject",
+    "Window",
+    "compare",
+    "compare_streams",
+]

@@ -9,11 +9,12 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats
+from densiflow.models.density import Density
 from densiflow.models.jit import kernel
 
 
 @kernel
-def trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats, curve: Floats) -> int:
+def _trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats, curve: Floats) -> int:
     """Write the curve of bins and atoms into `curve`, and return how many rows it has.
 
     There must be room for one row an edge and two an atom. Empty bins at either end are left out.
@@ -105,6 +106,34 @@ def _mass_before(curve: Floats, row: int, value: float) -> float:
     return float(curve[row - 1, 1] + share * (curve[row, 1] - curve[row - 1, 1]))
 
 
-def curve_of(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats) -> Floats:
-    curve = np.empty((len(edges) + 2 * len(atom_values), 2))
-    return curve[: trace(edges.copy(), mass.copy(), atom_values.copy(), atom_masses.copy(), curve)]
+def curve_of(density: Density, period: float | None = None, start: float = 0.0) -> Floats:
+    """The curve of a density; with a period, wound onto the circle [start, start + period]."""
+    curve = _traced(density)
+    if period:
+        end, (before, last) = start + period, curve[-2:, 0]
+        if curve[0, 0] < start or last > end or before == end:
+            return _traced(_wound(density, period, start))
+    return curve
+
+
+def _traced(density: Density) -> Floats:
+    parts = density.edges, density.mass, density.atom_values, density.atom_masses
+    curve = np.empty((len(density.edges) + 2 * len(density.atom_values), 2))
+    return curve[: _trace(*(np.array(part, dtype=np.float64) for part in parts), curve)]
+
+
+def _wound(density: Density, period: float, start: float) -> Density:
+    edges = np.unique(np.append(wind(density.edges, period, start), (start, start + period)))
+    below = np.append(0.0, density.mass).cumsum()
+    first, last = (math.floor((edge - start) / period) for edge in density.edges[[0, -1]])
+    mass = np.zeros(len(edges) - 1)
+    for turn in range(first, last + 1):
+        mass += np.diff(np.interp(edges + turn * period, density.edges, below)).clip(0)
+    values, which = np.unique(wind(density.atom_values, period, start), return_inverse=True)
+    return Density(edges, mass, values, np.bincount(which, density.atom_masses).astype(np.float64))
+
+
+def wind(values: Floats, period: float, start: float = 0.0) -> Floats:
+    """The same angles in [start, start + period). Those already there are not rounded."""
+    wound: Floats = values - period * np.floor((values - start) / period)
+    return np.where((wound >= start) & (wound < start + period), wound, start)

@@ -1,6 +1,6 @@
 """What a peer group learns of one sensor's snapshot."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -8,11 +8,9 @@ import numpy as np
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.arrays import Floats
 from densiflow.models.curves import curve_of, mid_quantiles
+from densiflow.models.density import Density
 from densiflow.models.positions import QUANTILES, SIZE, WIDTH
 from densiflow.models.records import Status
-
-if TYPE_CHECKING:
-    from densiflow.models.density import Density
 
 FORMAT = 1
 
@@ -94,14 +92,13 @@ _DECODER = msgspec.msgpack.Decoder(Digest)
 
 
 def make_digest(
-    *, density: "Density", summaries: Floats | None = None, history: Floats | None = None, **fields: Any
+    *, density: Density, summaries: Floats | None = None, history: Floats | None = None, **fields: Any
 ) -> Digest:
     """Pack a snapshot. `fields` are Digest's scalars, as plain Python values.
 
     `summaries` and `history` come from `models.positions`; the summaries may be empty or in any order.
-    With a period, the density must lie within [0, period].
     """
-    curve = curve_of(density.edges, density.mass, density.atom_values, density.atom_masses)
+    curve = curve_of(density, fields.get("period"))
     quantiles = np.empty(QUANTILES)
     mid_quantiles(curve, float(fields.get("period") or 0), quantiles)
     summary_bytes = b""
