@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from densiflow.errors import DensiflowError
+from densiflow.errors import InputError
 from densiflow.models.arrays import Floats
 from densiflow.models.jit import kernel
 from densiflow.models.records import SCHEMA, DensityRecord
@@ -54,6 +54,8 @@ class _Published(msgspec.Struct):
     mass: list[float]
     atoms: list[tuple[float, float]] = []
     schema: int = SCHEMA
+    count: int | None = None
+    period: float | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -73,6 +75,9 @@ class Density:
     mass: Floats
     atom_values: Floats
     atom_masses: Floats
+    samples: int | None = None
+    """How many values it was estimated from, if known."""
+    period: float | None = None
 
     @classmethod
     def from_record(cls, record: DensityRecord | Mapping[str, Any] | bytes | str) -> Self:
@@ -83,18 +88,18 @@ class Density:
             else:
                 fields = msgspec.convert(record, _Published, from_attributes=True)
         except msgspec.DecodeError as error:
-            raise DensiflowError(f"Not a density record: {error}") from error
+            raise InputError(f"Not a density record: {error}") from error
         if fields.schema != SCHEMA:
-            raise DensiflowError(f"The record has schema {fields.schema}; this release reads {SCHEMA}.")
+            raise InputError(f"The record has schema {fields.schema}; this release reads {SCHEMA}.")
         values, masses = np.array(sorted(fields.atoms), dtype=float).reshape(-1, 2).T.copy()
         edges, mass = np.array(fields.edges or values[:1], dtype=float), np.array(fields.mass, dtype=float)
         if len(edges) != len(mass) + 1:
-            raise DensiflowError("Not a density record: it needs one more edge than it has bins.")
+            raise InputError("Not a density record: it needs one more edge than it has bins.")
         if not all(np.isfinite(points).all() and (np.diff(points) > 0).all() for points in (edges, values)):
-            raise DensiflowError("Not a density record: edges and atoms must be finite and increasing.")
+            raise InputError("Not a density record: edges and atoms must be finite and increasing.")
         if (mass < 0).any() or (masses < 0).any() or not abs(mass.sum() + masses.sum() - 1) < 1e-4:
-            raise DensiflowError("Not a density record: masses must not be negative, and must sum to 1.")
-        return cls(edges, mass, values, masses)
+            raise InputError("Not a density record: masses must not be negative, and must sum to 1.")
+        return cls(edges, mass, values, masses, fields.count, fields.period)
 
     def pdf(self, x: ArrayLike) -> Floats:
         """The density of the continuous part. Atoms have none: see `pmf`."""
