@@ -1,0 +1,46 @@
+"""The route agent: source messages to packs of readings, one per state partition."""
+
+import asyncio
+import logging
+import time
+
+from faust.types import StreamT
+
+from densiflow.errors import TemporaryError
+from densiflow.formats.decoder import Decoder
+from densiflow.models.routing import Router
+from densiflow.runtime.consumer import Batch
+from densiflow.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 2.0
+
+
+def add_route_agent(worker: Worker, decoder: Decoder) -> None:
+    topics, metrics, sources = worker.context.topics, worker.context.metrics, worker.sources
+    router = Router(topics.partitions, topics.partition_of)
+
+    @worker.app.agent(worker.source_topics)
+    async def route(batches: StreamT[Batch]) -> None:
+        async for batch in batches:
+            with batch:
+                source = sources.open.get(batch.cursor.partition)
+                if source is None or source.cursor is not batch.cursor:
+                    continue
+                work = (source.origin, batch.messages, time.time())
+                try:
+                    decoded = (
+                        await asyncio.to_thread(decoder.decode, *work)
+                        if decoder.blocking
+                        else decoder.decode(*work)
+                    )
+                except TemporaryError as error:
+                    log.warning("%s; trying again in %g s", error, RETRY_S)
+                    sources.paused_until = time.monotonic() + RETRY_S
+                    continue
+                sources.send(source, batch, router.route(source.origin, decoded))
+                metrics.messages.inc(len(batch.messages))
+                worker.decoding_watch.count(
+                    len(decoded.readings), len(decoded.rejected), next(iter(decoded.rejected), None)
+                )

@@ -1,0 +1,97 @@
+"""A Faust app that delivers batches, and whose tables are recovered and written by `Keeper`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import faust
+from faust.assignor import PartitionAssignor
+from faust.tables import TableManager
+from faust.types import TP, TopicT
+
+from densiflow.config.settings import Settings
+from densiflow.runtime.consumer import BatchTransport
+
+
+class _PassThrough(faust.Schema):
+    """Faust's own decoding would build models named inside untrusted JSON."""
+
+    def loads_key(self, app: Any, message: Any, **options: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **options: Any) -> Any:
+        return message.value
+
+
+class _KeptTables(TableManager):
+    """Turns off Faust's recovery, which cannot fence an earlier owner and hangs on transaction markers."""
+
+    async def on_start(self) -> None:
+        self._tables_registered.set()
+
+    async def on_stop(self) -> None:
+        pass
+
+    async def wait_until_recovery_completed(self) -> bool:
+        return False
+
+    async def on_rebalance(self, *assignment: Any, **more: Any) -> None:
+        self.app.on_rebalance_end()
+
+
+class _Assignor(PartitionAssignor):
+    """Faust's sticky assignor, made to ignore claims on partitions that a re-created topic no longer has."""
+
+    def assign(self, cluster: Any, member_metadata: Any) -> Any:
+        self._cluster = cluster
+        return super().assign(cluster, member_metadata)
+
+    def _get_client_metadata(self, metadata: Any) -> Any:  # type: ignore[override]
+        client = super()._get_client_metadata(metadata)
+        for topic, claimed in client.assignment.actives.items():
+            claimed[:] = set(claimed) & (self._cluster.partitions_for_topic(topic) or set())
+        return client
+
+
+class BatchApp(faust.App):
+    """It has no web server, producer or files of its own."""
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+        enable_web = False
+        enable_kafka_producer = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        super().__init__(
+            settings.app,
+            store="memory://",
+            web_enabled=False,
+            web_bind="127.0.0.1",
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            stream_wait_empty=False,
+            broker_session_timeout=settings.group_timeout,
+            TableManager=_KeptTables,
+            PartitionAssignor=_Assignor,
+        )
+
+    def batch_topic(self, names: Iterable[str]) -> TopicT:
+        """A channel whose events are `Batch` objects. Offsets are committed by the worker, not by acks."""
+        return self.topic(*names, schema=_PassThrough(), acks=False)
+
+    async def resubscribe(self) -> None:
+        """Follow a change in a channel's `topics` now; Faust would wait 45 s."""
+        conductor: Any = self.topics
+        await self.consumer.subscribe(await conductor._update_indices())
+
+    async def on_first_start(self) -> None:
+        self.flow_control.resume()
+
+    async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
+        """Work goes on until the new assignment is known. Fencing makes that safe."""
+
+    async def _stop_consumer(self) -> None:
+        """The worker has ended its own fetch loop by now."""
+
+    def _new_transport(self) -> BatchTransport:
+        return BatchTransport(self.conf.broker_consumer, self)

@@ -1,0 +1,189 @@
+"""Faust's Kafka driver, changed to hand agents one event per batch from explicit cursors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.protocol.group import HeartbeatRequest
+from aiokafka.structs import OffsetAndMetadata
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+
+from densiflow.runtime.fetching import Fetched, Fetcher
+
+T = TypeVar("T")
+
+_REQUEST_TIMEOUT_S = 30.0
+_COMMIT_TIMEOUT_S = 5.0
+
+
+@dataclass
+class Cursor:
+    """A place in one partition. Only the agent that handles its batches moves it."""
+
+    partition: TP
+    position: int
+    paused: Callable[[], bool] = lambda: False
+    end: int | None = None
+    """The partition's end at the last fetch."""
+
+    @property
+    def lag(self) -> int:
+        return max(0, (self.end or 0) - self.position)
+
+    @property
+    def at_end(self) -> bool:
+        return self.end is not None and self.position >= self.end
+
+
+@dataclass
+class Batch:
+    """The value of a Faust event. The agent handles it inside `with batch:`, and the next one waits for that."""
+
+    cursor: Cursor
+    messages: list[Any]
+    stop: int
+    """The cursor's position once all messages are handled. Whatever it is not moved past is fetched again."""
+    handled: asyncio.Future[None] = field(default_factory=asyncio.Future)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        """An error goes to the fetch loop and ends the worker; Faust would restart the agent and carry on."""
+        if isinstance(error, Exception):
+            self.handled.set_exception(error)
+        elif not self.handled.done():
+            self.handled.set_result(None)
+        return isinstance(error, Exception)
+
+
+class BatchThread(driver.AIOKafkaConsumerThread):
+    """The thread that keeps the group membership."""
+
+    fetcher: Fetcher
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        app: Any = self.app
+        settings = app.settings
+        return AIOKafkaConsumer(
+            bootstrap_servers=[address.strip() for address in settings.broker.split(",")],
+            client_id=settings.app,
+            group_id=settings.app,
+            partition_assignment_strategy=[app.assignor],
+            enable_auto_commit=False,
+            session_timeout_ms=int(settings.group_timeout * 1000),
+            heartbeat_interval_ms=int(min(settings.group_timeout / 4, 1.0) * 1000),
+            max_poll_interval_ms=int(settings.stall_timeout * 1000),
+            request_timeout_ms=int((settings.group_timeout + _REQUEST_TIMEOUT_S) * 1000),
+            metadata_max_age_ms=5000,
+            **settings.security.aiokafka(),
+        )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        consumer = self._ensure_consumer()
+        await consumer._fetcher.close()
+        self.fetcher = Fetcher(consumer)
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust's stall warnings read the fetcher that is closed above; `Health` watches progress instead."""
+
+
+class BatchConsumer(driver.Consumer):
+    """Reads the partitions that have a cursor, and no others."""
+
+    _thread: BatchThread
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.cursors: dict[TP, Cursor] = {}
+
+    def _new_consumer_thread(self) -> BatchThread:
+        return BatchThread(self, loop=self.loop, beacon=self.beacon)
+
+    async def fetch(self) -> list[tuple[Cursor, Fetched]]:
+        """One round of fetching, less the answers that their cursor has no use for any more."""
+        wanted = {partition: cursor for partition, cursor in self.cursors.items() if not cursor.paused()}
+        positions = {partition: cursor.position for partition, cursor in wanted.items()}
+        answers = await self._in_thread(self._thread.fetcher.fetch(positions))
+        return [
+            (cursor, fetched)
+            for fetched in answers
+            if (cursor := wanted.get(fetched.partition)) and cursor.position == fetched.start
+        ]
+
+    async def deliver(self, cursor: Cursor, fetched: Fetched) -> None:
+        """Pass fetched messages through Faust's topic channel to their agent, and wait until it is done."""
+        cursor.end = fetched.end
+        if not fetched.batches:
+            cursor.position = fetched.stop
+            return
+        topic, number = partition = cursor.partition
+        for messages, stop in fetched.chunks():
+            if self.cursors.get(partition) is not cursor or cursor.paused():
+                return
+            batch: Any = Batch(cursor, messages, stop)
+            await self.callback(
+                ConsumerMessage(topic, number, stop - 1, 0.0, 0, (), None, batch, None, 0, 0, partition)
+            )
+            await batch.handled
+            batch.messages = []  # Faust keeps the last event of each stream.
+            if cursor.position != stop:
+                return
+
+    async def still_owns(self, partition: TP) -> bool:
+        """Whether the broker confirms, now, the generation in which this worker was given the partition."""
+
+        async def ask(consumer: AIOKafkaConsumer) -> bool:
+            if consumer._subscription.reassignment_in_progress or partition not in consumer.assignment():
+                return False
+            group = consumer._coordinator
+            response = await group._send_req(
+                HeartbeatRequest(group.group_id, group.generation, group.member_id)
+            )
+            return bool(response.error_code == errors.NoError.errno)
+
+        return await self._try(ask) or False
+
+    async def committed_position(self, partition: TP) -> tuple[int, str] | None:
+        """The group's offset and its note; (0, "") if it has none, None if the broker did not say."""
+
+        async def ask(consumer: AIOKafkaConsumer) -> tuple[int, str]:
+            key = TopicPartition(*partition)
+            offset, note = (await consumer._coordinator.fetch_committed_offsets([key])).get(key, (0, ""))
+            return offset, note or ""
+
+        return await self._try(ask)
+
+    async def commit_positions(self, positions: Mapping[TP, tuple[int, str]]) -> bool:
+        """Commit offsets with their notes. A failure costs only a repeat, so it is not an error."""
+
+        async def commit(consumer: AIOKafkaConsumer) -> bool:
+            if consumer._subscription.reassignment_in_progress:
+                return False
+            await consumer.commit(
+                {TopicPartition(*tp): OffsetAndMetadata(*at) for tp, at in positions.items()}
+            )
+            return True
+
+        return await self._try(commit) or False
+
+    async def _try(self, request: Callable[[AIOKafkaConsumer], Awaitable[T]]) -> T | None:
+        try:
+            return await self._in_thread(
+                asyncio.wait_for(request(self._thread._ensure_consumer()), _COMMIT_TIMEOUT_S)
+            )
+        except (errors.KafkaError, TimeoutError) as error:
+            self.log.debug("a request to the group's coordinator failed: %r", error)
+            return None
+
+    def _in_thread(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._thread.thread_loop))
+
+
+class BatchTransport(driver.Transport):
+    Consumer = BatchConsumer

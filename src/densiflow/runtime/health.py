@@ -1,0 +1,26 @@
+"""Health, judged by progress."""
+
+import time
+
+
+class Health:
+    """Work that has begun must move within the stall timeout. Safe to use from any thread."""
+
+    def __init__(self, stall_timeout_s: float) -> None:
+        self._stall_timeout_s = stall_timeout_s
+        self._since: dict[str, float] = {}
+        self.ready = False
+
+    def expect(self, work: str) -> None:
+        """Start the clock, unless it is running: a retry is not progress."""
+        self._since.setdefault(work, time.monotonic())
+
+    def advance(self, work: str) -> None:
+        self._since[work] = time.monotonic()
+
+    def finish(self, work: str) -> None:
+        self._since.pop(work, None)
+
+    def stalled(self) -> list[str]:
+        limit = time.monotonic() - self._stall_timeout_s
+        return sorted(work for work, since in self._since.copy().items() if since < limit)

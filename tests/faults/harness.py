@@ -1,0 +1,274 @@
+"""Seeded faults against real workers on real Kafka, then a check that every reading counted exactly once.
+
+python -m tests.faults.harness --faults 100 --readings 1000000
+"""
+
+import argparse
+import random
+import signal
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+
+from densiflow.local.kafka import LocalKafka
+from densiflow.runtime.topics import RECORD_BYTES
+from tests.faults.feeder import FLEETING, Feeder
+from tests.support.replay import replay, without_status
+from tests.support.topics import configure_topic, create_topic, newest, read_all, records, wait_for_totals
+from tests.support.workers import Worker, wait_for
+
+APP = "faults"
+TOPICS = ["faults.three", "faults.five"]
+WINDOW = ["--window", "500s", "--sub-windows", "10"]
+CHANGELOG = f"{APP}-density-changelog"
+GROUP_TIMEOUT_S = 4
+
+
+class Fleet:
+    """The faults. Each leaves at least one worker running."""
+
+    def __init__(self, kafka, feeder, traps, seed, sabotage, stack):
+        self.workers = []
+        self._kafka, self._feeder, self._traps, self._stack = kafka, feeder, traps, stack
+        self._random = random.Random(seed)
+        self._env = {"TRAPS": str(traps), "SABOTAGE": sabotage or ""}
+
+    def start(self):
+        flags = [*WINDOW, "--topic", TOPICS[0], "--topic", TOPICS[1]]
+        settings = {"partitions": 3, "group_timeout": GROUP_TIMEOUT_S, "retention": "60s"}
+        worker = Worker(
+            self._kafka.address, APP, *flags, module="tests.faults.launch", env=self._env, **settings
+        )
+        self.workers.append(self._stack.enter_context(worker))
+        return worker
+
+    def settle(self):
+        for worker in self.workers:
+            worker.ready()
+        time.sleep(self._random.uniform(0, 1.5))
+
+    def kill(self):
+        self._take_one().kill()
+        self.start()
+
+    def kill_all(self):
+        while self.workers:
+            self.workers.pop().kill()
+        self.start()
+
+    def terminate(self):
+        worker = self._take_one()
+        assert worker.stop() == 0, worker.log
+        self.start()
+
+    def scale_out(self):
+        """To three workers, and if there are three already, replace one."""
+        if len(self.workers) == 3:
+            self._take_one().kill()
+        while len(self.workers) < 3:
+            self.start()
+
+    def scale_in(self):
+        self._at_least_two()
+        while len(self.workers) > 1:
+            worker = self._take_one()
+            assert worker.stop() == 0, worker.log
+
+    def kill_in_checkpoint(self):
+        self.workers.remove(self._spring("kill-in-checkpoint"))
+        self.start()
+
+    def kill_in_recovery(self):
+        def crash_until_sprung():
+            # There is nothing to apply again if the crash came just after a checkpoint.
+            if not (self._traps / "sprung").exists() and self.workers[0].get("/readyz")[0] == 200:
+                time.sleep(1)
+                self.kill_all()
+
+        self.workers.remove(self._spring("kill-in-recovery", crash_until_sprung))
+        self.start()
+
+    def freeze(self):
+        self._at_least_two()
+        worker = self._random.choice(self.workers)
+        worker.process.send_signal(signal.SIGSTOP)
+        self._thaw_later(worker)
+
+    def freeze_before_write(self):
+        self._at_least_two()
+        self._thaw_later(self._spring("freeze-before-write"))
+
+    def freeze_before_fence(self):
+        """Between the membership check and the fence: the sleeper then shuts out the rightful owner."""
+        self._at_least_two()
+        self._take_one().kill()
+        self.start()
+        self._thaw_later(self._spring("freeze-before-fence"))
+
+    def restart_broker(self):
+        # A clean stop: one node that crashes may lose acknowledged writes, which no client can make good.
+        with self._feeder.between_transactions:
+            self._kafka.stop()
+            time.sleep(self._random.uniform(0, 2 * GROUP_TIMEOUT_S))
+            self._kafka.start()
+
+    def refuse_changelog_writes(self):
+        def refusals():
+            return sum(worker.log.count("too large") for worker in self.workers)
+
+        before = refusals()
+        configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=self._random.choice([64, 400]))
+        wait_for(lambda: refusals() > before, "a refused write")
+        configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=RECORD_BYTES)
+
+    def recover_from_compacted_changelog(self):
+        def compacted_with_tombstones():
+            messages = read_all(self._kafka.address, CHANGELOG)
+            tombstoned = {message.key() for message in messages if message.value() is None}
+            # The values before the tombstones can only have gone by compaction.
+            return tombstoned and not any(m.key() in tombstoned for m in messages if m.value() is not None)
+
+        wait_for(compacted_with_tombstones, "compaction", timeout_s=240)
+        self.kill_all()
+
+    def _take_one(self):
+        return self.workers.pop(self._random.randrange(len(self.workers)))
+
+    def _at_least_two(self):
+        if len(self.workers) < 2:
+            self.start()
+            self.settle()
+
+    def _spring(self, trap, meanwhile=lambda: None):
+        sprung = self._traps / "sprung"
+        sprung.unlink(missing_ok=True)
+        (self._traps / trap).touch()
+
+        def victim():
+            meanwhile()
+            return sprung.exists() and sprung.read_text()
+
+        pid = int(wait_for(victim, trap))
+        return next(worker for worker in self.workers if worker.process.pid == pid)
+
+    def _thaw_later(self, worker):
+        """Once the others have taken its partitions over and checkpointed them."""
+        time.sleep(GROUP_TIMEOUT_S + 1)
+        others = [other for other in self.workers if other is not worker]
+        wait_for(
+            lambda: sum(other.ready().metric("densiflow_partitions") for other in others) >= 3, "the takeover"
+        )
+        time.sleep(2.5)
+        worker.process.send_signal(signal.SIGCONT)
+        time.sleep(1)
+
+
+# The last waits for sensors to be forgotten, so a run leaves it until late.
+FAULTS = [
+    "kill", "terminate", "scale_out", "scale_in", "kill_in_checkpoint", "kill_in_recovery", "freeze",
+    "freeze_before_write", "freeze_before_fence", "restart_broker", "refuse_changelog_writes",
+    "recover_from_compacted_changelog",
+]  # fmt: skip
+
+
+def schedule(count, seed):
+    """Every kind of fault once, then seeded shuffles of them all."""
+    faults, generator = [], random.Random(seed)
+    while len(faults) < count:
+        faults += [*generator.sample(FAULTS[:-1], len(FAULTS) - 1), FAULTS[-1]]
+    return faults[:count]
+
+
+def run(faults, readings, seed, sabotage=None, patience_s=240):
+    """Raises AssertionError on any lost, repeated or outdated result. Returns the number of readings."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        kafka = stack.enter_context(LocalKafka())
+        broker = kafka.address
+        for topic, partitions in zip(TOPICS, (3, 5), strict=True):
+            create_topic(broker, topic, partitions)
+        feeder = Feeder(broker, TOPICS, seed, steps_per_s=30)
+        fleet = Fleet(kafka, feeder, folder, seed, sabotage, stack)
+        fleet.start().ready()
+        for stage in ("density", "similarity"):
+            configure_topic(
+                broker, f"{APP}-{stage}-changelog", segment_ms=2000, min_cleanable_dirty_ratio=0.01
+            )
+            configure_topic(
+                broker, f"{APP}.{stage}", cleanup_policy="delete"
+            )  # Keep every record for the checks.
+        feeder.start()
+        stack.callback(feeder.finish, 0)
+        for number, fault in enumerate(faults, 1):
+            fleet.settle()
+            print(
+                f"fault {number}: {fault}, {len(fleet.workers)} workers, {feeder.totals.total()} readings",
+                flush=True,
+            )
+            getattr(fleet, fault)()
+        fleet.settle()
+        feeder.finish(at_least=readings)
+
+        # The last results must come from stored state alone.
+        fleet.kill_all()
+        feeder.feed(1)
+        feeder.flush()
+        check(broker, feeder, folder, patience_s)
+        if FAULTS[-1] in faults:
+            for output in ("density", "similarity"):
+                last = newest(broker, f"{APP}.{output}")
+                assert all(last[sensor] is None for sensor in FLEETING), (
+                    f"a forgotten sensor is back in {output}"
+                )
+        return feeder.totals.total()
+
+
+def check(broker, feeder, folder, patience_s):
+    snapshots = wait_for_totals(broker, APP, feeder.totals, patience_s)
+    densities, similarities = replay(feeder.ordered, folder, *WINDOW)
+    for sensor, expected in densities.items():
+        assert without_status(snapshots[sensor]) == without_status(expected), f"{sensor} differs from replay"
+
+    def similarity_matches():
+        last = newest(broker, f"{APP}.similarity")
+        return all(last.get(sensor) == expected for sensor, expected in similarities.items())
+
+    wait_for(similarity_matches, "the similarity of replay", patience_s)
+
+    totals = defaultdict(list)
+    for record in records(broker, f"{APP}.density"):
+        totals[record["sensor"]].append(record["total"])
+    outdated = [sensor for sensor, seen in totals.items() if seen != sorted(seen)]
+    assert not outdated, f"an outdated snapshot followed a newer one for {outdated}"
+
+    states = defaultdict(lambda: ["resolved"])
+    for alert in records(broker, f"{APP}.alerts"):
+        states[alert["sensor"], alert["kind"]].append(alert["state"])
+    repeated = [alert for alert, seen in states.items() if any(a == b for a, b in pairwise(seen))]
+    assert not repeated, f"alerts fired or resolved twice: {repeated}"
+
+    reasons = Counter(record["reason"] for record in records(broker, f"{APP}.rejected"))
+    assert list(reasons.values()) == [feeder.unreadable], f"rejected {reasons}, expected {feeder.unreadable}"
+    print(
+        f"{sum(map(len, states.values())) - len(states)} alerts and {feeder.unreadable} rejections, none twice"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--readings", type=int, default=1_000_000, help="at least this many")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", choices=["guard", "fence"], help="remove a safeguard: the run must fail")
+    options = parser.parse_args()
+    readings = run(schedule(options.faults, options.seed), options.readings, options.seed, options.without)
+    print(f"exact after {options.faults} faults and {readings} readings")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The real command line, with traps that kill or freeze the worker at exact moments.
+
+The harness arms a trap by making a file of its name in the folder $TRAPS. The first worker to get there takes the
+file, leaves its process id in `sprung`, and signals itself. $SABOTAGE removes a safeguard, to show that the
+harness notices.
+"""
+
+import os
+import signal
+import uuid
+from pathlib import Path
+
+from densiflow.cli.main import main
+from densiflow.models.routing import OffsetGuard
+from densiflow.runtime.changelog import FencedWriter
+from densiflow.runtime.shard import HEADER_KEY, Shard
+
+TRAPS = Path(os.environ["TRAPS"])
+SABOTAGE = os.environ.get("SABOTAGE")
+real_init, real_commit, real_apply, real_admit = (
+    FencedWriter.__init__,
+    FencedWriter.commit,
+    Shard.apply,
+    OffsetGuard.admit,
+)
+
+
+def trap(name, number, before=lambda: None):
+    try:
+        (TRAPS / name).unlink()
+    except FileNotFoundError:
+        return
+    before()
+    (TRAPS / "sprung").write_text(str(os.getpid()))
+    os.kill(os.getpid(), number)
+
+
+def init(self, config, name):
+    trap("freeze-before-fence", signal.SIGSTOP)
+    real_init(self, config, uuid.uuid4().hex if SABOTAGE == "fence" else name)
+
+
+def commit(self, writes):
+    checkpoint = any(
+        write.topic.endswith("-density-changelog") and write.key != HEADER_KEY for write in writes
+    )
+
+    def with_traps():
+        for count, write in enumerate(writes):
+            if checkpoint and count == len(writes) - 2:
+                trap("kill-in-checkpoint", signal.SIGKILL, before=lambda: self._producer.flush(10))
+            yield write
+
+    if checkpoint:
+        trap("freeze-before-write", signal.SIGSTOP)
+    real_commit(self, with_traps())
+
+
+def apply(self, batch, now):
+    if not self.recovered:
+        trap("kill-in-recovery", signal.SIGKILL)
+    real_apply(self, batch, now)
+
+
+def admit(self, record):
+    if SABOTAGE == "guard":
+        self._last_reading.clear()
+    return real_admit(self, record)
+
+
+if __name__ == "__main__":
+    FencedWriter.__init__, FencedWriter.commit, Shard.apply, OffsetGuard.admit = init, commit, apply, admit
+    main()

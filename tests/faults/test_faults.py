@@ -1,0 +1,21 @@
+"""A short run of the fault harness, and proof that it can fail."""
+
+import pytest
+
+from tests.faults.harness import FAULTS, run, schedule
+
+pytestmark = [pytest.mark.kafka, pytest.mark.timeout(900)]
+
+
+def test_every_kind_of_fault_leaves_the_results_exact():
+    assert run(schedule(len(FAULTS), seed=1), readings=50_000, seed=1) >= 50_000
+
+
+def test_without_the_offset_guard_readings_count_twice():
+    with pytest.raises(AssertionError, match=r"totals \(found, expected\)"):
+        run(["kill", "kill_in_checkpoint"], readings=0, seed=1, sabotage="guard", patience_s=20)
+
+
+def test_without_the_fence_a_frozen_worker_overwrites_newer_results():
+    with pytest.raises(AssertionError, match=r"outdated snapshot|totals \(found|differs from replay"):
+        run(["freeze_before_write"] * 2, readings=0, seed=1, sabotage="fence", patience_s=40)

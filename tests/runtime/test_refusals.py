@@ -1,0 +1,68 @@
+"""What a worker refuses to do, and how it reports that it is stuck."""
+
+import pytest
+
+from densiflow.local.kafka import free_port
+from densiflow.runtime.topics import RECORD_BYTES
+from tests.support.topics import configure_topic, create_topic, send, wait_for_totals
+from tests.support.workers import Worker, wait_for
+
+
+def last_words(worker):
+    with worker:
+        assert worker.process.wait(120) == 1
+        assert "Traceback" not in worker.log
+        return worker.log.splitlines()[-1]
+
+
+def some_readings(first, count):
+    return [{"sensor": "a", "value": i % 7, "time": 1_767_225_600 + i} for i in range(first, first + count)]
+
+
+def test_an_unreachable_broker_is_one_message():
+    address = f"127.0.0.1:{free_port()}"
+    assert address in last_words(Worker(address, "app"))
+
+
+def test_a_wrong_setting_is_one_message():
+    assert "window" in last_words(Worker(f"127.0.0.1:{free_port()}", "app", "--window", "soon"))
+
+
+def test_a_changelog_that_would_expire_state_is_refused(broker, unique):
+    app = unique("app")
+    create_topic(broker, f"{app}-density-changelog", cleanup_policy="delete")
+    assert "cleanup.policy=compact" in last_words(Worker(broker, app, "--topic", unique("in")))
+
+
+def test_an_output_cannot_be_a_source(broker, unique):
+    app = unique("app")
+    assert "own topics" in last_words(Worker(broker, app, "--topic", f"{app}.density"))
+
+
+def test_settings_that_do_not_fit_the_stored_state_are_refused_and_harm_nothing(broker, unique):
+    app, topic = unique("app"), unique("in")
+    with Worker(broker, app, "--topic", topic) as worker:
+        worker.ready()
+        send(broker, topic, some_readings(0, 100))
+        wait_for_totals(broker, app, {"a": 100})
+        assert worker.stop() == 0
+    for flag, value in [("--window", "2h"), ("--estimator", "single"), ("--partitions", "5")]:
+        message = last_words(Worker(broker, app, "--topic", topic, flag, value))
+        assert flag.strip("-") in message and "--app" in message
+    send(broker, topic, some_readings(100, 1))
+    with Worker(broker, app, "--topic", topic, partitions=None):
+        assert wait_for_totals(broker, app, {"a": 101})["a"]["count"] == 101
+
+
+@pytest.mark.timeout(400)
+def test_health_fails_while_checkpoints_are_refused_and_returns_with_them(broker, unique):
+    app, topic = unique("app"), unique("in")
+    with Worker(broker, app, "--topic", topic, stall_timeout="6s") as worker:
+        worker.ready()
+        configure_topic(broker, f"{app}-density-changelog", max_message_bytes=64)
+        send(broker, topic, some_readings(0, 100))
+        wait_for(lambda: "of density partition" in worker.get("/healthz")[1], "/healthz to fail")
+        assert worker.get("/healthz")[0] == 503
+        configure_topic(broker, f"{app}-density-changelog", max_message_bytes=RECORD_BYTES)
+        wait_for_totals(broker, app, {"a": 100})
+        wait_for(lambda: worker.get("/healthz")[0] == 200, "/healthz to pass")
