@@ -1,12 +1,17 @@
-"""Peer groups: the newest digest of every member, similarity rounds and alerts."""
+"""Peer groups: the newest digest of every member, their similarity rounds and their alerts.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+Stored state has one value for each member (its digest and alert state) and one for each panel of the alerts. A
+value starts with a byte that gives its format.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
 
 from densiflow.errors import IncompatibleStateError
+from densiflow.models.alerts.warden import PanelKey, StoredMember, StoredPanel, Warden
 from densiflow.models.digest import Digest
 from densiflow.models.neighbours import similarity_round
 from densiflow.models.pacing import Pace
@@ -14,49 +19,81 @@ from densiflow.models.records import AlertKind, RejectedRecord, SimilarityRecord
 from densiflow.models.rules import Rules
 from densiflow.models.sink import Sink
 
+FORMAT = 1
+_VERSION, _MEMBER, _PANEL = bytes([FORMAT]), b"m", b"p"
+_AFRESH = "start afresh under a new --app"
+_encode = msgspec.msgpack.Encoder().encode
+_decode_member = msgspec.msgpack.Decoder(tuple[bytes, StoredMember | None]).decode
+_decode_panel = msgspec.msgpack.Decoder(StoredPanel).decode
+_decode_panel_key = msgspec.msgpack.Decoder(PanelKey).decode
+
 
 @dataclass(slots=True)
 class _Group:
     digests: dict[str, Digest] = field(default_factory=dict)
-    active: int = 0
+    reporting: int = 0
+    """Members that are not stale."""
     pace: Pace = field(default_factory=Pace)
 
 
 def _age(digest: Digest) -> tuple[int, bool, bool]:
-    """Orders a sensor's digests. With no reading between them, a refresh precedes a closing one, then a stale one."""
+    """Orders a sensor's digests. With no reading in between, a refresh comes first and a stale one last."""
     return digest.total, digest.status == "stale", digest.closing
 
 
 class GroupStage:
-    """The peer groups of one state partition. `now` is always the wall clock, in seconds."""
+    """The peer groups of one state partition. `now` is the wall clock in seconds, or a replay's clock."""
 
     def __init__(self, rules: Rules) -> None:
-        self.urgent = False
         self._rules = rules
+        self._warden = Warden(rules)
         self._groups: dict[str, _Group] = {}
         self._news: dict[str, _Group] = {}
+        """Groups whose similarity records are out of date."""
         self._dirty: set[tuple[str, str]] = set()
         self._refused: set[tuple[str, str]] = set()
+        self._running: set[str] = set()
+        """Groups whose round was handed out by the last `due_rounds`."""
+        self._revived: set[tuple[str, str]] = set()
+        """Members forgotten since then, whose records that round may publish after their tombstones."""
+        self._switched_off: list[Digest] = []
+        """Members restored with an alert state that the rules no longer ask for."""
+
+    @property
+    def urgent(self) -> bool:
+        """An alert was published that the stored state does not know of. Commit both together."""
+        return self._warden.alerted
 
     def apply(self, digest: Digest, now: float, sink: Sink) -> None:
-        group = self._groups.get(digest.group) or self._groups.setdefault(digest.group, _Group())
-        held = group.digests.get(digest.sensor)
-        if held is None and len(group.digests) >= self._rules.max_group:
+        """An older digest never replaces a newer one, and a repeated one changes nothing."""
+        group = self._groups.get(digest.group)
+        held = group.digests.get(digest.sensor) if group else None
+        if held is None and group and len(group.digests) >= self._rules.max_group:
             self._refuse(digest, sink)
-        elif held is None or _age(digest) > _age(held):
-            self._hold(group, digest)
-            group.pace.note(now, digest.closing)
+            return
+        changed = newest = held is None or _age(digest) > _age(held)
+        if newest:
+            self._hold(digest).pace.note(now, digest.closing)
+        if self._rules.alerts:
+            changed = self._warden.observe(digest, newest, sink)
+        if changed:
             self._dirty.add((digest.group, digest.sensor))
 
     def leave(self, group: str, sensor: str, forgotten: bool, now: float, sink: Sink) -> None:
+        """Remove a member and resolve its alerts. Only a forgotten sensor loses its similarity record."""
         self._refused.discard((group, sensor))
         if forgotten:
             sink.tombstone("similarity", sensor)
+            if group in self._running:
+                self._revived.add((group, sensor))
         peers = self._groups.get(group)
         if peers is None or sensor not in peers.digests:
             return
-        peers.active -= peers.digests.pop(sensor).status != "stale"
+        digest = peers.digests.pop(sensor)
+        peers.reporting -= digest.status != "stale"
         self._dirty.add((group, sensor))
+        why = "Forgotten after a long silence." if forgotten else "Moved to another group."
+        self._warden.dismiss(digest, why, sink)
         if peers.digests:
             peers.pace.note(now, closing=False)
             self._news[group] = peers
@@ -65,63 +102,97 @@ class GroupStage:
             self._news.pop(group, None)
 
     def tick(self, now: float, sink: Sink, caught_up: bool) -> None:
-        pass
+        """Judge the rounds that are ready. `caught_up` says that no digests wait to be applied."""
+        while self._switched_off:
+            digest = self._switched_off.pop()
+            self._warden.dismiss(digest, "Alerts were switched off.", sink)
+            self._dirty.add((digest.group, digest.sensor))
+        self._warden.tick(now, sink, caught_up)
+        for name, sensor in [key for key in self._revived if key[0] not in self._running]:
+            self._revived.remove((name, sensor))
+            if name not in self._groups or sensor not in self._groups[name].digests:
+                sink.tombstone("similarity", sensor)
 
     def settle(self, now: float, sink: Sink) -> None:
-        """The input is complete so far: make a round due in every group with news."""
+        """The input is complete so far: judge what waits, and make a round due in every group with news."""
+        self._warden.settle(sink)
         for group in self._news.values():
             group.pace.urgent = True
 
     def due_rounds(self, now: float) -> list[Callable[[], list[SimilarityRecord]]]:
+        """One job for each group that is due, safe to run in a thread. Publish their records before asking again."""
         refresh_s = self._rules.refresh_s
-        due = [name for name, group in self._news.items() if group.pace.take(now, group.active, refresh_s)]
-        return [
-            partial(similarity_round, list(self._news.pop(name).digests.values()), self._rules)
-            for name in due
-        ]
+        due = [name for name, group in self._news.items() if group.pace.take(now, group.reporting, refresh_s)]
+        self._running = set(due)
+        groups = map(self._news.pop, due)
+        return [partial(similarity_round, list(group.digests.values()), self._rules) for group in groups]
 
     def firing(self) -> Iterable[tuple[str, str, AlertKind]]:
-        return ()
+        """The sensor, group and kind of every alert that is firing."""
+        return self._warden.firing()
 
-    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
-        dirty, self._dirty, self.urgent = self._dirty, set(), False
-        items = []
-        for name, sensor in dirty:
-            group = self._groups.get(name)
-            digest = group.digests.get(sensor) if group else None
-            items.append((b"m" + msgspec.msgpack.encode((name, sensor)), digest and digest.encode()))
-        return iter(items)
+    def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
+        """The state that changed since the last call; None deletes a key. Clears `urgent`."""
+        judged, panels = self._warden.take_changes()
+        items = [(_MEMBER + _encode(key), self._stored_member(*key)) for key in self._dirty | judged]
+        for key, panel in panels.items():
+            items.append((_PANEL + _encode(key), None if panel is None else _VERSION + _encode(panel)))
+        self._dirty, self._warden.alerted = set(), False
+        return items
 
     def restore(self, items: Mapping[bytes, bytes]) -> None:
-        for key, value in items.items():
-            if key.startswith(b"m"):
-                digest = Digest.decode(value)
-                group = self._groups.setdefault(digest.group, _Group())
-                self._hold(group, digest)
-                group.pace.urgent = True
-            elif not key.startswith(b"\0"):
-                raise IncompatibleStateError("The stored peer groups were written by another release.")
+        """Load a new stage from what `changes` gave. Keys that start with a zero byte are someone else's."""
+        ours = {key: value for key, value in items.items() if not key.startswith(b"\0")}
+        for value in ours.values():
+            if not value.startswith(_VERSION):
+                raise IncompatibleStateError(
+                    f"The stored peer groups are in format {int.from_bytes(value[:1])}, and this release reads "
+                    f"format {FORMAT}. Go back to the release that wrote them, or {_AFRESH}."
+                )
+        try:
+            for key in sorted(ours):  # members come before panels
+                self._load(key, ours[key][1:])
+        except (msgspec.DecodeError, ValueError) as error:
+            raise IncompatibleStateError(
+                f"The stored peer groups are damaged. Restore the changelog topic, or {_AFRESH}."
+            ) from error
 
-    def _hold(self, group: _Group, digest: Digest) -> None:
+    def _load(self, key: bytes, value: bytes) -> None:
+        if not key.startswith(_MEMBER):
+            self._warden.load_panel(_decode_panel_key(key[1:]), _decode_panel(value))
+            return
+        encoded, alerts = _decode_member(value)
+        digest = Digest.decode(encoded)
+        self._hold(digest).pace.urgent = True
+        if alerts is not None:
+            self._warden.load(digest, alerts)
+            if not self._rules.alerts:
+                self._switched_off.append(digest)
+
+    def _stored_member(self, name: str, sensor: str) -> bytes | None:
+        if name not in self._groups or sensor not in self._groups[name].digests:
+            return None
+        digest = self._groups[name].digests[sensor]
+        return _VERSION + _encode((digest.encode(), self._warden.save(name, sensor)))
+
+    def _hold(self, digest: Digest) -> _Group:
+        group = self._groups.get(digest.group) or self._groups.setdefault(digest.group, _Group())
         held = group.digests.get(digest.sensor)
-        group.active += (digest.status != "stale") - (held is not None and held.status != "stale")
+        group.reporting += (digest.status != "stale") - (held is not None and held.status != "stale")
         group.digests[digest.sensor] = digest
         self._news[digest.group] = group
+        return group
 
     def _refuse(self, digest: Digest, sink: Sink) -> None:
         if (digest.group, digest.sensor) in self._refused:
             return
         self._refused.add((digest.group, digest.sensor))
-        detail = (
-            f"The group already has {self._rules.max_group} members. "
-            "This sensor gets densities, but no neighbours and no alerts."
-        )
         sink.publish(
             RejectedRecord(
                 sensor=digest.sensor,
                 group=digest.group,
                 time=utc(digest.time),
                 reason="group_full",
-                detail=detail,
+                detail=f"the group has {self._rules.max_group} members; this one gets no neighbours or alerts",
             )
         )

@@ -1,0 +1,1 @@
+"""Which sensor changed: the `peer`, `drift`, `stuck` and `silent` alerts."""

@@ -1,0 +1,208 @@
+"""Distances between windows, and what a group as a whole did in a round."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from densiflow.models.alerts.layout import DRIFT, PEER, TRUSTED
+from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.jit import kernel
+from densiflow.models.positions import QUANTILES
+
+PRIOR_WINDOWS = 1.0
+"""The weight of what sampling noise alone would cause, against what has been seen."""
+FULL_SHARE = 0.7
+"""A window with fewer than this share of the usual readings covers other times than its peers' do."""
+
+
+@kernel
+def turns(a: Floats, b: Floats, period: float) -> float:
+    """The multiple of the period that brings quantiles `b` nearest to `a`; 0 without a period."""
+    if period == 0:
+        return 0.0
+    return period * math.floor((a[QUANTILES // 2] - b[QUANTILES // 2]) / period + 0.5)
+
+
+@kernel
+def distance(a: Floats, b: Floats, period: float) -> float:
+    """The mean absolute difference of quantiles: Wasserstein-1, but for the outermost readings."""
+    shift = turns(a, b, period)
+    total = 0.0
+    for j in range(QUANTILES):
+        total += abs(a[j] - b[j] - shift)
+    return total / QUANTILES
+
+
+@kernel
+def spread(quantiles: Floats) -> float:
+    """The standard deviation of the quantiles, which a few outliers do not move."""
+    total = square = 0.0
+    for j in range(QUANTILES):
+        value = quantiles[j] - quantiles[QUANTILES // 2]
+        total += value
+        square += value * value
+    return math.sqrt(max(square / QUANTILES - (total / QUANTILES) ** 2, 0.0))
+
+
+@kernel
+def mostly_flat(quantiles: Floats) -> bool:
+    """Whether about half of the readings or more are one value."""
+    for j in range(QUANTILES // 2):  # noqa: SIM110
+        if quantiles[j] == quantiles[j + QUANTILES // 2]:
+            return True
+    return False
+
+
+@kernel
+def texture(summary: Any) -> float:
+    """The logarithm of the roughness; NaN where it would say nothing."""
+    if summary.roughness == 0 or mostly_flat(summary.quantiles):
+        return math.nan
+    return math.log(summary.roughness)
+
+
+@kernel
+def surge(summary: Any, watch: Any, period: float) -> float:
+    """The largest change of a quantile since the member's previous round."""
+    shift = turns(summary.quantiles, watch.previous, period)
+    largest = 0.0
+    for j in range(QUANTILES):
+        largest = max(largest, abs(summary.quantiles[j] - watch.previous[j] - shift))
+    return largest
+
+
+@kernel
+def usual_distance(lesson: Any, rule: int, window_rounds: float) -> float:
+    """The root mean square of a rule's distance: at first what sampling would cause, later what was seen.
+
+    Readings that follow each other closely, for their spread, are worth fewer independent ones.
+    """
+    independent = lesson.count * min(0.5 * (lesson.roughness / (lesson.spread + 1e-300)) ** 2, 1.0)
+    prior = lesson.spread * min(1.3 / math.sqrt(independent + 1e-9), 1.0)
+    seen = lesson.level_rounds[rule] / window_rounds
+    weight = (PRIOR_WINDOWS / (PRIOR_WINDOWS + seen)) ** 2
+    sampling = 1.2 * min(lesson.roughness, 1.13 * lesson.spread) / math.sqrt(lesson.count + 1e-9)
+    return max(math.sqrt(weight * prior**2 + (1 - weight) * lesson.level_square[rule]), sampling)
+
+
+@kernel
+def drift_distance(summary: Any, watch: Any, period: float) -> float:
+    """How far the window is from the member's baseline."""
+    if watch.holding:
+        held = distance(summary.quantiles, watch.held, period)
+        if watch.firing[PEER] or watch.firing[DRIFT]:
+            return held
+        return min(held, distance(summary.quantiles, summary.history, period))
+    return distance(summary.quantiles, summary.history, period)
+
+
+@kernel
+def median(values: Floats, count: int, lower: bool) -> float:
+    """The median of the first `count` values, which it reorders. If `lower`, the lower of two middle ones."""
+    middle = (count - 1) // 2
+    left, right = 0, count - 1
+    while left < right:
+        pivot, i, j = values[middle], left, right
+        while i <= j:
+            while values[i] < pivot:
+                i += 1
+            while values[j] > pivot:
+                j -= 1
+            if i <= j:
+                values[i], values[j] = values[j], values[i]
+                i += 1
+                j -= 1
+        if j < middle:
+            left = i
+        if middle < i:
+            right = j
+    if lower or count % 2:
+        return float(values[middle])
+    upper = values[count - 1]
+    for i in range(middle + 1, count):
+        upper = min(upper, values[i])
+    return float(values[middle] + upper) / 2
+
+
+@kernel
+def standing(summary: Any, lesson: Any, watch: Any) -> int:
+    """3 for a healthy member, 2 for one with an alert, 1 for a newcomer, 0 for a window with a gap."""
+    if summary.count < FULL_SHARE * lesson.count:
+        return 0
+    if lesson.rounds == 0:
+        return 1
+    return 2 if watch.firing[PEER] or summary.stuck else 3
+
+
+@kernel
+def refer(
+    summaries: Records,
+    slots: Ints,
+    lessons: Records,
+    watches: Records,
+    window_rounds: float,
+    period: float,
+    references: Records,
+) -> None:
+    """Fill in `references[0]` from one summary for each member, in `slots`, that has one for the round.
+
+    Healthy members vote, each less its usual offset. Members with an alert join them only to make up a pair,
+    and newcomers only if nobody else is there.
+    """
+    reference = references[0]
+    ranks = np.empty(len(slots), np.int64)
+    healthy = known = 0
+    for row in range(len(slots)):
+        ranks[row] = standing(summaries[row], lessons[slots[row], TRUSTED], watches[slots[row]])
+        healthy += ranks[row] == 3
+        known += ranks[row] >= 2
+    least = 3 if healthy >= 2 else 2 if known else 1
+    rows = np.empty(len(slots), np.int64)
+    voters = 0
+    for row in range(len(slots)):
+        if ranks[row] >= least:
+            rows[voters] = row
+            voters += 1
+    reference.voters = voters
+    if voters == 0:
+        return
+
+    corrected = np.empty((voters, QUANTILES))
+    votes = np.empty((6, voters))
+    textures = 0
+    for i in range(voters):
+        summary, lesson, watch = summaries[rows[i]], lessons[slots[rows[i]], TRUSTED], watches[slots[rows[i]]]
+        for j in range(QUANTILES):
+            corrected[i, j] = summary.quantiles[j] - lesson.offset[j]
+        shift = turns(corrected[0], corrected[i], period)
+        for j in range(QUANTILES):
+            corrected[i, j] += shift
+        if not math.isnan(texture(summary)):
+            votes[0, textures] = texture(summary) - lesson.texture_offset
+            textures += 1
+        moved = drift_distance(summary, watch, period)
+        usual = usual_distance(lesson, np.int64(DRIFT), window_rounds)
+        votes[1, i] = spread(summary.quantiles)
+        votes[2, i] = votes[1, i] / lesson.spread if lesson.spread > 0 else 1.0
+        votes[3, i] = surge(summary, watch, period) - 4 * math.sqrt(lesson.surge_square) if known else 0.0
+        votes[4, i] = moved - 2 * usual
+        reference.swings += min(moved / (usual + 1e-300), 1e6)
+        reference.troubled += watch.firing[PEER] or watch.firing[DRIFT] or summary.stuck
+        reference.blamed += watch.blamed or summary.stuck
+    lower, middle = voters > 0, voters < 0
+    reference.texture = median(votes[0], textures, middle) if textures >= min(voters, 2) else math.nan
+    reference.spread = median(votes[1], voters, lower)
+    reference.heat = median(votes[2], voters, lower)
+    reference.surge = max(median(votes[3], voters, lower), 0.0)
+    reference.travel = max(median(votes[4], voters, lower), 0.0)
+    for j in range(QUANTILES):
+        for i in range(voters):
+            votes[0, i] = corrected[i, j]
+        reference.quantiles[j] = median(votes[0], voters, middle)
+    for i in range(voters):
+        usual = usual_distance(lessons[slots[rows[i]], TRUSTED], np.int64(PEER), window_rounds)
+        votes[0, i] = distance(corrected[i], reference.quantiles, period)
+        votes[1, i] = min(votes[0, i] / (usual + 1e-300), 1e6)
+    reference.gap = median(votes[0], voters, lower)
+    reference.discord = median(votes[1], voters, lower)
