@@ -1,5 +1,6 @@
 """TLS and SASL, stated once for every Kafka client."""
 
+import logging
 import ssl
 from typing import Annotated, Any, Literal, Self
 
@@ -93,6 +94,7 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
         if self.encrypted:
             arguments["ssl_context"] = self.ssl_context()
         if self.username:
+            logging.getLogger("aiokafka.conn").addFilter(_is_not_login)
             arguments |= {
                 "sasl_mechanism": self.mechanism,
                 "sasl_plain_username": self.username,
@@ -103,3 +105,8 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
 
 def _reveal(secret: SecretStr | None) -> str:
     return secret.get_secret_value() if secret else ""
+
+
+def _is_not_login(record: logging.LogRecord) -> bool:
+    """At DEBUG, aiokafka prints every request, and with it the password."""
+    return not any(type(part).__name__.startswith("SaslAuthenticate") for part in record.args or ())

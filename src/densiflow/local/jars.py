@@ -1,6 +1,8 @@
 """Apache Kafka's jars: fetched once from a Maven repository, and checked against pinned sums at every start.
 
-`kafka-jars.sha256` lists them in the format of `sha256sum`, by their path in the repository.
+`kafka-jars.sha256` lists them in the format of `sha256sum`, by their path in the repository. The release is
+4.2 because 4.3.2 can drop a transaction's commit marker while a partition has no leader, as after a crash of
+the only node (KAFKA-20734).
 """
 
 import hashlib

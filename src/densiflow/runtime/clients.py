@@ -1,7 +1,10 @@
 """confluent-kafka clients from the settings, and a first contact that explains its failure."""
 
 import logging
+import re
 import time
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -30,16 +33,60 @@ def client_config(settings: Settings) -> dict[str, Any]:
 
 
 def connect(settings: Settings, timeout_s: float = CONNECT_TIMEOUT_S) -> AdminClient:
-    """An admin client that has reached the cluster, or one DensiflowError that says why not."""
-    errors: list[KafkaError] = []
-    admin = AdminClient({**client_config(settings), "error_cb": errors.append, "log_level": 0})
+    """An admin client that has reached the cluster, or one DensiflowError that says why not.
+
+    A broker that is not there is waited for; one that turns the client away is not.
+    """
+    errors: deque[KafkaError] = deque(maxlen=100)
+    config = client_config(settings)
+    config.update(error_cb=errors.append, log_level=0)
+    admin = AdminClient(config)
     deadline = time.monotonic() + timeout_s
-    while time.monotonic() < deadline:
+    wait_s = 0.5
+    while (left_s := deadline - time.monotonic()) > 0:
         try:
-            admin.list_topics(timeout=1)
+            admin.list_topics(timeout=min(wait_s, left_s))
             return admin
         except KafkaException:
             admin.poll(0)
-    raise DensiflowError(
-        f"cannot reach Kafka at {settings.broker}: {errors[0].str() if errors else 'no answer'}"
-    )
+        if refusal := next(filter(None, (_refusal(settings, error) for error in errors)), None):
+            raise DensiflowError(refusal)
+        wait_s *= 2
+    raise DensiflowError(f"cannot reach Kafka at {settings.broker}: {_absence(settings, errors, timeout_s)}")
+
+
+def _refusal(settings: Settings, error: KafkaError) -> str | None:
+    """The message for a failure that waiting will not cure."""
+    security, kafka, text = settings.security, f"Kafka at {settings.broker}", _cause(error)
+    if error.code() == KafkaError._AUTHENTICATION:
+        if "current SASL state" in text:
+            return f"{kafka} takes no SASL login on this port. Check the port, or unset security.username."
+        return f"{kafka} refused the credentials of {security.username!r} ({security.mechanism}): {text}"
+    if "certificate verify failed" in text:
+        return (
+            f"the certificate of {kafka} is not trusted: it must be in date, name that host, and be signed "
+            f"by an authority of {security.ca_file or 'this system (or set security.ca_file)'}"
+        )
+    if re.search(r"alert (certificate|bad certificate|unknown ca)", text):
+        return f"{kafka} wants a client certificate that it trusts. Check security.cert_file."
+    if error.code() == KafkaError._SSL:
+        return f"cannot set up TLS with {kafka}: {text}"
+    return None
+
+
+def _absence(settings: Settings, errors: Sequence[KafkaError], timeout_s: float) -> str:
+    causes = [_cause(error) for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
+    if not errors:
+        return f"no answer in {timeout_s:g} s. Check the address and any firewall."
+    if not causes:
+        # librdkafka gives no cause when the other side merely closes the connection.
+        need = "a login (security.username)" if settings.security.encrypted else "TLS or a login (security.*)"
+        return f"it closes every connection. It may need {need}, or not be Kafka."
+    if "SSL handshake failed" in causes[-1]:
+        return "it does not answer in TLS. Check the port; security.tls = false connects unencrypted."
+    return f"{causes[-1]}. Check --broker, or start a local one with `densiflow broker`."
+
+
+def _cause(error: KafkaError) -> str:
+    """librdkafka's text, without the name and state of its connection."""
+    return re.sub(r"^\S+/\w+: |Connect to \S+ failed: | \(after \d+ms in state .*", "", error.str())
