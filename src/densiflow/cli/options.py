@@ -58,6 +58,18 @@ MAPPING: Flags = {
     "range": flag("Input", "LOW..HIGH", "Reject values outside this range; either end may be left out."),
     "error_codes": flag("Input", "X,Y", "Reject these values, such as -127,85.", repeat=True),
 }
+FILES: Flags = {
+    "wide": Annotated[
+        bool | None,
+        typer.Option("--wide", help="Each value column is a sensor, and all are peers.", rich_help_panel="Files"),
+    ],
+    "time_step": flag("Files", "DURATION", "The time column is a counter; one step is this long, such as 5s."),
+    "time_start": flag("Files", "TIME", "When that counter was 0. Default: 1970-01-01."),
+    "date_order": flag("Files", "dmy|mdy|ymd", "Order in dates such as 01/02/2024. Default: told by the file."),
+    "decimal": flag("Files", "point|comma", "Decimal mark. Default: told by the file."),
+    "separator": flag("Files", "CHAR", "Between cells: a character, tab or space. Default: told by the file."),
+    "encoding": flag("Files", "NAME", "Of text files, such as cp1252 or utf-16. Default: utf-8."),
+}
 
 _CONFIG = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="Settings file (TOML).")]
 

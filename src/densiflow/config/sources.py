@@ -77,6 +77,21 @@ def _check_topics(topics: list[str]) -> list[str]:
     return topics
 
 
+def _check_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding, such as utf-8, utf-16 or cp1252") from None
+    return name
+
+
+def _parse_separator(text: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(f"{text!r} is not one character that can separate cells, tab or space")
+    return separator
+
+
 def _lower(value: object) -> object:
     return value.strip().lower().replace("µ", "u") if isinstance(value, str) else value
 
@@ -142,6 +157,15 @@ class Source(Treatment):
     time_format: str | None = None
     timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     trust_time_from: date | None = None
+
+    # Files only
+    wide: bool = False
+    encoding: Annotated[str, AfterValidator(_check_encoding)] = "utf-8"
+    separator: Annotated[str, AfterValidator(_parse_separator)] | None = None
+    decimal: Annotated[Literal["point", "comma"] | None, BeforeValidator(_lower)] = None
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, BeforeValidator(_lower)] = None
+    time_step: Seconds | None = None
+    time_start: Annotated[str, BeforeValidator(str)] | None = None
 
     @model_validator(mode="after")
     def _check_quantities(self) -> Self:

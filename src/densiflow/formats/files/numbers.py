@@ -1,0 +1,93 @@
+"""Cells to numbers, with a decimal point or a decimal comma."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from densiflow.errors import DensiflowError
+from densiflow.models.arrays import Floats
+
+EMPTY = frozenset({"", "NA"})
+_ENOUGH_VOTES = 1000
+
+
+def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}\s'’]\d{{3}})+|\d*)"
+    return re.compile(rf"[-+−]?(?=[{decimal}]?\d){whole}(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?")
+
+
+_GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_PLAIN = {
+    decimal: str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(thousands + " \u00a0\u2009\u202f'’"))
+    for decimal, thousands in (".,", ",.")
+}
+
+
+def is_number(cell: str) -> bool:
+    """Whether it is one with either decimal mark."""
+    return any(grammar.fullmatch(cell.strip()) for grammar in _GRAMMAR.values())
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """The cell's number, which may be NaN or infinite if it says so, or None."""
+    cell = cell.strip()
+    try:
+        if _GRAMMAR[decimal].fullmatch(cell):
+            return float(cell.translate(_PLAIN[decimal]))
+        return float(cell) if cell.lstrip("+-").isalpha() else None
+    except ValueError:
+        return None
+
+
+class Numbers:
+    """Reads the numbers of one file. Its decimal mark is settled once, when the first cell needs it."""
+
+    def __init__(
+        self, decimal: str | None, usual_point: bool, cells: Callable[[], Iterable[tuple[int, str]]]
+    ) -> None:
+        """`cells` goes through the file's numeric cells and their rows. `usual_point`: 1.234 needs no proof."""
+        self.decimal = decimal
+        self._usual_point = usual_point
+        self._cells = cells
+
+    def read(self, cells: Sequence[str]) -> Floats:
+        """One number a cell; NaN where there is none."""
+        text = "".join(cells)
+        if self.decimal is None and ("," in text or "." in text):
+            self.decimal = "." if self._usual_point and "," not in text else _vote(self._cells())
+        decimal = self.decimal or "."
+        if "_" not in text and ("," if decimal == "." else ".") not in text:
+            try:
+                plain = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
+                return np.array([np.nan if cell in EMPTY else float(cell) for cell in plain])
+            except ValueError:
+                pass
+        known = {cell: number(cell, decimal) for cell in set(cells)}
+        return np.array([known[cell] for cell in cells], dtype=np.float64)
+
+
+def _vote(cells: Iterable[tuple[int, str]]) -> str:
+    """The mark that most of the telling cells use, such as 12,5 or 1,234.5."""
+    votes: Counter[str] = Counter()
+    doubts: Counter[str] = Counter()
+    example = None
+    for row, cell in cells:
+        fits = [mark for mark, grammar in _GRAMMAR.items() if grammar.fullmatch(cell.strip())]
+        if len(fits) == 1:
+            votes[fits[0]] += 1
+            if votes.total() >= _ENOUGH_VOTES:
+                break
+        elif fits and ("," in cell or "." in cell):
+            doubts["," if "," in cell else "."] += 1
+            example = example or (row, cell.strip())
+    decimal, thousands = ",." if votes[","] > votes["."] else ".,"
+    # One mistyped cell must not make every other one a thousand times larger.
+    if example and (not votes or doubts[thousands] > 20 * votes[decimal]):
+        row, cell = example
+        raise DensiflowError(
+            f"row {row}: {cell} is {number(cell, '.'):g} with a decimal point and {number(cell, ','):g} with a "
+            "decimal comma, and the file does not show which is meant. Add --decimal point or --decimal comma."
+        )
+    return decimal

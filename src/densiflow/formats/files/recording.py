@@ -1,0 +1,210 @@
+"""Many files as one supply of readings in time order."""
+
+import struct
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from densiflow.config.settings import Settings
+from densiflow.errors import DensiflowError
+from densiflow.formats.files.messages import Messages
+from densiflow.formats.files.opening import open_reader, rereadable, stem_of
+from densiflow.formats.files.rows import Rows
+from densiflow.formats.files.spool import ENTRY, Spool
+from densiflow.formats.files.strays import Strays
+from densiflow.models.arrays import Ints, Records
+from densiflow.models.limits import ORIGINAL_BYTES
+from densiflow.models.readings import Decoded, Readings, Stream
+from densiflow.models.records import RejectedRecord, utc
+
+_UNTIMED = 1e12
+"""A reading without a time is sorted as this plus its number within its sensor, so that sensors take turns."""
+_SIZE = struct.Struct("q")
+
+
+def read_files(paths: Sequence[Path], settings: Settings, now: float) -> "Recording":
+    """Read the files through, or raise a DensiflowError before anything is delivered.
+
+    `now` is the wall clock: it bounds the times, and is the time of readings from files that have none.
+    """
+    recording = Recording(settings, now)
+    try:
+        recording.load([Path(path) for path in paths])
+    except BaseException:
+        recording.close()
+        raise
+    return recording
+
+
+class Recording:
+    """Iterates over batches: first everything rejected or empty, then the readings by time.
+
+    Equal times keep the order of files and rows. A reading's offset is its row. The batches wait in temporary files.
+    """
+
+    def __init__(self, settings: Settings, now: float) -> None:
+        self.rows = 0
+        """How many readings, rejections and empties the batches hold together."""
+        self.notes: list[str] = []
+        """What was assumed, for the user to see."""
+        self._settings, self._now = settings, now
+        self._spool, self._strays = Spool(), Strays()
+        self._rejections = tempfile.TemporaryFile()  # noqa: SIM115
+        self._empty = 0
+        self._streams: list[Stream] = []
+        self._numbers: dict[Stream, int] = {}
+        self._turns: Counter[int] = Counter()
+        self._wild: list[int] = []
+
+    def load(self, paths: list[Path]) -> None:
+        noted: dict[str, list[Path]] = {}
+        with ExitStack() as copies:
+            contents = []
+            for index, path in enumerate(paths):
+                with _blaming(path):
+                    contents.append(copies.enter_context(rereadable(path)))
+                    reader = open_reader(path, contents[-1], self._settings, self._now)
+                    for note in self._add_file(reader, path, index) if reader else ["the file is empty"]:
+                        noted.setdefault(note, []).append(path)
+            self._reject_wild(paths, contents)
+        self.notes = [
+            f"{_name(files[0])}{f' and {len(files) - 1} more' * (len(files) > 1)}: {note}"
+            for note, files in noted.items()
+        ]
+        by_name = Counter(
+            stem_of(p) for note, files in noted.items() if "after the file" in note for p in files
+        )
+        self.notes += [
+            f"{n} files are named {stem}, and are one sensor" for stem, n in by_name.items() if n > 1
+        ]
+
+    def _add_file(self, reader: Rows | Messages, path: Path, index: int) -> list[str]:
+        """Returns its notes."""
+        before, untimed = self.rows, False
+        numbers: list[int] = []
+        streams: Sequence[Stream] = []
+        for decoded in reader:
+            readings = decoded.readings
+            self.rows += len(readings) + len(decoded.rejected) + decoded.empty
+            self._empty += decoded.empty
+            self._reject(decoded.rejected, path)
+            if readings.streams is not streams:
+                streams, numbers = readings.streams, []
+            numbers += map(self._number, streams[len(numbers) :])
+            entries = np.empty(len(readings), ENTRY)
+            entries["time"], entries["row"], entries["file"] = readings.time, readings.offset, index
+            entries["stream"] = list(map(numbers.__getitem__, readings.stream.tolist()))
+            entries["samples"] = 1 if readings.samples is None else readings.samples
+            timeless = np.isnan(readings.time)
+            if timeless.any():
+                untimed = True
+                entries["time"][timeless] = _UNTIMED + self._take_turns(entries["stream"][timeless])
+            self._spool.add(entries, readings.value)
+            self._strays.add(entries.compress(~timeless))
+        self._strays.end_file()
+        no_time = "no time was found (see --time), so readings count as made now, in the order of their rows"
+        return reader.notes + [no_time] * untimed + ["the file has no rows"] * (self.rows == before)
+
+    def _number(self, stream: Stream) -> int:
+        number = self._numbers.setdefault(stream, len(self._streams))
+        if number == len(self._streams):
+            self._streams.append(stream)
+        return number
+
+    def _take_turns(self, streams: Ints) -> Ints:
+        turns = []
+        for stream in streams.tolist():
+            turns.append(self._turns[stream])
+            self._turns[stream] += 1
+        return np.array(turns, np.int64)
+
+    def _reject(self, records: list[RejectedRecord], path: Path) -> None:
+        for record in records:
+            record.file = _name(path)
+        if records:
+            data = msgspec.msgpack.encode(records)
+            self._rejections.write(_SIZE.pack(len(data)) + data)
+
+    def _reject_wild(self, paths: list[Path], contents: list[Path]) -> None:
+        rules = self._settings.rules(live=False)
+
+        def window_s(stream: int) -> float:
+            shape = rules.profile(self._streams[stream].profile).shape
+            return shape.size if shape.timed else 0.0
+
+        by_file: dict[int, list[RejectedRecord]] = {}
+        for entry, distance_s in self._strays.find(window_s):
+            stream, days = self._streams[entry["stream"]], abs(distance_s) / 86_400
+            reason, side = ("future", "after") if distance_s > 0 else ("late", "before")
+            record = RejectedRecord(
+                sensor=stream.sensor,
+                group=stream.group,
+                time=utc(float(entry["time"])),
+                reason=reason,
+                detail=f"the time stands alone, {days:,.0f} days {side} the sensor's other rows",
+                row=int(entry["row"]),
+            )
+            by_file.setdefault(int(entry["file"]), []).append(record)
+            self._wild.append(int(entry["arrival"]))
+        for index, records in by_file.items():
+            with _blaming(paths[index]):
+                reader = open_reader(paths[index], contents[index], self._settings, self._now)
+                originals = reader.originals({record.row or 0 for record in records}) if reader else {}
+            for record in records:
+                record.original = originals.get(record.row or 0, b"")[:ORIGINAL_BYTES]
+            self._reject(records, paths[index])
+
+    def __iter__(self) -> Iterator[Decoded]:
+        nothing = self._readings(np.empty(0, ENTRY))
+        if self._empty:
+            yield Decoded(nothing, empty=self._empty)
+        self._rejections.seek(0)
+        while size := self._rejections.read(_SIZE.size):
+            data = self._rejections.read(*_SIZE.unpack(size))
+            yield Decoded(nothing, msgspec.msgpack.decode(data, type=list[RejectedRecord]))
+        for entries in self._spool:
+            if self._wild:
+                entries = entries.compress(~np.isin(entries["arrival"], self._wild))
+            yield Decoded(self._readings(entries))
+
+    def _readings(self, entries: Records) -> Readings:
+        values = self._spool.values(entries)
+        return Readings(
+            self._streams,
+            entries["stream"].astype(np.int64),
+            np.where(entries["time"] >= _UNTIMED, self._now, entries["time"]),
+            entries["row"].copy(),
+            values,
+            entries["samples"].copy() if len(values) > len(entries) else None,
+        )
+
+    def close(self) -> None:
+        self._spool.close()
+        self._rejections.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _name(path: Path) -> str:
+    """Valid UTF-8, whatever bytes the path has."""
+    return str(path).encode(errors="surrogateescape").decode(errors="replace")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DensiflowError as error:
+        raise DensiflowError(f"{_name(path)}: {error}") from None
+    except OSError as error:
+        raise DensiflowError(f"{_name(path)}: {error.strerror or error}") from None

@@ -1,0 +1,184 @@
+"""The rows of a table to readings. Each value cell becomes one reading, one rejection or one empty."""
+
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+
+import numpy as np
+
+from densiflow.config.sources import Source
+from densiflow.formats.files.layout import Layout
+from densiflow.formats.files.numbers import EMPTY, Numbers, number
+from densiflow.formats.files.tables import Chunk, Table
+from densiflow.formats.files.text import as_bytes, undecodable
+from densiflow.formats.files.times import Times, impossible, is_possible
+from densiflow.formats.streams import Naming, StreamTable
+from densiflow.formats.values import Screen
+from densiflow.models.arrays import Floats, Ints
+from densiflow.models.limits import ORIGINAL_BYTES, SAMPLES_PER_MESSAGE
+from densiflow.models.readings import Decoded, Readings
+from densiflow.models.reasons import Refusal, shown
+from densiflow.models.records import RejectedRecord, utc
+
+_LEFT_OUT = -1
+_REFUSED = -2
+_Names = tuple[str, str, str]
+"""A row's sensor, group and quantity cells."""
+
+
+class Rows:
+    """Reads one table. Readings come in file order, with their row as offset; without a time it is NaN."""
+
+    def __init__(self, table: Table, source: Source, naming: Naming, stem: str, now: float) -> None:
+        self._table, self._source, self._naming, self._now = table, source, naming, now
+        sample = next((chunk for chunk in islice(table.chunks(), 4) if chunk.rows), Chunk([], [], []))
+        self._layout = layout = Layout(source, table.columns, sample, stem)
+        self._streams = StreamTable()
+        self._known: dict[_Names, list[int]] = {}
+        decimal = {None: None, "point": ".", "comma": ","}[source.decimal]
+        self._numbers = Numbers(decimal, table.separator != ";", self._value_cells)
+        self._times = layout.time and Times(source, layout.time.of(sample)[:200], self._time_cells)
+        self.notes = layout.notes + ([self._times.note] if self._times and self._times.note else [])
+
+    def _value_cells(self) -> Iterator[tuple[int, str]]:
+        positions = self._layout.values.values()
+        for chunk in self._table.chunks():
+            for row, cells in zip(chunk.rows, chunk.cells, strict=True):
+                yield from ((row, cells[at]) for at in positions)
+
+    def _time_cells(self) -> Iterator[tuple[int, str]]:
+        assert self._layout.time
+        for chunk in self._table.chunks():
+            yield from zip(chunk.rows, self._layout.time.of(chunk), strict=True)
+
+    def originals(self, rows: Collection[int]) -> dict[int, bytes]:
+        pairs = (
+            pair for chunk in self._table.chunks() for pair in zip(chunk.rows, chunk.originals, strict=True)
+        )
+        return {row: as_bytes(text) for row, text in pairs if row in rows}
+
+    def __iter__(self) -> Iterator[Decoded]:
+        return map(self._decode, self._table.chunks())
+
+    def _decode(self, chunk: Chunk) -> Decoded:
+        """Arrays here have one entry a value cell, row by row."""
+        width = len(self._layout.values)
+        columns, positions = list(self._layout.values), list(self._layout.values.values())
+        cells = (
+            [row[at] for row in chunk.cells for at in positions] if width > 1 else chunk.column(*positions)
+        )
+        names = self._names(chunk)
+        stream = self._stream_numbers(chunk, names)
+        value = self._numbers.read(cells)
+        good = (stream >= 0) & self._passes(stream, value)
+        time = np.full(len(chunk.rows), np.nan)
+        bad_times: dict[int, Refusal] = {}
+        if self._times and self._layout.time and chunk.rows:
+            time, bad_times = self._times.read(self._layout.time.of(chunk), names.__getitem__)
+            good &= is_possible(time, self._now).repeat(width)
+
+        rejected = [
+            RejectedRecord(reason="malformed", detail=fault, row=row, original=_original(text))
+            for row, text, fault in chunk.broken
+            for _ in positions
+        ]
+        empty = 0
+        lists = {}
+        for at in np.flatnonzero(~good).tolist():
+            if stream[at] == _LEFT_OUT or cells[at].strip() in EMPTY:
+                empty += 1
+                continue
+            row, column = divmod(at, width)
+            record = RejectedRecord(reason="", detail="", row=chunk.rows[row])
+            try:
+                found = self._stream(names[row], columns[column])
+                owner = self._streams.streams[found]
+                record.sensor, record.group = owner.sensor, owner.group
+                if self._times:
+                    if not is_possible(time[row], self._now):
+                        raise bad_times.get(row) or impossible(time[row])
+                    record.time = utc(time[row])
+                lists[at] = self._samples(cells[at].strip(), self._streams.screens[found])
+                good[at] = True
+            except Refusal as refusal:
+                record.reason, record.detail = refusal.reason, refusal.detail
+                record.original = _original(chunk.originals[row])
+                if undecodable(chunk.originals[row]):
+                    record.detail += "; if the file has another encoding, add --encoding"
+                rejected.append(record)
+
+        taken = np.flatnonzero(good)
+        rows = np.array(chunk.rows, np.int64)[taken // width]
+        values, samples = _with_lists(value, taken, lists)
+        readings = Readings(self._streams.streams, stream[taken], time[taken // width], rows, values, samples)
+        return Decoded(readings, sorted(rejected, key=lambda record: record.row or 0), empty)
+
+    def _names(self, chunk: Chunk) -> list[_Names]:
+        layout, blank = self._layout, [""] * len(chunk.rows)
+        sensor, group, quantity = (
+            t.of(chunk) if t else blank for t in (layout.sensor, layout.group, layout.quantity)
+        )
+        return list(zip(sensor, group, quantity, strict=True))
+
+    def _stream_numbers(self, chunk: Chunk, names: list[_Names]) -> Ints:
+        place = {key: at for at, key in enumerate(dict.fromkeys(names))}
+        for key in place:
+            if key not in self._known:
+                self._known[key] = [self._stream_or_mark(key, column) for column in self._layout.values]
+        numbers = np.array([self._known[key] for key in place], np.int64)
+        stream: Ints = numbers[np.fromiter(map(place.__getitem__, names), np.int64, len(names))]
+        for text, pattern in self._layout.where:
+            stream[[not fnmatchcase(cell.strip(), pattern) for cell in text.of(chunk)]] = _LEFT_OUT
+        return stream.ravel()
+
+    def _stream_or_mark(self, names: _Names, column: str) -> int:
+        try:
+            return self._stream(names, column)
+        except Refusal:
+            return _REFUSED
+
+    def _stream(self, names: _Names, column: str) -> int:
+        sensor, group, quantity = (name.strip() for name in names)
+        if self._layout.quantity and not quantity:
+            raise Refusal("bad_name", f"no quantity at {self._source.quantity}")
+        if self._source.wide:
+            sensor = (sensor and f"{sensor}/{column}") if self._layout.sensor else column
+        elif len(self._layout.values) > 1 or not quantity:
+            quantity = f"{quantity}/{column}" if quantity else column
+        found = self._naming.stream(sensor, quantity, group)
+        return self._streams.number(*found) if found else _LEFT_OUT
+
+    def _passes(self, stream: Ints, value: Floats) -> np.ndarray:
+        members: dict[Screen, list[int]] = {}
+        for found in np.unique(stream[stream >= 0]).tolist():
+            members.setdefault(self._streams.screens[found], []).append(found)
+        passed = np.zeros(len(value), np.bool_)
+        for screen, numbers in members.items():
+            passed |= screen.passes(value) & (len(members) == 1 or np.isin(stream, numbers))
+        return passed
+
+    def _samples(self, cell: str, screen: Screen) -> list[float]:
+        """Of an uncertain reading, which is spelled [1.5, 1.7]. Any other cell that comes here is refused."""
+        listed = cell[0] == "[" and cell[-1] == "]"
+        parts = cell[1:-1].split(",") if listed else [cell]
+        if len(parts) > SAMPLES_PER_MESSAGE:
+            raise Refusal("too_many_samples", f"the cell holds more than {SAMPLES_PER_MESSAGE} values")
+        samples = []
+        for part in parts:
+            if (sample := number(part, "." if listed else self._numbers.decimal or ".")) is None:
+                raise Refusal("not_a_number", f"the value is {shown(cell)}")
+            if refusal := screen.refusal(sample):
+                raise refusal
+            samples.append(sample)
+        return samples
+
+
+def _original(text: str) -> bytes:
+    return as_bytes(text)[:ORIGINAL_BYTES]
+
+
+def _with_lists(value: Floats, taken: Ints, lists: dict[int, list[float]]) -> tuple[Floats, Ints | None]:
+    if not lists:
+        return value[taken], None
+    parts = [lists.get(at) or [value[at]] for at in taken.tolist()]
+    return np.concatenate(parts), np.array(list(map(len, parts)), np.int64)
