@@ -5,6 +5,8 @@ import sys
 import typer
 
 from densiflow.cli.broker import broker
+from densiflow.cli.check import check
+from densiflow.cli.replay import replay
 from densiflow.cli.view import view
 from densiflow.cli.worker import worker
 from densiflow.errors import DensiflowError
@@ -23,7 +25,9 @@ def _root() -> None:
 
 
 app.command()(worker)
+app.command()(replay)
 app.command()(broker)
+app.command()(check)
 app.command()(view)
 
 

@@ -1,8 +1,10 @@
 """A batch of readings made ready for the `walk` kernel."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densiflow.models.arrays import Records
 from densiflow.models.limits import CLOCK_AHEAD_S
@@ -11,7 +13,14 @@ from densiflow.models.tables import Table
 from densiflow.models.timing import Reading, origin_id
 from densiflow.models.windows import LINK, walk
 
+T = TypeVar("T", bound=np.generic)
+
 _ONE_SAMPLE_EACH = np.empty(0, np.int64)
+
+
+def _plain(array: NDArray[T]) -> NDArray[T]:
+    """A read-only or strided array would have the kernel compiled once more."""
+    return array if array.flags.carray else array.copy()
 
 
 class Links:
@@ -35,10 +44,9 @@ class Batch:
     def __init__(self, readings: Readings, links: Records, origin: Origin, now: float, wall_s: float) -> None:
         self.links, self.latest_s = links, wall_s + CLOCK_AHEAD_S
         self.done = np.zeros(len(readings), np.bool_)
-        # A read-only or strided array would have the kernel compiled once more.
-        self.streams = np.require(readings.stream, np.int64, "CAW")
-        self._times = np.require(readings.time, np.float64, "CAW")
-        self._values = np.require(readings.value, np.float64, "CAW")
+        self.streams = _plain(readings.stream.astype(np.int64, copy=False))
+        self._times = _plain(readings.time.astype(np.float64, copy=False))
+        self._values = _plain(readings.value.astype(np.float64, copy=False))
         samples = readings.samples
         self._starts = _ONE_SAMPLE_EACH if samples is None else np.append(0, samples.cumsum(dtype=np.int64))
         self._offsets, self._origin, self._origin_id, self._now = (

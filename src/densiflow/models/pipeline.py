@@ -75,8 +75,8 @@ class _Wiring:
 class Pipeline:
     """Feed decoded batches in time order, then `finish`. The records do not depend on where batches end.
 
-    Silence is measured by a clock that follows the readings' times, in whole beats. `now` is the wall clock, and
-    serves only to reject times in the future.
+    Silence is measured by a clock that follows the readings' times, in whole beats. `now` is the wall clock,
+    and serves only to reject times in the future.
     """
 
     def __init__(

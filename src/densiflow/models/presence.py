@@ -31,7 +31,8 @@ def review(
 ) -> NDArray[np.uint8]:
     """Learn from the arrivals since the last call, and say what each row needs.
 
-    `deaf_s` is how long the stage has been behind since then, which is nobody's silence; negative if it is not.
+    `deaf_s` is how long the stage has been behind since then, which is nobody's silence. It is negative if
+    the stage has caught up.
     """
     needs = np.empty(len(heads), np.uint8)
     for row in range(len(heads)):

@@ -35,8 +35,8 @@ class SensorBudget:
 class DensityStage:
     """Readings and a clock in; density records, digests and rejections out.
 
-    A kernel counts the ordinary readings. It hands back one of a new stream, one with a doubtful time and one that
-    closes a round, and `_handle` deals with that alone.
+    A kernel counts the ordinary readings. It hands back one of a new stream, one with a doubtful time and
+    one that closes a round, and `_handle` deals with that alone.
     """
 
     def __init__(self, rules: Rules, budget: SensorBudget) -> None:
@@ -217,7 +217,7 @@ class DensityStage:
         self._deleted.update(stored.keys_of(sensor.name))
 
     def _move(self, sensor: Sensor, stream: Stream, now: float, sink: Sink | None) -> None:
-        """Join the stream's group. If that has another Shape, the window starts afresh and `total` carries on."""
+        """Join the stream's group. Under another Shape the window starts afresh, and `total` carries on."""
         table = self._tables[self._rules.profile(stream.profile).shape]
         if table is not sensor.table:
             self._carry_out(conclude(sensor), sensor, now, sink)
@@ -238,7 +238,7 @@ class DensityStage:
 
 
 def _reject(sensor: str, group: str, reading: Reading, refusal: Refusal, sink: Sink | None) -> None:
-    """The message itself stayed with the decoder, so `original` is the reading in the default input format."""
+    """The message stayed with the decoder, so `original` is the reading in the default input format."""
     if sink is None:
         return
     value = reading.samples[0] if len(reading.samples) == 1 else reading.samples

@@ -6,7 +6,7 @@ import time
 import numpy as np
 from numpy.typing import ArrayLike
 
-from densiflow.errors import DensiflowError
+from densiflow.errors import InputError
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density import Density
 from densiflow.models.digest import Digest
@@ -42,37 +42,37 @@ class Window:
         period: float | None = None,
     ) -> None:
         if (size is None) == (seconds is None):
-            raise DensiflowError("A window needs either a size in readings or a length in seconds.")
+            raise InputError("A window needs either a size in readings or a length in seconds.")
         span = float(size or seconds or 0)
         if not 0.001 <= span <= 1e12 or (size is not None and not span.is_integer()):
-            raise DensiflowError("A window is 1 to 10^12 whole readings, or 0.001 to 10^12 seconds.")
+            raise InputError("A window is 1 to 10^12 whole readings, or 0.001 to 10^12 seconds.")
         if sub_windows not in range(2, 1001):
-            raise DensiflowError("sub_windows must be from 2 to 1000.")
+            raise InputError("sub_windows must be from 2 to 1000.")
         if estimator not in ("clustered", "single") or kernel not in ("normal", "uniform"):
-            raise DensiflowError("estimator is 'clustered' or 'single', and kernel is 'normal' or 'uniform'.")
+            raise InputError("estimator is 'clustered' or 'single', and kernel is 'normal' or 'uniform'.")
         if period is not None and not 0 < period <= MAGNITUDE:
-            raise DensiflowError("period must be above zero.")
+            raise InputError("period must be above zero.")
         self._shape = Shape(span, size is None, int(sub_windows), estimator, period)
         self._stage = DensityStage(Rules({"": Profile(self._shape, _NO_ROUNDS, kernel)}), SensorBudget(1))
         self._streams = [Stream("window", "")]
         self._fed = 0
 
     def feed(self, values: ArrayLike, times: ArrayLike | None = None) -> list[RejectedRecord]:
-        """Add readings in order, and return those rejected for their times; `offset` numbers all readings fed.
+        """Add readings in order, and return those rejected for their times, numbered by `offset`.
 
-        A reading is a number or, if uncertain, a sequence of samples. `times` are epoch seconds, by default now.
-        A value or time that is not finite raises DensiflowError, and nothing is added.
+        A reading is a number or, if uncertain, a sequence of samples. `times` are epoch seconds, by
+        default now. A value or time that is not finite raises InputError, and nothing is added.
         """
         flat, samples = _flatten(values)
         count, now = len(flat if samples is None else samples), time.time()
         try:
             stamps = np.broadcast_to(np.asarray(now if times is None else times, np.float64), count)
         except (TypeError, ValueError):
-            raise DensiflowError("times must be epoch seconds, one for each reading.") from None
+            raise InputError("times must be epoch seconds, one for each reading.") from None
         if not (np.abs(flat) <= MAGNITUDE).all():
-            raise DensiflowError(f"Values must be finite, and at most {MAGNITUDE:g} in magnitude.")
+            raise InputError(f"Values must be finite, and at most {MAGNITUDE:g} in magnitude.")
         if np.asarray(times).dtype.kind == "M" or not ((stamps >= _EARLIEST_S) & (stamps <= _LATEST_S)).all():
-            raise DensiflowError("times must be epoch seconds within the years 1 to 9999.")
+            raise InputError("times must be epoch seconds within the years 1 to 9999.")
         offsets = np.arange(self._fed, self._fed + count)
         self._fed += count
         sink = _Records()
@@ -85,7 +85,7 @@ class Window:
         sink = _Records()
         self._stage.publish_all(math.inf, sink)
         if sink.density is None:
-            raise DensiflowError("The window has no readings yet.")
+            raise InputError("The window has no readings yet.")
         return sink.density
 
     def density(self) -> Density:
@@ -125,7 +125,7 @@ def _flatten(values: ArrayLike) -> tuple[Floats, Ints | None]:
             count, each = array.shape
             flat, samples = array.ravel(), np.full(count, each)
     except (TypeError, ValueError):
-        raise DensiflowError("Each reading must be a number or a sequence of numbers.") from None
+        raise InputError("Each reading must be a number or a sequence of numbers.") from None
     if not ((samples >= 1) & (samples <= SAMPLES_PER_MESSAGE)).all():
-        raise DensiflowError(f"An uncertain reading has 1 to {SAMPLES_PER_MESSAGE} samples.")
+        raise InputError(f"An uncertain reading has 1 to {SAMPLES_PER_MESSAGE} samples.")
     return flat, samples

@@ -1,20 +1,17 @@
 """A sensor's stored state, in three values so that a checkpoint rewrites little.
 
-The core changes with every reading: counters, clocks, the buffer, the open sub-window and history. The other two
-hold the closed sub-windows of one half of the ring each, and change when a sub-window there closes or expires.
+The core changes with every reading: counters, clocks, the buffer, the open sub-window and history. The
+other two hold the closed sub-windows of one half of the ring each, and change when one of those does.
 Arrays are stored as their little-endian bytes, so a change to a dtype in `tables` is a new format.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.rules import Estimator, Shape
-from densiflow.models.tables import STORED_HEAD_BYTES, Rows
+from densiflow.models.tables import STORED_HEAD_BYTES, TAG, RowMemory
 from densiflow.models.timing import Reading, Sensor
 
 FORMAT = 1
@@ -34,8 +31,8 @@ class Core(msgspec.Struct, array_like=True, gc=False):
     clocks: bytes
     values: bytes
     tags: bytes
-    open: bytes
-    history: bytes
+    slots: bytes
+    """The open sub-window and history."""
 
 
 _VERSION = bytes([FORMAT])
@@ -49,25 +46,25 @@ def keys_of(name: str) -> list[bytes]:
 
 def save(sensor: Sensor) -> Iterator[tuple[bytes, bytes]]:
     """The core, and the halves that have changed since they were last saved."""
-    rows, row, head, shape = sensor.table.rows, sensor.row, sensor.head, sensor.table.shape
-    filled, opened, name = int(head["filled"]), int(head["open"]) % rows.ring, sensor.name.encode()
+    head, shape, ring = sensor.head, sensor.table.shape, sensor.table.rows.ring
+    memory, name = sensor.table.memory(sensor.row), sensor.name.encode()
+    filled, opened, unsaved = int(head["filled"]), int(head["open"]) % ring, int(head["unsaved_halves"])
     core = Core(
         (shape.size, shape.timed, shape.sub_windows, shape.estimator, shape.period),
         sensor.group,
         sensor.profile,
         sensor.earlier,
         sensor.held,
-        head=head.tobytes()[:STORED_HEAD_BYTES],
-        clocks=rows.clocks[row].tobytes().rstrip(b"\0"),
-        values=rows.values[row, :filled].tobytes(),
-        tags=rows.tags[row, :filled].tobytes() if head["tagged"] else b"",
-        open=b"".join(_parts(rows, row, (opened, opened + 1))),
-        history=b"".join(_parts(rows, row, (rows.ring, rows.ring + 1))),
+        head=bytes(memory.head[:STORED_HEAD_BYTES]),
+        clocks=bytes(memory.clocks).rstrip(b"\0"),
+        values=bytes(memory.values[: 8 * filled]),
+        tags=bytes(memory.tags[: TAG.itemsize * filled]) if head["tagged"] else b"",
+        slots=b"".join(_parts(memory, ring, _changing(ring, opened))),
     )
     yield CORE + name, _VERSION + _ENCODER.encode(core)
     for half, prefix in enumerate(HALVES):
-        if head["unsaved_halves"] >> half & 1:
-            yield prefix + name, b"".join([_VERSION, *_parts(rows, row, *_closed(rows.ring, half, opened))])
+        if unsaved >> half & 1:
+            yield prefix + name, b"".join([_VERSION, *_parts(memory, ring, _closed(ring, half, opened))])
     head["unsaved"] = head["unsaved_halves"] = 0
 
 
@@ -91,17 +88,17 @@ def check_shape(name: str, core: Core, wanted: Shape) -> None:
 
 def load(sensor: Sensor, core: Core, items: Mapping[bytes, bytes]) -> None:
     """Fill the sensor's new row."""
-    rows, row, name = sensor.table.rows, sensor.row, sensor.name
+    memory, ring, name = sensor.table.memory(sensor.row), sensor.table.rows.ring, sensor.name
     try:
-        _bytes(rows.heads[row : row + 1])[:STORED_HEAD_BYTES] = core.head
-        for array, data in ((rows.clocks, core.clocks), (rows.values, core.values), (rows.tags, core.tags)):
-            _bytes(array[row])[: len(data)] = data
-        opened = int(sensor.head["open"]) % rows.ring
-        _fill(_parts(rows, row, (opened, opened + 1)), memoryview(core.open))
-        _fill(_parts(rows, row, (rows.ring, rows.ring + 1)), memoryview(core.history))
+        memory.head[:STORED_HEAD_BYTES] = core.head
+        memory.clocks[: len(core.clocks)] = core.clocks
+        memory.values[: len(core.values)] = core.values
+        memory.tags[: len(core.tags)] = core.tags
+        opened = int(sensor.head["open"]) % ring
+        _fill(_parts(memory, ring, _changing(ring, opened)), memoryview(core.slots))
         for half, prefix in enumerate(HALVES):
             if value := items.get(prefix + name.encode()):
-                _fill(_parts(rows, row, *_closed(rows.ring, half, opened)), _payload(name, value))
+                _fill(_parts(memory, ring, _closed(ring, half, opened)), _payload(name, value))
     except ValueError as error:
         raise _damaged(name) from error
     sensor.earlier = core.earlier
@@ -116,13 +113,13 @@ def _closed(ring: int, half: int, opened: int) -> list[tuple[int, int]]:
     return [(start, opened), (opened + 1, stop)] if start <= opened < stop else [(start, stop)]
 
 
-def _parts(rows: Rows, row: int, *runs: tuple[int, int]) -> list[memoryview]:
-    arrays = rows.slots, rows.singles if rows.singles.shape[2] else rows.quadruples
-    return [_bytes(array[row, start:stop]) for start, stop in runs if stop > start for array in arrays]
+def _changing(ring: int, opened: int) -> list[tuple[int, int]]:
+    return [(opened, opened + 1), (ring, ring + 1)]
 
 
-def _bytes(array: NDArray[Any]) -> memoryview:
-    return np.frombuffer(array, np.uint8).data
+def _parts(memory: RowMemory, ring: int, runs: list[tuple[int, int]]) -> list[memoryview]:
+    widths = [(part, len(part) // (ring + 1)) for part in (memory.slots, memory.estimate)]
+    return [part[start * width : stop * width] for start, stop in runs for part, width in widths]
 
 
 def _fill(parts: list[memoryview], data: memoryview) -> None:

@@ -29,7 +29,7 @@ _STORED_FIELDS = [
     ("arrival_gap_s", "<f8"),  # the same by the stage's clock
     ("heard_s", "<f8"),  # the stage's clock at the last reading
     ("watched_s", "<f8"),  # how long the stage has listened to the sensor, up to that reading
-    ("filled", "<u2"),  # values in the buffer
+    ("filled", "<i2"),  # values in the buffer
     ("tagged", "u1"),
     ("stale", "u1"),
 ]
@@ -54,7 +54,7 @@ HEAD = np.dtype(
 )
 CLOCK = np.dtype([("origin", "<i8"), ("newest", "<f8")])
 TAG = np.dtype([("extra_samples", "<u2"), ("age", "<u2")])
-"""Of a buffered value: the other samples in its reading, and its sub-window counted back from the open one."""
+"""Of a buffered value: the other samples of its reading, and its sub-window's age (`ring` if expired)."""
 SLOT = np.dtype(
     [
         ("count", "<f8"),
@@ -64,7 +64,7 @@ SLOT = np.dtype(
         ("low", "<f8"),
         ("high", "<f8"),
         ("steps", "<f8"),
-        ("used", "<u2"),  # quadruples
+        ("used", "<i8"),  # quadruples
     ]
 )
 
@@ -95,6 +95,18 @@ class Rows(NamedTuple):
         return self[:7]
 
 
+class RowMemory(NamedTuple):
+    """One row's bytes, to read or write."""
+
+    head: memoryview
+    clocks: memoryview
+    values: memoryview
+    tags: memoryview
+    slots: memoryview
+    estimate: memoryview
+    """Quadruples or singles."""
+
+
 def ring_of(shape: Shape) -> int:
     """A count window has no more sub-windows than readings."""
     return shape.sub_windows if shape.timed else min(shape.sub_windows, int(shape.size))
@@ -120,7 +132,7 @@ class Table:
             timed=shape.timed,
             period=float(shape.period or 0),
         )
-        self._free = [0]
+        self._free, self._memory = [0], self._map_memory()
 
     def take(self) -> int:
         """A row for a sensor with no readings."""
@@ -130,7 +142,7 @@ class Table:
             for array in self.rows.arrays:
                 # realloc moves the pages of a large array, where a copy would need twice the memory.
                 array.resize((after, *array.shape[1:]), refcheck=False)
-            self._free = list(reversed(range(before, after)))
+            self._free, self._memory = list(reversed(range(before, after))), self._map_memory()
         row = self._free.pop()
         head = self.rows.heads[row]
         head["newest"] = head["due_s"] = -math.inf
@@ -138,8 +150,8 @@ class Table:
         return row
 
     def release(self, row: int) -> None:
-        for array in self.rows.arrays:
-            array[row] = 0
+        for part in self.memory(row):
+            part[:] = bytes(len(part))
         self._free.append(row)
 
     def set_profile(self, row: int, profile: Profile) -> None:
@@ -149,8 +161,15 @@ class Table:
         )
         head["silence_s"] = profile.silence_s or math.nan
 
+    def memory(self, row: int) -> RowMemory:
+        return RowMemory(*[whole[row * width : (row + 1) * width] for whole, width in self._memory])
+
     def copy_from(self, other: "Table", row: int) -> None:
         """Make row 0 a copy of another table's row."""
-        for mine, theirs in zip(self.rows.arrays, other.rows.arrays, strict=True):
-            if mine.size:
-                mine.data.cast("B")[:] = theirs[row : row + 1].data.cast("B")
+        for (mine, width), (theirs, _) in zip(self._memory, other._memory, strict=True):
+            mine[:width] = theirs[row * width : (row + 1) * width]
+
+    def _map_memory(self) -> list[tuple[memoryview, int]]:
+        """Each array's bytes, and how many make a row."""
+        arrays = [array for array in self.rows.arrays if array.size]
+        return [(array.reshape(-1).view(np.uint8).data, array.nbytes // len(array)) for array in arrays]

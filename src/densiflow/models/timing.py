@@ -1,8 +1,8 @@
 """Which times to believe.
 
-One wrong time far ahead would empty a window and make every later reading late. A sensor's first reading, and one
-more than a window beyond its newest, is therefore held until other readings speak for or against it. Verdicts
-depend on the sensor's own readings alone. Count windows believe every time.
+One wrong time far ahead would empty a window and make every later reading late. A sensor's first reading,
+and one more than a window beyond its newest, is therefore held until other readings speak for or against it.
+Verdicts depend on the sensor's own readings alone. Count windows believe every time.
 """
 
 import hashlib

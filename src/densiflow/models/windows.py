@@ -1,7 +1,7 @@
 """Sliding windows of sub-windows: buffering, compression and expiry.
 
-A buffer is compressed when it is full and when the open sub-window ends, and at no other moment. A row therefore
-depends on its own readings and their order, and not on how they were batched.
+A buffer is compressed when it is full and when the open sub-window ends, and at no other moment. A row
+therefore depends on its own readings and their order, and not on how they were batched.
 """
 
 import math
@@ -63,7 +63,7 @@ def _add_moments(slot: np.void, values: Floats, weights: Floats, period: float) 
 def flush(rows: Rows, row: int) -> None:
     """Compress the buffered values, each into its own sub-window or into history."""
     head, ring, buffer, tags = rows.heads[row], rows.ring, rows.values[row], rows.tags[row]
-    left = np.int64(head["filled"])
+    left = head["filled"]
     spare = np.empty((2, BUFFER))
     while left:
         age = tags[0]["age"]
@@ -91,7 +91,7 @@ def flush(rows: Rows, row: int) -> None:
             for i in range(taken):
                 add_reading(rows.singles[row, place], values[i], weights[i] if len(weights) else 1.0)
         else:
-            slot["used"] = absorb(rows.quadruples[row, place], np.int64(slot["used"]), values, weights)
+            slot["used"] = absorb(rows.quadruples[row, place], slot["used"], values, weights)
     rows.slots[row, head["open"] % ring]["steps"] += head["steps"]
     head["filled"] = head["tagged"] = 0
     head["steps"] = 0.0
@@ -114,7 +114,7 @@ def _expire_single(singles: Floats, index: int, newest: int, keep: float) -> Non
 
 @kernel
 def _advance(rows: Rows, row: int, index: int) -> None:
-    """Open sub-window `index`, and fold those that fall out of the window into history. The buffer is empty."""
+    """Open sub-window `index`, and fold those that expire into history. The buffer must be empty."""
     head, ring, slots, quadruples = rows.heads[row], rows.ring, rows.slots[row], rows.quadruples[row]
     keep, dropped = 1 - 1 / (HISTORY_WINDOWS * ring), 0.0
     for old in range(head["open"] - ring + 1, min(head["open"], index - ring) + 1):
@@ -125,7 +125,7 @@ def _advance(rows: Rows, row: int, index: int) -> None:
         if rows.singles.shape[2]:
             _expire_single(rows.singles[row], old, head["open"], keep)
         else:
-            used, expired_used = np.int64(slots[ring]["used"]), np.int64(slot["used"])
+            used, expired_used = slots[ring]["used"], slot["used"]
             slots[ring]["used"] = remember(quadruples[ring], used, quadruples[place], expired_used, keep)
             for k in range(quadruples.shape[1]):
                 cluster = quadruples[place, k]
