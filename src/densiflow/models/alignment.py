@@ -7,6 +7,8 @@ from densiflow.models.jit import kernel, vector_kernel
 from densiflow.models.positions import FIRST_QUANTILE, INDEX, QUANTILES, SIZE, STDDEV
 from densiflow.models.scores import is_similar, within_chance
 
+_GAIN = 1.2
+"""Seen at 16 levels only, gaps are as small as those of samples this much larger."""
 _CELLS = 48
 _REACH = math.sqrt(11.0)
 """Half the width, in bandwidths, of the kernel (1 - t²)⁴, a polynomial stand-in for the normal."""
@@ -25,8 +27,8 @@ def aligned_share(
         index_a, index_b = a[i, INDEX], b[j, INDEX]
         if index_a == index_b:
             rise, fall = _lead(a, i, b, j), _lead(b, j, a, i)
-            passed = within_chance(rise, fall, a[i, SIZE], b[j, SIZE], period)
-            if epsilon >= 0.0 or delta >= 0.0:
+            passed = within_chance(rise, fall, _GAIN * a[i, SIZE], _GAIN * b[j, SIZE], period)
+            if epsilon >= 0.0 or delta >= 0.0 or (passed and rise + fall > 0.8):  # supports may lie apart
                 relative, absolute = _errors(a[i], b[j], period, scratch)
                 passed = is_similar(relative, absolute, passed, epsilon, delta)
             shared += 1
@@ -75,20 +77,20 @@ def _errors(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float
 
 @kernel
 def _place(summary: Floats, period: float, centre: float, points: Floats) -> tuple[float, float, float]:
-    """Write the quantiles, within half a turn of `centre`. Returns the KDE's support and its kernel's reach."""
+    """Write the quantiles, within half a turn of `centre`. Returns the support and the kernel's reach."""
     low, high, mean = math.inf, -math.inf, 0.0
     for k in range(QUANTILES):
         points[k] = summary[FIRST_QUANTILE + k]
         if period > 0.0:
             points[k] -= period * math.floor((points[k] - centre) / period + 0.5)
         low, high, mean = min(low, points[k]), max(high, points[k]), mean + points[k] / QUANTILES
-    stddev = summary[STDDEV]
+    size, stddev = summary[SIZE], summary[STDDEV]
     if period > 0.0 and stddev > 0.0:
         squares = 0.0
         for k in range(QUANTILES):
             squares += (points[k] - mean) ** 2
         stddev = math.sqrt(squares / QUANTILES)
-    reach = _REACH * 1.06 * stddev * summary[SIZE] ** -0.2
+    reach = _REACH * 1.06 * stddev * math.sqrt(size / max(size - 1.0, 1.0)) * size**-0.2
     return low - reach, high + reach, reach
 
 

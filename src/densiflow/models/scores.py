@@ -1,7 +1,7 @@
 """Exact scores of two curves, and the rule for `similar`.
 
 The difference of two curves is a straight line between their merged corners, so every integral has a closed
-form and no grid is involved. Swapping the curves only negates that difference: scores are symmetric to the bit.
+form and no grid is involved. Swapping the curves only negates it: scores are symmetric to the bit.
 
 In these kernels a `period` of 0 means the real line, and a negative `epsilon` or `delta` means not given.
 """
@@ -20,8 +20,6 @@ KOLMOGOROV_1_PERCENT = 1.628
 KUIPER_1_PERCENT = 2.001
 ESTIMATOR_NOISE = 0.015
 """A gap between CDFs that estimation alone can cause, however many readings there are."""
-APART = 0.85
-"""A gap between CDFs that is never similar, however few readings there are."""
 
 
 @kernel
@@ -51,21 +49,23 @@ def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, 
 def within_chance(rise: float, fall: float, size_a: float, size_b: float, period: float) -> bool:
     """Whether two samples of these sizes from one distribution could leave such gaps between their CDFs.
 
-    rise + fall is the largest relative error over any interval (Kuiper's statistic), and the larger of the two
-    is that over any half line (Kolmogorov's). Neither depends on the distribution's shape.
+    rise + fall is the largest relative error over any interval (Kuiper's statistic), and the larger of the
+    two is that over any half line (Kolmogorov's). Neither depends on the distribution's shape.
     """
     root = math.sqrt(size_a * size_b / (size_a + size_b))
-    interval = math.sqrt((KUIPER_1_PERCENT / (root + 0.155 + 0.24 / root)) ** 2 + ESTIMATOR_NOISE**2)
-    if period > 0.0:
-        return rise + fall <= min(interval, APART)
-    half_line = math.sqrt((KOLMOGOROV_1_PERCENT / (root + 0.12 + 0.11 / root)) ** 2 + ESTIMATOR_NOISE**2)
-    return rise + fall <= interval and max(rise, fall) <= min(half_line, APART)
+    interval = KUIPER_1_PERCENT / (root + 0.155 + 0.24 / root)
+    half_line = KOLMOGOROV_1_PERCENT / (root + 0.12 + 0.11 / root)
+    both, larger, noise = rise + fall, max(rise, fall), ESTIMATOR_NOISE * ESTIMATOR_NOISE
+    return both * both <= interval * interval + noise and (
+        period > 0.0 or larger * larger <= half_line * half_line + noise
+    )
 
 
 @kernel
 def is_similar(relative: float, absolute: float, by_chance: bool, epsilon: float, delta: float) -> bool:
-    """The paper's rule. Without `delta`, the verdict of `within_chance` stands in for that bound."""
-    return (epsilon < 0.0 or relative <= epsilon) and (by_chance if delta < 0.0 else absolute <= delta)
+    """The paper's rule. Without `delta`, the supports must overlap and the difference be `by_chance`."""
+    alike = by_chance and relative < 1.0 - 1e-9 if delta < 0.0 else absolute <= delta
+    return alike and (epsilon < 0.0 or relative <= epsilon)
 
 
 def bound(given: float | None) -> float:
@@ -75,7 +75,7 @@ def bound(given: float | None) -> float:
 
 @kernel
 def _subtract(a: Floats, b: Floats, values: Floats, gaps: Floats) -> int:
-    """Write the corners of a - b. The merge has no branch to mispredict, and unsigned rows need no wrapping."""
+    """Write the corners of a - b. The merge does not branch, and unsigned rows need no wrapping."""
     one = np.uint64(1)
     i = j = corner = np.uint64(0)
     while i < np.uint64(len(a)) and j < np.uint64(len(b)):
