@@ -1,5 +1,6 @@
 """Output records made straight from samples with numpy, so that the web tests do not lean on the estimator."""
 
+import msgspec
 import numpy as np
 
 from densiflow.models.records import AlertRecord, DensityRecord, Neighbour, SimilarityRecord, utc
@@ -33,6 +34,10 @@ def density(sensor, samples=Z, *, group="pumps", at=0.0, status="live", bins=32,
         atoms=list(zip(values[repeated].tolist(), (counts[repeated] / len(samples)).tolist(), strict=True)),
         period=period,
     )
+
+
+def renamed(record, sensor, **changes):
+    return msgspec.structs.replace(record, sensor=sensor, **changes)
 
 
 def similarity(sensor, distances, *, group="pumps", at=0.0):

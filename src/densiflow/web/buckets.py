@@ -27,7 +27,7 @@ class Grid:
     @classmethod
     def around(cls, low: float, high: float, least_width: float = 0.0) -> Self:
         size = max(abs(low), abs(high))
-        span = high - low or size / 4 or 1.0
+        span = (high - low or size / 4) if size else 1.0
         width = max(1.5 * span / BUCKETS, 4 * math.ulp(size), least_width)
         return cls(low, high, 2.0 ** math.ceil(math.log2(width)))
 
@@ -44,6 +44,14 @@ class Grid:
             grid = self.around(min(low, self.low), max(high, self.high), self.width)
         blurred = 0 < high - low < 2 * grid.width
         return self.around(low, high) if blurred else grid
+
+
+def grid_for(record: DensityRecord, before: Grid | None) -> Grid:
+    """A grid over the whole circle of an angle, else over all but the outermost 1% on each side."""
+    low, high = (
+        (0.0, record.period) if record.period else (record.quantiles["0.01"], record.quantiles["0.99"])
+    )
+    return before.following(low, high) if before else Grid.around(low, high)
 
 
 def share_up_to(record: DensityRecord, bounds: Floats) -> Floats:

@@ -25,8 +25,13 @@ def cdf_corners(record: DensityRecord) -> tuple[Floats, Floats]:
 
 
 def frame(record: DensityRecord) -> bytes:
+    """A circle is cut opposite its mean and unrolled, so that the quantiles ascend."""
     values, shares = cdf_corners(record)
-    quantiles = np.interp(LEVELS, shares, values)
+    if period := record.period:
+        turns, levels = np.divmod(LEVELS + np.interp((record.mean + period / 2) % period, values, shares), 1)
+        quantiles = np.interp(levels, shares, values) + period * turns
+    else:
+        quantiles = np.interp(LEVELS, shares, values)
     median = quantiles[len(LEVELS) // 2]
     return np.array((record.time.timestamp(), median, quantiles - median), FRAME).tobytes()
 

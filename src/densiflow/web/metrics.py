@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from densiflow.config.settings import Settings
+from densiflow.models.reasons import REASONS
 from densiflow.models.records import OUTPUTS, OutputRecord
 from densiflow.web import catalogue
 from densiflow.web.sensor_series import SensorSeries
@@ -43,6 +44,8 @@ class Metrics:
 
         for output in OUTPUTS:
             self.published.labels(output)
+        for reason in REASONS:
+            self.rejected.labels(reason)
         for stage in STAGES:
             self.lag.labels(stage)
         ProcessCollector(registry=self.registry)

@@ -21,7 +21,7 @@ from prometheus_client.registry import Collector
 
 from densiflow.models.records import AlertKind, AlertRecord, DensityRecord, OutputRecord, SimilarityRecord
 from densiflow.web import catalogue
-from densiflow.web.buckets import Grid, share_up_to
+from densiflow.web.buckets import Grid, grid_for, share_up_to
 
 LABEL_CHARS = 128
 KINDS: tuple[str, ...] = get_args(AlertKind)
@@ -153,10 +153,7 @@ class SensorSeries(Collector):
         with self._scraping:
             before, self._grids = self._grids, {}
             for record in filter(None, map(self._records.get, chosen)):
-                low, high = record.quantiles["0.01"], record.quantiles["0.99"]
-                grid = before.get(record.sensor)
-                grid = grid.following(low, high) if grid else Grid.around(low, high)
-                self._grids[record.sensor] = grid
+                grid = self._grids[record.sensor] = grid_for(record, before.get(record.sensor))
                 counts = record.count * share_up_to(record, grid.bounds)
                 buckets = list(zip(map(repr, grid.bounds.tolist()), counts.round(3).tolist(), strict=True))
                 labels = _labels(record.sensor, record.group)

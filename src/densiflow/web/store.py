@@ -127,6 +127,9 @@ class Store:
             row, quantiles = sensor.row, record.quantiles
             row.group, row.status = record.group, record.status
             row.spread = tuple(quantiles[level] for level in ("0.05", "0.25", "0.5", "0.75", "0.95"))
+            if period := record.period:
+                median = quantiles["0.5"]
+                row.spread = tuple(median + math.remainder(q - median, period) for q in row.spread)
             sensor.density = _encode(record)
             sensor.history.add(record)
             self._fit(sensor)

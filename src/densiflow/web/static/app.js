@@ -25,9 +25,9 @@ function draw() {
   showTables(sensor);
 }
 
-async function loadDetail(name) {
+async function loadDetail(name, centre) {
   const detail = await source.detail(name);
-  return detail && readDetail(name, detail);
+  return detail && readDetail(name, detail, centre);
 }
 
 /** Until a sensor is chosen the page follows the top of the list, so that a new alert shows itself. */
@@ -38,10 +38,10 @@ async function loadSensor() {
   list.choose(name);
   const [sensor, matrix] = row ? await Promise.all([loadDetail(name), source.matrix(row.group, name)]) : [];
   const near = sensor?.neighbours.slice(0, PEERS_DRAWN) ?? [];
-  const peers = (await Promise.all(near.map((peer) => loadDetail(peer.sensor)))).filter((peer) => peer?.shape);
+  const found = await Promise.all(near.map((peer) => loadDetail(peer.sensor, sensor.density?.mean)));
+  const peers = found.filter((peer) => peer?.shape);
   const same = name === shown?.row.sensor;
-  const busy = pressed || !getSelection().isCollapsed && $("main").contains(getSelection().anchorNode);
-  if (load !== loads || (same && busy)) return;
+  if (load !== loads || (same && pressed)) return;
   if (!same) zoom = null;
   shown = sensor ? { row, sensor, peers, matrix } : null;
   const none = source.live ? "Waiting for the first densities…" : "No readings were accepted.";

@@ -18,10 +18,10 @@ const FRAME = { style: { fontSize: "11px", fontFamily: "inherit" }, marginTop: 2
 const VALUE_LABEL = "Reading (sensor’s unit)";
 
 /** Ticks that fit in `room` pixels, their format, and the width of the longest. */
-function axisTicks([low, high], room, horizontal) {
+function axisTicks([low, high], room, period, horizontal) {
   const attempt = (count) => {
     const ticks = d3.ticks(low, high, count);
-    const tickFormat = (value) => number(value, d3.tickStep(low, high, count));
+    const tickFormat = (value) => number(wrapped(value, period), d3.tickStep(low, high, count));
     return { ticks, tickFormat, labelPx: LETTER_PX * (d3.max(ticks, (tick) => tickFormat(tick).length) ?? 1) };
   };
   return attempt(Math.max(2, room / (horizontal ? attempt(6).labelPx + 44 : 46)));
@@ -39,6 +39,7 @@ function timeTicks([from, to], width) {
 
 /** Densities on one axis, the first filled. Point masses are stems, read off a second axis. */
 function densityChart(series, range, width, onZoom) {
+  const { period } = series[0];
   const cells = Math.round(width / 4);
   const step = (range[1] - range[0]) / cells;
   const curves = series.map(({ shape }) =>
@@ -50,7 +51,7 @@ function densityChart(series, range, width, onZoom) {
   const top = peak > 0 ? 1.08 * peak : topMass;
   const height = (mass) => (mass * top) / topMass;
   const stemColour = (atom) => (series.length > 1 || !peak ? atom.colour : "var(--atom)");
-  const [x, y] = [axisTicks(range, width - 90, true), axisTicks([0, top], 170)];
+  const [x, y] = [axisTicks(range, width - 90, period, true), axisTicks([0, top], 170)];
   const own = series[0].colour;
   const tips = [
     ...(peak > 0 ? curves[0] : []).map((point) => ({ ...point, text: `density ${number(point.y)}` })),
@@ -89,25 +90,25 @@ function densityChart(series, range, width, onZoom) {
       Plot.ruleY([0], { stroke: "var(--muted)" }),
       Plot.ruleX(atoms.toReversed(), { x: "x", y: (atom) => height(atom.mass), stroke: stemColour, strokeWidth: 1.5 }),
       Plot.dot(atoms.toReversed(), { x: "x", y: (atom) => height(atom.mass), fill: stemColour, r: 3 }),
-      Plot.tip(tips, Plot.pointerX({ x: "x", y: "y", title: (tip) => `${number(tip.x, step / 4)}: ${tip.text}` })),
+      Plot.tip(tips, Plot.pointerX({ x: "x", y: "y", title: (tip) => `${number(wrapped(tip.x, period), step / 4)}: ${tip.text}` })),
     ].filter(Boolean),
   });
   const [across, up] = [chart.scale("x"), chart.scale("y")];
   const brush = d3.brushX().extent(d3.zip(across.range, up.range.toReversed()));
-  brush.on("end", ({ selection }) => selection && onZoom(padded(selection.map(across.invert))));
+  brush.on("end", ({ selection }) => selection && onZoom(padded(selection.map(across.invert), period)));
   d3.select(chart).append("g").call(brush);
   return chart;
 }
 
 /** Each snapshot is a column, scaled to its own peak. Long gaps stay blank. */
 function historyChart(sensor, peers, width) {
-  const { frames, episodes } = sensor;
+  const { frames, episodes, period } = sensor;
   const times = frames.map((frame) => +frame.time);
   const usualGap = d3.quantile(d3.pairs(times, (a, b) => b - a), 0.75);
   const end = d3.max([times.at(-1), ...episodes.map((episode) => 1000 * episode.start + usualGap)]);
   const span = [times[0], end];
   const lines = peers.map((peer) => peer.frames.filter((frame) => frame.time >= span[0] && frame.time <= end));
-  const range = padded([...frames.flatMap(mainRange), ...lines.flat().map((frame) => frame.median)]);
+  const range = padded([...frames.flatMap(mainRange), ...lines.flat().map((frame) => frame.median)], period);
   const [columns, rows] = [Math.round(width), 110];
   const shades = frames.map((frame) => {
     const shape = frameShape(frame);
@@ -128,8 +129,8 @@ function historyChart(sensor, peers, width) {
     .map((episode) => [Math.max(span[0], 1000 * episode.start), episode.end === null ? end : 1000 * episode.end])
     .filter(([from, to]) => to >= from)
     .map(([from, to]) => ({ from, to: Math.min(to, end) }));
-  const y = axisTicks(range, 250);
-  const fine = (value) => number(value, (range[1] - range[0]) / 200);
+  const y = axisTicks(range, 250, period);
+  const fine = (value) => number(wrapped(value, period), (range[1] - range[0]) / 200);
   const describe = ({ time, median, quantiles }) =>
     `${moment(time)}\nmedian ${fine(median)}\n90% within ${fine(quantiles[level(0.05)])} to ${fine(quantiles[level(0.95)])}`;
   return Plot.plot({
@@ -213,6 +214,7 @@ function matrixChart(matrix, chosen, firing, width, onChoose) {
       Plot.tip(cells, Plot.pointer({ x: "column", y: "row", title: describe })),
     ],
   });
-  chart.addEventListener("click", () => chart.value && onChoose(sensors[chart.value.row]));
+  const squares = d3.select(chart).select('[aria-label="cell"]').selectAll("rect");
+  squares.on("click", (_, cell) => onChoose(sensors[cells[cell].row]));
   return chart;
 }

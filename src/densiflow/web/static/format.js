@@ -20,6 +20,7 @@ function number(value, step = Math.abs(value) / 100) {
 }
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+const wrapped = (value, period) => (period ? ((value % period) + period) % period : value);
 const percent = d3.format(".3~p");
 const whole = d3.format(",");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;

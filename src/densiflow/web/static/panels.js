@@ -21,7 +21,7 @@ function table(id, headings, rows, whenEmpty) {
   $(`#${id} .table`).replaceChildren(content);
 }
 
-function showHeading(row, { density, episodes, now }) {
+function showHeading(row, { density, episodes }) {
   $("#name").textContent = row.sensor;
   const newest = density && `newest reading ${moment(new Date(density.time))} UTC`;
   const period = density?.period && `wraps at ${density.period}`;
@@ -29,7 +29,7 @@ function showHeading(row, { density, episodes, now }) {
   const fine = (value) => number(value, (row.spread[4] - row.spread[0]) / 100);
   const figures = density
     ? [
-        ["Median", fine(row.spread[2] ?? now.median)],
+        ["Median", fine(row.spread[2])],
         ["Mean", fine(density.mean)],
         ["Std dev", number(density.stddev)],
         ["Range", `${fine(density.min)} to ${fine(density.max)}`],
@@ -50,10 +50,10 @@ function showDensities(sensor, peers, colour, zoom, onZoom) {
     return;
   }
   const own = { ...sensor, colour };
-  const range = zoom ?? padded(mainRange(sensor.now));
+  const range = zoom ?? padded(mainRange(sensor.now), sensor.period);
   const outside = shareOutside(sensor.shape, range);
   $("#zoom").textContent = zoom ? "Reset zoom" : "Whole range";
-  $("#zoom").onclick = () => onZoom(zoom ? null : padded([sensor.density.min, sensor.density.max, ...mainRange(sensor.now)]));
+  $("#zoom").onclick = () => onZoom(zoom ? null : padded([sensor.density.min, sensor.density.max, ...mainRange(sensor.now)], sensor.period));
   card(
     "now",
     (width) => densityChart([own], range, width, onZoom),
@@ -63,7 +63,7 @@ function showDensities(sensor, peers, colour, zoom, onZoom) {
     !sensor.exact && "Drawn from quantiles, to keep this report small.",
   );
   const series = [own, ...peers.map((peer, i) => ({ ...peer, colour: palette().peers[i] }))];
-  const together = zoom ?? padded(series.flatMap((one) => mainRange(one.now)));
+  const together = zoom ?? padded(series.flatMap((one) => mainRange(one.now)), sensor.period);
   if (!peers.length) card("peers", () => nothing("No peers have been compared with this sensor."));
   else {
     const keys = series.map((one) => key(one.colour, shorten(one.name, 28)));

@@ -1,4 +1,5 @@
 // Densities as the charts need them. A shape is `edges`, the `shares` below each edge, and `atoms`.
+// One with a `period` repeats along the axis, so that angles near 358 and near 2 are drawn side by side.
 
 const EMBEDDED = JSON.parse($("#data").textContent);
 const LEVELS = EMBEDDED.levels;
@@ -15,7 +16,7 @@ function readFrames(base64) {
 }
 
 /** Equal quantiles are a point mass. */
-function frameShape({ quantiles }) {
+function frameShape({ quantiles, period }) {
   const shares = [0];
   const atoms = new Map();
   for (let i = 1; i < LEVELS.length; i++) {
@@ -24,19 +25,26 @@ function frameShape({ quantiles }) {
     if (repeated) atoms.set(quantiles[i], (atoms.get(quantiles[i]) ?? 0) + mass);
     shares.push(shares.at(-1) + (repeated ? 0 : mass));
   }
-  return { edges: quantiles, shares, atoms: [...atoms] };
+  return { edges: quantiles, shares, atoms: [...atoms], period };
 }
 
-/** A sensor as the server describes it, made ready to draw. A large report keeps only quantiles of most. */
-function readDetail(name, detail) {
-  const frames = readFrames(detail.frames);
+/** The same angle, within half a turn of `centre`. Without a period, the value itself. */
+const nearest = (value, centre, period) => (period ? value + period * Math.round((centre - value) / period) : value);
+
+/** A sensor made ready to draw, its angles turned towards `centre`. A large report has only quantiles of most. */
+function readDetail(name, detail, centre) {
   const { density } = detail;
+  const period = density?.period;
+  const frames = readFrames(detail.frames).map(({ time, median, quantiles }) => {
+    const turn = nearest(median, centre ?? density?.mean, period) - median;
+    return { time, period, median: median + turn, quantiles: quantiles.map((quantile) => quantile + turn) };
+  });
   const exact = Boolean(density?.mass.length || density?.atoms.length);
   const now = density && (frames.find((frame) => Math.abs(frame.time - new Date(density.time)) < 2) ?? frames.at(-1));
   const shape = exact
-    ? { edges: density.edges, shares: [0, ...d3.cumsum(density.mass)], atoms: density.atoms }
+    ? { edges: density.edges, shares: [0, ...d3.cumsum(density.mass)], atoms: density.atoms, period }
     : now && frameShape(now);
-  return { ...detail, name, frames, now, exact, shape };
+  return { ...detail, name, period, frames, now, exact, shape };
 }
 
 function smoothShareBelow({ edges, shares }, value) {
@@ -48,11 +56,18 @@ function smoothShareBelow({ edges, shares }, value) {
 
 /** The mass, atoms aside, in equal cells. A peak narrower than a cell keeps its area and cannot be missed. */
 function cellMasses(shape, [low, high], cells) {
-  const below = d3.range(cells + 1).map((i) => smoothShareBelow(shape, low + ((high - low) * i) / cells));
+  const turns = shape.period ? [-2, -1, 0, 1, 2].map((turn) => turn * shape.period) : [0];
+  const below = d3
+    .range(cells + 1)
+    .map((i) => d3.sum(turns, (turn) => smoothShareBelow(shape, low + ((high - low) * i) / cells + turn)));
   return d3.pairs(below, (a, b) => b - a);
 }
 
-const atomsWithin = (shape, [low, high]) => shape.atoms.filter(([value]) => value >= low && value <= high);
+function atomsWithin({ atoms, period }, [low, high]) {
+  return atoms
+    .map(([value, mass]) => [nearest(value, (low + high) / 2, period), mass])
+    .filter(([value]) => value >= low && value <= high);
+}
 
 function shareOutside(shape, range) {
   return 1 - d3.sum(cellMasses(shape, range, 1)) - d3.sum(atomsWithin(shape, range), ([, mass]) => mass);
@@ -65,8 +80,10 @@ function mainRange({ quantiles }) {
   return [Math.max(quantiles[0], low - reach), Math.min(quantiles.at(-1), high + reach)];
 }
 
-function padded(values) {
+/** A range around `values`, of at most one turn. */
+function padded(values, period) {
   const [low, high] = d3.extent(values);
+  if (period && 1.14 * (high - low) > period) return [(low + high - period) / 2, (low + high + period) / 2];
   const size = Math.max(Math.abs(low), Math.abs(high));
   const margin = high > low ? Math.max(0.07 * (high - low), 1e-13 * size) : size / 20 || 1;
   return [low - margin, high + margin];

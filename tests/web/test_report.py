@@ -1,0 +1,159 @@
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from densiflow.web.report import Report
+from tests.web.browsing import opened
+from tests.web.records import Z, alert, density, renamed, similarity, small_fleet
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def report(browser, tmp_path):
+    def open_report(records, **options):
+        writer = Report()
+        for record in records:
+            writer.add(record)
+        writer.write(tmp_path / "report.html")
+        return opened(browser, (tmp_path / "report.html").as_uri(), offline=True, **options)
+
+    return open_report
+
+
+def ticks(page, card, axis="x"):
+    labels = page.locator(f'#{card} [aria-label="{axis}-axis tick label"] text').all_text_contents()
+    return [float(label.replace("−", "-").replace(",", "")) for label in labels]
+
+
+def choose(page, name):
+    page.fill("#search", name)
+    page.press("#search", "Enter")
+    expect(page.locator("#name")).to_have_text(name)
+
+
+def test_it_opens_on_the_alerting_sensor_with_every_view(report):
+    with report(small_fleet()) as page:
+        expect(page.locator("#name")).to_have_text("pump-4")
+        expect(page.locator(".row").first).to_contain_text("pump-4peer")
+        expect(page.locator("#summary")).to_contain_text("7 sensors in 2 groups1 alerting")
+        expect(page.locator("#firing")).to_contain_text("4.0 above its peers")
+        assert 28 < min(ticks(page, "now")) < 33 < max(ticks(page, "now")) < 38
+        assert min(ticks(page, "peers")) < 23 and min(ticks(page, "past", "y")) < 24
+        expect(page.locator("#peers .key")).to_have_text(["pump-4", "pump-6", "pump-2"])
+        for card in ("now", "peers", "past"):
+            expect(page.locator(f'#{card} [aria-label$="-axis label"]')).to_have_count(2)
+
+        labels = page.locator('#matrix [aria-label="y-axis tick label"] text').all()
+        order = [label.text_content() for label in sorted(labels, key=lambda one: one.bounding_box()["y"])]
+        assert order == ["pump-1", "pump-3", "pump-5", "pump-2", "pump-6", "pump-4"]
+
+
+def test_search_keys_links_and_the_matrix_all_choose_a_sensor(report):
+    with report(small_fleet()) as page:
+        page.locator("#neighbours a", has_text="pump-6").click()
+        expect(page.locator("#name")).to_have_text("pump-6")
+        page.locator('#matrix [aria-label="cell"] rect').nth(1).click()
+        expect(page.locator("#name")).to_have_text("pump-1")
+        page.press("#fleet", "ArrowDown")
+        expect(page.locator("#name")).to_have_text("pump-2")
+        page.fill("#search", "WEATHER")
+        expect(page.locator(".row")).to_have_count(1)
+        page.click(".row")
+        expect(page.locator("#now")).to_contain_text("Share at one exact value")
+        expect(page.locator("#matrix")).to_contain_text("alone in its group")
+        page.go_back()
+        expect(page.locator("#name")).to_have_text("pump-2")
+
+
+def test_an_outlier_does_not_flatten_the_density_and_zoom_reaches_it(report):
+    with report([density("a", np.append(20 + Z / 10, [65535] * 20), bins=256)]) as page:
+        expect(page.locator("#now .note")).to_contain_text("of readings lie outside")
+        assert max(ticks(page, "now")) < 22
+        page.click("#zoom")
+        assert max(ticks(page, "now")) >= 60_000
+        box = page.locator("#now svg").bounding_box()
+        page.mouse.move(box["x"] + 100, box["y"] + 100)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 200, box["y"] + 100)
+        page.mouse.up()
+        assert 1000 < max(ticks(page, "now")) < 30_000
+
+
+def test_light_and_dark(report):
+    def brightness():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return np.mean([int(part) for part in re.findall(r"\d+", colour)])
+
+    with report(small_fleet(), color_scheme="dark") as page:
+        assert brightness() < 50
+        page.click("#theme")
+        assert brightness() > 200
+
+
+def test_awkward_densities_are_drawn_with_distinct_ticks(report):
+    shapes = {"one": [21.5], "zero": [0.0], "tiny": 1e-9 * Z, "huge": 1e29 * Z, "offset": 1e9 + Z / 1000}
+    shapes |= {"atoms": [0] * 95 + [400] * 5, "twins": [7.4, np.nextafter(7.4, 8)]}
+    with report(density(name, values, at=at) for name, values in shapes.items() for at in (0, 60)) as page:
+        for name in shapes:
+            choose(page, name)
+            for found in (ticks(page, "now"), ticks(page, "past", "y")):
+                assert len(set(found)) == len(found) >= 2, name
+            assert not re.search("NaN|undefined|Infinity", page.inner_text("body")), name
+
+
+def test_angles_around_north_are_drawn_side_by_side(report):
+    record = renamed(density("", np.tile([358.0, 359, 0, 1, 2], 9), period=360.0), "vane", mean=0.0)
+    with report([record]) as page:
+        expect(page.locator('#now [aria-label="dot"] circle')).to_have_count(5)
+        assert ticks(page, "now") == [358, 359, 0, 1, 2]
+
+
+def test_names_stay_text(report):
+    names = [
+        "</script><script>alert(1)</script>",
+        "<img src=x onerror=alert(1)>",
+        "<!--<script>",
+        "__proto__",
+    ]
+    names += ["${data} $policy &amp; #?%é😀", "<b>x</b>", "x" * 256]
+    group = "<i>group</i>"
+    records = [density(name, Z + i, group=group, at=at) for i, name in enumerate(names) for at in (0, 60)]
+    records += [similarity(name, dict.fromkeys(set(names) - {name}, 1.0), group=group) for name in names]
+    records += [alert(name, group=group, reason=f"<b>{name}</b>") for name in names]
+    with report(records) as page:
+        for name in names:
+            page.locator(".row", has=page.get_by_text(name, exact=True)).click()
+            expect(page.locator("#name")).to_have_text(name)
+            expect(page.locator("#firing")).to_contain_text(f"<b>{name}</b>")
+        page.locator('#matrix [aria-label="cell"] rect').nth(5 * 7 + 5).hover()
+        expect(page.locator('#matrix [aria-label="tip"]')).to_contain_text("<b>x</b>")
+        expect(page.locator("img, b, :is(main, nav) script")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") == 1440
+
+
+def test_ten_thousand_sensors(report, tmp_path):
+    templates = [density("", Z + i / 10, bins=128) for i in range(50)]
+
+    def records():
+        for i in range(10_000):
+            yield renamed(templates[i % 50], f"s{i}")
+            yield similarity(f"s{i}", {f"s{(i + 50 * k) % 10_000}": 0.1 for k in range(1, 11)})
+        yield alert("s9876")
+
+    with report(records()) as page:
+        assert (tmp_path / "report.html").stat().st_size < 15e6
+        expect(page.locator("#name")).to_have_text("s9876")
+        expect(page.locator("#matrix .note")).to_contain_text("100 of 10,000 sensors")
+        page.evaluate("document.querySelector('#fleet').scrollTop = 1e9")
+        expect(page.locator(".row").last).to_have_attribute("data-sensor", "s9999")
+        assert page.locator(".row").count() < 40
+        choose(page, "s7777")
+        assert min(ticks(page, "now")) < 2.7 < max(ticks(page, "now"))
+
+
+def test_a_report_of_nothing_says_so(report):
+    with report([]) as page:
+        expect(page.locator("#empty")).to_have_text("No readings were accepted.")

@@ -1,0 +1,117 @@
+import json
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+import msgspec
+import pytest
+from confluent_kafka import Producer
+from playwright.sync_api import expect
+
+from densiflow.config.settings import Settings
+from densiflow.errors import DensiflowError
+from densiflow.models.records import OUTPUTS
+from densiflow.web.follower import Follower
+from densiflow.web.live import serve_page
+from tests.support.topics import create_topic, send
+from tests.support.workers import wait_for
+from tests.web.browsing import opened
+from tests.web.records import alert, density, small_fleet
+
+
+def create_outputs(broker, app):
+    for output in ("density", "similarity", "alerts"):
+        create_topic(broker, f"{app}.{output}")
+
+
+def publish(broker, app, records):
+    records = list(records)
+    for output, kind in OUTPUTS.items():
+        if messages := [(one.sensor, msgspec.json.encode(one)) for one in records if isinstance(one, kind)]:
+            send(broker, f"{app}.{output}", messages)
+
+
+@contextmanager
+def view(broker, app):
+    command = [sys.executable, "-m", "densiflow", "view", "--broker", broker, "--app", app]
+    with subprocess.Popen([*command, "--http", "127.0.0.1:0"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, next(word for word in process.stdout.readline().split() if "://" in word)
+        finally:
+            process.kill()
+
+
+@pytest.mark.browser
+def test_the_page_follows_the_topics(browser, broker, unique):
+    app = unique("view")
+    with view(broker, app) as (process, url), opened(browser, url) as page:
+        expect(page.locator("#connection")).to_contain_text(f"Waiting for a worker to create {app}.density")
+        create_outputs(broker, app)
+        publish(broker, app, small_fleet())
+        expect(page.locator("#name")).to_have_text("pump-4")
+        expect(page.locator("#connection")).to_have_text("Live")
+        expect(page.locator(".chart > svg")).to_have_count(4)
+
+        page.fill("#search", "r")
+        odd = "r/1 #?&%+é<b>"
+        publish(broker, app, [alert("pump-4", state="resolved", at=2000), density(odd), alert(odd, "stuck")])
+        expect(page.locator("#name")).to_have_text(odd)
+        expect(page.locator("#figures")).to_contain_text("2,000")
+        expect(page.locator("#search")).to_have_value("r")
+
+        page.click('.row[data-sensor="rain"]')
+        send(broker, f"{app}.density", [("junk", b"{not json"), ("rain", None)])
+        expect(page.locator("#empty")).to_contain_text("no sensor called “rain”")
+
+        process.terminate()
+        assert process.wait(20) == 0
+        expect(page.locator("#connection")).to_contain_text("out of date")
+
+
+def test_a_long_backlog_gives_the_newest_of_every_sensor_and_nothing_aborted(broker, unique):
+    app = unique("view")
+    create_outputs(broker, app)
+    publish(broker, app, [density("quiet", [1.0]), density("quiet", [2.0]), density("gone"), alert("quiet")])
+    publish(broker, app, (density(f"busy-{i}", [at], at=at) for at in range(50) for i in range(8)))
+    send(broker, f"{app}.density", [("gone", None)])
+    producer = Producer({"bootstrap.servers": broker, "transactional.id": app})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(f"{app}.density", msgspec.json.encode(density("aborted")), "aborted")
+    producer.flush(60)
+    producer.abort_transaction(60)
+
+    with Follower(Settings(broker=broker, app=app), recent=40) as follower:
+        wait_for(lambda: not follower.behind)
+    rows = follower.store.rows()
+    assert {row.sensor: row.spread[2] for row in rows} == {"quiet": 2, **{f"busy-{i}": 49 for i in range(8)}}
+    assert rows[0].firing == ("peer",)
+
+
+def test_only_known_host_names_are_answered():
+    with serve_page(Follower(Settings()), "127.0.0.1:0", ["Plant.Example"]) as url:
+
+        def get(host):
+            with urllib.request.urlopen(
+                urllib.request.Request(f"{url}/api/fleet", headers={"Host": host})
+            ) as r:
+                return json.load(r)["rows"]
+
+        for host in ("localhost:8322", "127.0.0.1", "[::1]:80", "plant.example"):
+            assert get(host) == []
+        for host in ("other.example", "127.0.0.1.other.example", "localhost.other.example:8322"):
+            with pytest.raises(urllib.error.HTTPError, match="403"):
+                get(host)
+
+
+def test_a_taken_port_is_one_clear_error():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        with (
+            pytest.raises(DensiflowError, match=f"{address}.*in use"),
+            serve_page(Follower(Settings()), address),
+        ):
+            pass
