@@ -35,6 +35,11 @@ def vector_kernel(function: Callable[P, R]) -> Callable[P, R]:
     return kernel(function, fastmath=True)
 
 
+def lean_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel that allocates nothing, and so need not count references: views and calls cost nothing."""
+    return kernel(function, _nrt=False)
+
+
 @cache
 def _fingerprint(file: str) -> str:
     return hashlib.sha256(Path(file).read_bytes()).hexdigest()
