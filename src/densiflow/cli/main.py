@@ -6,7 +6,10 @@ import typer
 
 from densiflow.cli.broker import broker
 from densiflow.cli.check import check
+from densiflow.cli.demo import demo
+from densiflow.cli.publish import publish
 from densiflow.cli.replay import replay
+from densiflow.cli.tail import tail
 from densiflow.cli.view import view
 from densiflow.cli.worker import worker
 from densiflow.errors import DensiflowError
@@ -24,10 +27,13 @@ def _root() -> None:
     """Settings come from flags, then DENSIFLOW_* variables, then -c FILE."""
 
 
+app.command()(demo)
 app.command()(worker)
 app.command()(replay)
 app.command()(broker)
 app.command()(check)
+app.command()(publish)
+app.command()(tail)
 app.command()(view)
 
 

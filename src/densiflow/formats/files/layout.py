@@ -13,8 +13,10 @@ from densiflow.formats.files.numbers import EMPTY, is_number
 from densiflow.formats.files.tables import Chunk
 from densiflow.formats.files.text import name_key
 
+NAMED_AFTER_FILE = "the sensor is named after the file"
 SENSOR_NAMES = re.compile(r"(sensor|device|station|mote|node|meter|probe|host)[ _-]?(id|name)?")
 TIME_NAMES = re.compile(r"time|time[ _]?stamp|date[ _/]?time|ts|epoch|unix[ _]?time|[_@]time(stamp)?")
+_QUANTITY_NAMES = re.compile(r"quantity|metric|variable|parameter")
 _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _LISTED = 40
 
@@ -55,15 +57,16 @@ class Layout:
         sensor = self._optional("sensor")
         self.time = self._time()
         self.sensor = sensor or self._guess_sensor()
+        self.quantity = self.quantity or self._guess_quantity()
         self.values = self._values()
         """Column by quantity or, in a wide table, by sensor."""
         if not self.sensor and not source.wide:
             self.sensor = Text(stem)
-            self.notes.append("the sensor is named after the file; if a column names it, add --sensor COLUMN")
+            words = self._free(lambda cell: not is_number(cell))
+            column = shlex.quote(self._name(words[0])) if words else "COLUMN"
+            self.notes.append(f"{NAMED_AFTER_FILE}; if a column names it, add a flag like --sensor {column}")
             if len(self.values) > 1:
-                self.notes.append(
-                    "the values are different quantities; if they are sensors to compare, add --wide"
-                )
+                self.notes.append("the values are different quantities; if they are sensors, add --wide")
 
     def _matches(self, path: str) -> list[int]:
         """Columns of that name, or of the first of `a|b` that there is. `#3` is the third."""
@@ -101,7 +104,7 @@ class Layout:
         return Text(template, tuple(self._column(name, what) for name in pieces[1::2]))
 
     def _optional(self, what: str) -> Text | None:
-        """A column may be absent if it has its default name, or if the settings mean a part of a Kafka record."""
+        """It may be absent if it has its default name, or if a part of a Kafka record is meant."""
         path = getattr(self._source, what)
         if (path == what or path.startswith("@")) and not self._matches(path):
             return None
@@ -127,6 +130,11 @@ class Layout:
     def _guess_sensor(self) -> Text | None:
         found = self._called(SENSOR_NAMES)
         return Text("{}", (self._sole(found, "sensor"),)) if found else None
+
+    def _guess_quantity(self) -> Text | None:
+        numeric = self._free(is_number)
+        found = [at for at in self._called(_QUANTITY_NAMES) if self._cells[at] and at not in numeric]
+        return Text("{}", (self._sole(found, "quantity"),)) if found else None
 
     def _time(self) -> Text | None:
         path = self._source.time
@@ -159,7 +167,7 @@ class Layout:
         return self._joined(parts)
 
     def _joined(self, parts: list[int]) -> Text:
-        """A date and a time of day; or year, month, day and as many of hour, minute and second as there are."""
+        """A date and a time of day; or year, month, day and any of hour, minute and second."""
         if len(parts) > len(_TIME_PARTS):
             raise DensiflowError(f"--time takes at most six columns: {', '.join(_TIME_PARTS)}")
         if self._source.time_format or len(parts) == 2:
@@ -171,7 +179,7 @@ class Layout:
         source = self._source
         if source.value == ["value"] and not self._matches("value"):
             return self._guess_values()
-        values = {}
+        values: dict[str, int] = {}
         for name, path in source.value_paths().items():
             if "*" in path and not self._matches(path):
                 pattern = re.compile(".*".join(map(re.escape, name_key(path).split("*"))), re.S)
@@ -209,7 +217,10 @@ class Layout:
         if len(found) == 1 and self._cells[found[0]] and not is_number(self._columns[found[0]]):
             return {"value": self._sole(found, "value")}
         flags = " ".join(f"--value {shlex.quote(self._name(at))}" for at in found[-2:]) or "--value COLUMN"
-        advice = f"Say which to read, as in {flags}; --value '*' reads every column of numbers."
+        advice = (
+            f"Say which to read, as in {flags}. Every column of numbers is read as a quantity with "
+            "--value '*', and as a sensor with --wide."
+        )
         if any(map(is_number, self._columns)):
             advice = "The first row must name the columns."
         elif len(self._columns) == 1:

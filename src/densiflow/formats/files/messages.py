@@ -12,7 +12,7 @@ from densiflow.config.sources import Source
 from densiflow.errors import DensiflowError
 from densiflow.formats.decoder import Decoder
 from densiflow.formats.documents import parse_json
-from densiflow.formats.files.layout import SENSOR_NAMES, TIME_NAMES
+from densiflow.formats.files.layout import NAMED_AFTER_FILE, SENSOR_NAMES, TIME_NAMES
 from densiflow.formats.files.text import TextFile, as_bytes, name_key
 from densiflow.formats.files.times import counter_start_s, impossible, is_possible
 from densiflow.models.limits import MESSAGE_BYTES, ORIGINAL_BYTES
@@ -60,13 +60,14 @@ class Messages:
         self.notes: list[str] = []
         self._file, self._key, self._now = file, as_bytes(stem), now
         self._origin = Origin(group)
-        self._whole = None
+        self._whole: bytes | None = None
         first = next(self._lines()).value
         if b"\0" in first:
             raise DensiflowError(file.encoding_advice)
         if source.format in ("json", "connect", "senml") and _parsed(first) is None:
-            first = self._whole = self._one_document(first)
-        if source.format == "json" and not source.each and first and type(fields := _parsed(first)) is dict:
+            self._whole = self._one_document(first)
+            first = self._whole or first
+        if source.format == "json" and not source.each and type(fields := _parsed(first)) is dict:
             source = self._guess_names(source, list(fields))
         self._source = source.model_copy(update={"time_unit": "s"}) if source.time_step else source
         self._start_s = counter_start_s(source)
@@ -96,9 +97,7 @@ class Messages:
                 source = source.model_copy(update={what: found[0]})
                 self.notes.append(f"taking --{what} {found[0]}")
             elif what == "sensor":
-                self.notes.append(
-                    "the sensor is named after the file; if a field names it, add --sensor PATH"
-                )
+                self.notes.append(f"{NAMED_AFTER_FILE}; if a field names it, add --sensor PATH")
         return source
 
     def _lines(self) -> Iterator[_Line]:

@@ -47,7 +47,7 @@ class Numbers:
     def __init__(
         self, decimal: str | None, usual_point: bool, cells: Callable[[], Iterable[tuple[int, str]]]
     ) -> None:
-        """`cells` goes through the file's numeric cells and their rows. `usual_point`: 1.234 needs no proof."""
+        """`cells` goes through the file's value cells and rows. With `usual_point`, 1.234 needs no proof."""
         self.decimal = decimal
         self._usual_point = usual_point
         self._cells = cells
@@ -56,7 +56,8 @@ class Numbers:
         """One number a cell; NaN where there is none."""
         text = "".join(cells)
         if self.decimal is None and ("," in text or "." in text):
-            self.decimal = "." if self._usual_point and "," not in text else _vote(self._cells())
+            plainly_point = self._usual_point and "," not in text
+            self.decimal = "." if plainly_point else _vote(self._cells(), self._usual_point)
         decimal = self.decimal or "."
         if "_" not in text and ("," if decimal == "." else ".") not in text:
             try:
@@ -68,7 +69,7 @@ class Numbers:
         return np.array([known[cell] for cell in cells], dtype=np.float64)
 
 
-def _vote(cells: Iterable[tuple[int, str]]) -> str:
+def _vote(cells: Iterable[tuple[int, str]], usual_point: bool) -> str:
     """The mark that most of the telling cells use, such as 12,5 or 1,234.5."""
     votes: Counter[str] = Counter()
     doubts: Counter[str] = Counter()
@@ -82,12 +83,15 @@ def _vote(cells: Iterable[tuple[int, str]]) -> str:
         elif fits and ("," in cell or "." in cell):
             doubts["," if "," in cell else "."] += 1
             example = example or (row, cell.strip())
-    decimal, thousands = ",." if votes[","] > votes["."] else ".,"
+    if usual_point and not votes[","] and not doubts[","]:
+        return "."
+    decimal, thousands = (",", ".") if votes[","] > votes["."] else (".", ",")
     # One mistyped cell must not make every other one a thousand times larger.
     if example and (not votes or doubts[thousands] > 20 * votes[decimal]):
         row, cell = example
         raise DensiflowError(
-            f"row {row}: {cell} is {number(cell, '.'):g} with a decimal point and {number(cell, ','):g} with a "
-            "decimal comma, and the file does not show which is meant. Add --decimal point or --decimal comma."
+            f"row {row}: {cell} is {number(cell, '.'):g} with a decimal point and {number(cell, ','):g} "
+            "with a decimal comma, and the file does not show which is meant. "
+            "Add --decimal point or --decimal comma."
         )
     return decimal

@@ -13,7 +13,6 @@ from densiflow.formats.files.messages import Messages
 from densiflow.formats.files.rows import Rows
 from densiflow.formats.files.tables import Delimited, Parquet
 from densiflow.formats.files.text import TextFile
-from densiflow.formats.streams import Naming
 
 DEFAULT_GROUP = "all"
 
@@ -56,9 +55,8 @@ def open_reader(path: Path, content: Path, settings: Settings, now: float) -> Ro
         raise DensiflowError(f"{suffix} files are not read. Use CSV, TSV, JSON Lines or Parquet, or gzip.")
     with content.open("rb") as file:
         magic = file.read(4)
-    naming = Naming(settings, source, DEFAULT_GROUP)
     if magic == b"PAR1" or suffix == ".parquet":
-        return Rows(Parquet(str(content.absolute())), source, naming, stem, now)
+        return Rows(Parquet(str(content.absolute())), settings, source, DEFAULT_GROUP, stem, now)
     text = TextFile(content, source.encoding, gzipped=magic.startswith(b"\x1f\x8b"))
     first = next((line.strip() for line in text.lines() if line.strip()), None)
     if first is None:
@@ -67,7 +65,7 @@ def open_reader(path: Path, content: Path, settings: Settings, now: float) -> Ro
         suffix in _MESSAGES or source.format != "json" or first.startswith(("{", "[{"))
     ):
         names = [source.sensor, source.group, *source.time.split(","), *source.value_paths().values()]
-        return Rows(Delimited(text, source.separator, names), source, naming, stem, now)
+        return Rows(Delimited(text, source.separator, names), settings, source, DEFAULT_GROUP, stem, now)
     if source.format not in _TEXT_FORMATS:
         raise DensiflowError(f"the format {source.format} is binary, and is read from topics only")
     return Messages(text, settings, source, DEFAULT_GROUP, stem, now)

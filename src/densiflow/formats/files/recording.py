@@ -13,6 +13,7 @@ import numpy as np
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
+from densiflow.formats.files.layout import NAMED_AFTER_FILE
 from densiflow.formats.files.messages import Messages
 from densiflow.formats.files.opening import open_reader, rereadable, stem_of
 from densiflow.formats.files.rows import Rows
@@ -24,7 +25,7 @@ from densiflow.models.readings import Decoded, Readings, Stream
 from densiflow.models.records import RejectedRecord, utc
 
 _UNTIMED = 1e12
-"""A reading without a time is sorted as this plus its number within its sensor, so that sensors take turns."""
+"""A reading without a time is sorted as this plus its number in its sensor, so that sensors take turns."""
 _SIZE = struct.Struct("q")
 
 
@@ -45,7 +46,8 @@ def read_files(paths: Sequence[Path], settings: Settings, now: float) -> "Record
 class Recording:
     """Iterates over batches: first everything rejected or empty, then the readings by time.
 
-    Equal times keep the order of files and rows. A reading's offset is its row. The batches wait in temporary files.
+    Equal times keep the order of files and rows. A reading's offset is its row.
+    The batches wait in temporary files until `close`.
     """
 
     def __init__(self, settings: Settings, now: float) -> None:
@@ -78,7 +80,7 @@ class Recording:
             for note, files in noted.items()
         ]
         by_name = Counter(
-            stem_of(p) for note, files in noted.items() if "after the file" in note for p in files
+            stem_of(p) for note, files in noted.items() if NAMED_AFTER_FILE in note for p in files
         )
         self.notes += [
             f"{n} files are named {stem}, and are one sensor" for stem, n in by_name.items() if n > 1

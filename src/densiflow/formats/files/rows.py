@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
 from densiflow.formats.files.layout import Layout
 from densiflow.formats.files.numbers import EMPTY, Numbers, number
@@ -29,10 +30,13 @@ _Names = tuple[str, str, str]
 class Rows:
     """Reads one table. Readings come in file order, with their row as offset; without a time it is NaN."""
 
-    def __init__(self, table: Table, source: Source, naming: Naming, stem: str, now: float) -> None:
-        self._table, self._source, self._naming, self._now = table, source, naming, now
+    def __init__(
+        self, table: Table, settings: Settings, source: Source, group: str, stem: str, now: float
+    ) -> None:
+        self._table, self._source, self._now = table, source, now
         sample = next((chunk for chunk in islice(table.chunks(), 4) if chunk.rows), Chunk([], [], []))
         self._layout = layout = Layout(source, table.columns, sample, stem)
+        self._naming = Naming(settings, source, group, several=layout.quantity is not None)
         self._streams = StreamTable()
         self._known: dict[_Names, list[int]] = {}
         decimal = {None: None, "point": ".", "comma": ","}[source.decimal]
@@ -140,7 +144,7 @@ class Rows:
     def _stream(self, names: _Names, column: str) -> int:
         sensor, group, quantity = (name.strip() for name in names)
         if self._layout.quantity and not quantity:
-            raise Refusal("bad_name", f"no quantity at {self._source.quantity}")
+            raise Refusal("bad_name", "the quantity is empty")
         if self._source.wide:
             sensor = (sensor and f"{sensor}/{column}") if self._layout.sensor else column
         elif len(self._layout.values) > 1 or not quantity:

@@ -1,8 +1,8 @@
 """A stable sort by time that keeps its readings on disk.
 
-Each added batch is sorted and written in blocks. Reading takes the blocks in order of their first reading, and lets
-go of whatever comes before the next block. Memory therefore depends on how far batches overlap in time, and for
-time-ordered input not on its size.
+Each added batch is sorted and written in blocks. Reading takes the blocks in order of their first reading,
+and lets go of whatever comes before the next block. Memory therefore depends on how far batches overlap in
+time, and for time-ordered input not on its size.
 """
 
 import os
@@ -30,7 +30,7 @@ BATCH = 32_768
 
 
 class Spool:
-    """Add everything first; then read, as often as needed. The files have no name and vanish with the process."""
+    """Add everything first; then read, as often as needed. The files vanish with the process."""
 
     def __init__(self) -> None:
         self._entries = tempfile.TemporaryFile()  # noqa: SIM115
@@ -43,7 +43,7 @@ class Spool:
         return self._bounds[-1]
 
     def add(self, entries: Records, values: Floats) -> None:
-        """Take entries, whose `arrival` and `value` are filled in here; `values` has their samples side by side."""
+        """Fills in `arrival` and `value`. `values` has the entries' samples side by side."""
         start = len(self)
         entries["arrival"] = np.arange(start, start + len(entries))
         if len(values) == len(entries):

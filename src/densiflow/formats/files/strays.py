@@ -1,7 +1,8 @@
 """Finds wild times: a row a year ahead of its sensor's others, or in 1970 among them.
 
-Sorted to the end, such a row would empty the window. Only a sensor's few earliest and latest readings can be wild,
-and only beyond a gap longer than a day, than the window, and than many of the sensor's usual steps. They are wild if
+Sorted to the end, such a row would empty the window. Only a sensor's few earliest and latest readings can
+be wild, and only beyond a gap longer than a day, than the window, and than many of the sensor's usual steps.
+They are wild if
 
 - the file has them amid the sensor's other rows, where no real gap would put them; or
 - it is one reading, over a month from the rest, at a time that no other sensor covers either.
@@ -60,7 +61,7 @@ class Strays:
         return self._parts[0]
 
     def find(self, window_s: Callable[[int], float]) -> Iterator[tuple[np.void, float]]:
-        """Each wild entry, and how many seconds it lies after (or, below zero, before) its stream's others."""
+        """Each wild entry, and the seconds it lies after (or, below zero, before) its stream's others."""
         entries = self._trim()
         stream, time = entries["stream"], entries["time"]
         gapped = np.unique(stream[1:][(np.diff(time) > _DAY_S) & (stream[1:] == stream[:-1])])
@@ -77,7 +78,7 @@ class Strays:
     def _suspects(
         self, entries: Records, places: Ints, count: int, window_s: float
     ) -> Iterator[tuple[Ints, float, bool]]:
-        """Of one stream: stretches at its ends, the nearest sound time, and whether they stand amid other rows."""
+        """Stretches at one stream's ends, the nearest sound time, and whether they stand amid other rows."""
         time = entries["time"]
         steps = np.diff(time[places])
         unseen = count - len(places)

@@ -3,7 +3,7 @@
 import csv
 import glob
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
@@ -67,21 +67,18 @@ class Delimited:
             if len(cells) == len(lines) and set(map(len, cells)) == {width} and all(map(any, cells)):
                 yield Chunk(range(row, row + len(lines)), cells, lines)
             else:
-                yield self._row_by_row(lines, row, lambda: list(islice(source, 1)))
+                yield self._row_by_row(lines, row, source)
             row += len(lines)
 
-    def _row_by_row(self, lines: list[str], first_row: int, more: Callable[[], list[str]]) -> Chunk:
-        """A quote that is never closed costs its own line only. Adds to `lines` what the last row needs."""
+    def _row_by_row(self, lines: list[str], first_row: int, source: Iterator[str]) -> Chunk:
+        """A quote never closed costs its own line only. What a row needs of `source` is added to `lines`."""
         rows, kept, originals, broken = [], [], [], []
-        width, at, end = len(self.columns), 0, len(lines)
+        width, at = len(self.columns), 0
         named = max((n + 1 for n, name in enumerate(self.columns) if name), default=width)
-        while at < end:
+        while at < len(lines):
             cells, span = _split(lines[at : at + 1], self.separator), 1
             if cells and cells[-1].endswith("\n"):
-                while len(lines) < at + _LINES_IN_A_ROW and (line := more()):
-                    lines += line
-                end = len(lines)
-                cells, span = self._quoted_lines(lines[at : at + _LINES_IN_A_ROW])
+                cells, span = self._quoted_lines(_lines_from(at, lines, source))
             original = "".join(lines[at : at + span])
             if cells is None:
                 broken.append((first_row + at, original, "a quote is not closed, or a cell is too long"))
@@ -96,7 +93,7 @@ class Delimited:
             at += span
         return Chunk(rows, kept, originals, broken)
 
-    def _quoted_lines(self, lines: list[str]) -> tuple[list[str] | None, int]:
+    def _quoted_lines(self, lines: Iterator[str]) -> tuple[list[str] | None, int]:
         """The row that starts with these lines and how many it takes."""
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         try:
@@ -104,6 +101,12 @@ class Delimited:
         except csv.Error:
             return None, 1
         return (cells, reader.line_num) if len(cells) == len(self.columns) else (None, 1)
+
+
+def _lines_from(start: int, lines: list[str], source: Iterator[str]) -> Iterator[str]:
+    for at in range(start, start + _LINES_IN_A_ROW):
+        lines += islice(source, int(at == len(lines)))
+        yield from lines[at : at + 1]
 
 
 def _split(lines: list[str], separator: str) -> list[str] | None:
@@ -147,7 +150,8 @@ class Parquet:
             with duckdb.connect(config={**local, "enable_external_file_cache": False}) as database:
                 database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
                 database.execute(
-                    "SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM read_parquet(?, hive_partitioning = false)",
+                    "SELECT coalesce(COLUMNS(*)::VARCHAR, '') "
+                    "FROM read_parquet(?, hive_partitioning = false)",
                     [self._pattern],
                 )
                 self.columns = [column[0] for column in database.description]

@@ -20,7 +20,7 @@ class TextFile:
     gzipped: bool
 
     def lines(self) -> Iterator[str]:
-        """Bytes that are not of the encoding are kept as surrogates, so that they cost their own row at most."""
+        """Bytes that are not of the encoding stay as surrogates, and cost their own row at most."""
         opener = gzip.open if self.gzipped else open
         try:
             with opener(self.path, "rt", encoding=self.encoding, errors="surrogateescape") as text:

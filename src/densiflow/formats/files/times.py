@@ -57,7 +57,7 @@ class Times:
         self._decimal = {None: None, "point": ".", "comma": ","}[source.decimal]
         self._cells = cells
         self._latest: dict[object, float] = {}
-        self.note = None
+        self.note: str | None = None
         numeric = [cell.strip() for cell in sample if is_number(cell)]
         if 2 * len(numeric) > len(sample) and not (
             source.time_step or source.time_unit or source.time_format
