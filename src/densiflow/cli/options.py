@@ -24,14 +24,7 @@ KAFKA: Flags = {
 TOPICS: Flags = {
     "topic": flag("Kafka", "TOPIC", "Topic of readings. Default: sensors.readings.", repeat=True),
     "topic_pattern": flag("Kafka", "REGEX", "Read every topic whose whole name matches."),
-    "format": flag(
-        "Messages",
-        "NAME",
-        "json (default), connect, influx, senml, avro, json-schema, protobuf, text, double, float, int16, "
-        "int32 or int64.",
-    ),
-    "each": flag("Messages", "PATH", "Where a message holds several readings."),
-    "registry_url": flag("Messages", "URL", "Schema Registry, for avro, json-schema and protobuf."),
+    "registry_url": flag("Kafka", "URL", "Schema Registry, for avro, json-schema and protobuf."),
 }
 WINDOWS: Flags = {
     "window": flag("Windows", "SPAN", "Event time (1h, 7d) or a number of readings (10000). Default: 1h."),
@@ -47,6 +40,13 @@ WINDOWS: Flags = {
     "delta": flag("Similarity", "D", "Largest absolute error of similar sensors. Default: by sample size."),
 }
 MAPPING: Flags = {
+    "format": flag(
+        "Input",
+        "NAME",
+        "json (default), connect, influx, senml, avro, json-schema, protobuf, text, double, float, int16, "
+        "int32 or int64.",
+    ),
+    "each": flag("Input", "PATH", "Where a message holds several readings."),
     "sensor": flag("Input", "PATH", "Column or path of the sensor's name. Default: sensor."),
     "value": flag("Input", "PATH", "Column or path of the value; may repeat. Default: value.", repeat=True),
     "time": flag("Input", "PATH", "Column or path of the time. Default: time."),
@@ -61,13 +61,21 @@ MAPPING: Flags = {
 FILES: Flags = {
     "wide": Annotated[
         bool | None,
-        typer.Option("--wide", help="Each value column is a sensor, and all are peers.", rich_help_panel="Files"),
+        typer.Option(
+            "--wide", help="Each value column is a sensor, and all are peers.", rich_help_panel="Files"
+        ),
     ],
-    "time_step": flag("Files", "DURATION", "The time column is a counter; one step is this long, such as 5s."),
+    "time_step": flag(
+        "Files", "DURATION", "The time column is a counter; one step is this long, such as 5s."
+    ),
     "time_start": flag("Files", "TIME", "When that counter was 0. Default: 1970-01-01."),
-    "date_order": flag("Files", "dmy|mdy|ymd", "Order in dates such as 01/02/2024. Default: told by the file."),
+    "date_order": flag(
+        "Files", "dmy|mdy|ymd", "Order in dates such as 01/02/2024. Default: told by the file."
+    ),
     "decimal": flag("Files", "point|comma", "Decimal mark. Default: told by the file."),
-    "separator": flag("Files", "CHAR", "Between cells: a character, tab or space. Default: told by the file."),
+    "separator": flag(
+        "Files", "CHAR", "Between cells: a character, tab or space. Default: told by the file."
+    ),
     "encoding": flag("Files", "NAME", "Of text files, such as cp1252 or utf-16. Default: utf-8."),
 }
 

@@ -12,7 +12,14 @@ from pydantic import Field, PositiveInt, SecretStr, ValidationError, model_valid
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from densiflow.config.security import Security
-from densiflow.config.sources import FORMAT_DEFAULTS, REGISTRY_FORMATS, Source, Topics, Treatment
+from densiflow.config.sources import (
+    BARE_FORMATS,
+    FORMAT_DEFAULTS,
+    REGISTRY_FORMATS,
+    Source,
+    Topics,
+    Treatment,
+)
 from densiflow.config.units import Addresses, Names, Seconds
 from densiflow.errors import DensiflowError
 from densiflow.models.rules import Profile, Rules
@@ -72,6 +79,11 @@ class Settings(BaseSettings, Source):
         for source in self.active_sources():
             if source.format in REGISTRY_FORMATS and not self.registry_url:
                 raise ValueError(f"the format {source.format} needs registry_url")
+            if source.format in BARE_FORMATS and list(source.value_paths().values()) != ["value"]:
+                raise ValueError(
+                    f"the format {source.format} is only a number, so value cannot be {', '.join(source.value)}; "
+                    'to name the quantity, write value = "NAME=value"'
+                )
         if self.registry_url and not re.match("https?://", self.registry_url.get_secret_value()):
             raise ValueError("registry_url must begin with http:// or https://")
         if (self.registry_user is None) != (self.registry_password is None):
@@ -130,7 +142,7 @@ class Settings(BaseSettings, Source):
         return ", ".join(names), source
 
     def profiles(self) -> dict[str, Profile]:
-        """Every profile that a stream can get. Names say where it is set, so they outlast a change of value."""
+        """Every profile that a stream can get. A name says where it is set, and so outlasts a change."""
         profiles = {}
         for source, (quantity, group) in product(
             map(self._complete, [None, *self.sources]), self._treated_streams()
@@ -193,6 +205,8 @@ def _describe(error: Mapping[str, Any]) -> str:
     parts = [part + 1 if isinstance(part, int) else part for part in error["loc"]]
     if error["type"] == "extra_forbidden":
         what = _describe_unknown(parts)
+    elif parts == ["sources"]:
+        what = "each source is a [[sources]] table, with double brackets"
     else:
         parts = [part for part in parts if not re.match(r"literal\[|constrained-", str(part))]
         what = error["msg"].removeprefix("Value error, ")

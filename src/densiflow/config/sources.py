@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -62,6 +62,20 @@ def _check_zone(name: str) -> str:
     return name
 
 
+def _check_time_format(spelling: str) -> str:
+    try:
+        datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(spelling), spelling)
+    except (ValueError, re.error):
+        raise ValueError(f"{spelling!r} is not a strptime format, such as '%d/%m/%Y %H:%M'") from None
+    return spelling
+
+
+def _parse_format(value: object) -> object:
+    if "sparkplug" in str(value).lower():
+        raise ValueError("Sparkplug B is not supported")
+    return _lower(value)
+
+
 def _check_regex(pattern: str) -> str:
     try:
         re.compile(pattern)
@@ -117,7 +131,7 @@ class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
     tolerance: FiniteFloat | None = Field(None, ge=0)
 
     def overlaid(self, layer: "Treatment") -> Self:
-        """A copy with everything that `layer` sets. A cadence is not inherited by a window of another unit."""
+        """A copy with everything that `layer` sets. A window of another unit inherits no cadence."""
         update = {name: getattr(layer, name) for name in layer.model_fields_set}
         if self.every and "window" in update and layer.window.timed != self.every.timed:
             update.setdefault("every", None)
@@ -136,13 +150,13 @@ class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
 
 
 class Source(Treatment):
-    """One `[[sources]]` table. The top level of the settings has the same fields, as every source's defaults."""
+    """One `[[sources]]` table. The top level has the same fields, as every source's defaults."""
 
     topic: Topics = []
     topic_pattern: _Regex | None = None
     files: Names = []
 
-    format: Annotated[Format, BeforeValidator(_lower)] = "json"
+    format: Annotated[Format, BeforeValidator(_parse_format)] = "json"
     each: _Path | None = None
     where: dict[str, str | int | bool] = {}
     sensor: _Path = "sensor"
@@ -154,7 +168,7 @@ class Source(Treatment):
 
     time: _Path = "time"
     time_unit: Annotated[TimeUnit | None, BeforeValidator(_lower)] = None
-    time_format: str | None = None
+    time_format: Annotated[str, AfterValidator(_check_time_format)] | None = None
     timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     trust_time_from: date | None = None
 

@@ -1,14 +1,12 @@
-"""The quick way through plain JSON: typed structs, whole columns, and no Python statement per message.
+"""The quick way through plain JSON: typed structs, whole columns, and no Python call per message.
 
-It only ever accepts. A message that is in any way unusual is left to MessageReader, whose result it would equal.
+It only ever accepts, and then as MessageReader would. A message that is at all unusual is left to that.
 """
 
-from array import array
+import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import compress
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -25,16 +23,16 @@ from densiflow.models.arrays import Floats, Ints
 from densiflow.models.limits import MESSAGE_BYTES, NAME_CHARS, NESTING
 from densiflow.models.reasons import Refusal
 
+_CHUNK = 2048
+"""Messages at a time, so that their structs stay in the processor's cache."""
 _UNUSUAL = -1
-_NAMELESS = -2
+_ANY_VALUE = Screen()
 _NAME, _TIME = str | int | None, float | str | None
-_VALUE, _KEY, _TIMESTAMP = attrgetter("value"), attrgetter("key"), attrgetter("timestamp")
 _KINDS = {float: 0, str: 1, type(None): 2}
 
 
-@dataclass(frozen=True)
-class Columns:
-    """One row a message and, in `stream` and `value`, one column a quantity. Only `good` rows mean anything."""
+class Columns(NamedTuple):
+    """One row a message and, in `stream` and `value`, one column a quantity. Only `good` rows count."""
 
     good: NDArray[np.bool_]
     stream: Ints
@@ -52,7 +50,7 @@ class _Numbers(dict[Any, int]):
     def __missing__(self, names: Any) -> int:
         sensor, group = names if type(names) is tuple else (names, None)
         try:
-            number = _NAMELESS if sensor is None else self._reader.number(sensor, self._quantity, group)
+            number = self._reader.number(sensor, self._quantity, group)
         except Refusal:
             return _UNUSUAL
         if number is None:
@@ -115,14 +113,16 @@ class ColumnReader:
         values = source.value_paths()
         types = {source.sensor: _NAME, source.group: _NAME, source.time: _TIME}
         row, attributes = _struct({path: types.get(path, float) for path in _payload_paths(source)})
-        getters = {path: attrgetter(attribute) for path, attribute in attributes.items()}
+        getters = {path: _column(attribute) for path, attribute in attributes.items()}
         self._reader = reader
         self._decode: Callable[[Any], Any] = msgspec.json.Decoder(row).decode
         self._sensor, self._time = getters.get(source.sensor), getters.get(source.time)
+        self._key_stands_in = source.sensor == "sensor"
         self._group = getters[source.group]
         self._values = [getters[path] for path in values.values()]
         self._numbers = [_Numbers(reader, quantity) for quantity in values]
         self._objects = 1 + len({path[:at] for path in attributes for at, c in enumerate(path) if c == "."})
+        self._earliest_s = max(EARLIEST_S, reader.clock.trusted_from_s)
         self._screens: dict[Screen, int] = {}
         self._screen_of = np.empty(0, np.int64)
         self._screened = 0
@@ -130,27 +130,30 @@ class ColumnReader:
     def remembered(self) -> int:
         return sum(map(len, self._numbers))
 
-    def read(self, messages: Sequence[Message]) -> Columns | None:
-        """None if no message is plain."""
-        count = len(messages)
-        rows, good = self._rows(list(map(_VALUE, messages)))
+    def read(self, messages: Sequence[Message]) -> Columns:
+        """Rows are only `good` for plain messages."""
+        if len(messages) > _CHUNK:
+            parts = [self.read(messages[at : at + _CHUNK]) for at in range(0, len(messages), _CHUNK)]
+            return Columns(*map(np.concatenate, zip(*parts, strict=True)))
+        rows, good = self._rows([message.value for message in messages])
         if not rows:
-            return None
+            shape = len(good), len(self._values)
+            return Columns(good, np.zeros(shape, np.int64), np.zeros(len(good)), np.zeros(shape))
         stream = self._streams(rows, messages)
-        value = np.empty((count, len(self._values)))
-        for column, get in enumerate(self._values):
-            value[:, column] = np.fromiter(map(get, rows), np.float64, count)
+        value = _side_by_side([_array(get(rows), "d") for get in self._values])
         time = self._times(rows, messages)
-        good &= (time >= max(EARLIEST_S, self._reader.clock.trusted_from_s)) & (time <= LATEST_S)
+        good &= (time >= self._earliest_s) & (time <= LATEST_S)
         passed = (stream >= 0) & self._passes(stream, value)
         good &= passed[:, 0] if len(self._values) == 1 else passed.all(axis=1)
         return Columns(good, stream, time, value)
 
     def _rows(self, payloads: list[Any]) -> tuple[list[Any], NDArray[np.bool_]]:
         """A struct for every payload. One that fails gets another's, which keeps the columns uniform."""
-        if not all(payloads):
+        try:
+            joined = b"".join(payloads)
+        except TypeError:
             payloads = [payload or b"" for payload in payloads]
-        joined = b"".join(payloads)
+            joined = b"".join(payloads)
         if len(joined) > MESSAGE_BYTES and max(map(len, payloads)) > MESSAGE_BYTES:
             payloads = [payload if len(payload) <= MESSAGE_BYTES else b"" for payload in payloads]
             joined = b"".join(payloads)
@@ -165,7 +168,7 @@ class ColumnReader:
                 rows.append(None)
         good = np.ones(len(payloads), np.bool_)
         if len(failed) == len(payloads):
-            return [], good
+            return [], ~good
         if failed:
             good[failed] = False
             stand_in = rows[good.argmax()]
@@ -181,37 +184,34 @@ class ColumnReader:
         return rows, good
 
     def _streams(self, rows: list[Any], messages: Sequence[Message]) -> Ints:
-        groups = list(map(self._group, rows))
+        groups = self._group(rows)
         grouped = groups.count(None) < len(groups)
-        stream = np.empty((len(rows), len(self._numbers)), np.int64)
-        for column, numbers in enumerate(self._numbers):
-            found = None
-            if self._sensor:
-                sensors = map(self._sensor, rows)
-                names = zip(sensors, groups, strict=True) if grouped else sensors
-                found = np.fromiter(map(numbers.__getitem__, names), np.int64, len(rows))
-            if found is None or (self._reader.source.sensor == "sensor" and found.min() == _NAMELESS):
-                keys = map(_KEY, messages)
-                names = zip(keys, groups, strict=True) if grouped else keys
-                if found is None or found.max() == _NAMELESS:
-                    found = np.fromiter(map(numbers.__getitem__, names), np.int64, len(rows))
-                else:
-                    nameless = found == _NAMELESS
-                    found[nameless] = list(map(numbers.__getitem__, compress(names, nameless.tolist())))
-            stream[:, column] = found
-        return stream
+        names = self._sensor(rows) if self._sensor else []
+        if not names or (self._key_stands_in and not all(names)):
+            keys = [message.key for message in messages]
+            some = names.count(None) < len(names)
+            names = (
+                [name if name is not None else key for name, key in zip(names, keys, strict=True)]
+                if some
+                else keys
+            )
+        if grouped:
+            names = list(zip(names, groups, strict=True))
+        return _side_by_side(
+            [_array(list(map(numbers.__getitem__, names)), "q") for numbers in self._numbers]
+        )
 
     def _times(self, rows: list[Any], messages: Sequence[Message]) -> Floats:
         """NaN where MessageReader must look."""
         count, clock = len(rows), self._reader.clock
-        times = list(map(self._time, rows)) if self._time else []
+        times = self._time(rows) if self._time else []
         if not times or (times[0] is None and times.count(None) == count):
             return _record_seconds(messages)
         try:
             if type(times[0]) is str:
                 return iso_seconds(times, clock)
-            return epoch_seconds(np.frombuffer(array("d", times)), clock.unit)
-        except TypeError:
+            return epoch_seconds(_array(times, "d"), clock.unit)
+        except (TypeError, struct.error):
             pass
         seconds = np.empty(count)
         kinds = np.fromiter(map(_KINDS.__getitem__, map(type, times)), np.int8, count)
@@ -233,7 +233,7 @@ class ColumnReader:
             self._screen_of[self._screened : len(screens)] = new
             self._screened = len(screens)
         if len(self._screens) <= 1:
-            return next(iter(self._screens), Screen()).passes(value)
+            return next(iter(self._screens), _ANY_VALUE).passes(value)
         which = self._screen_of[np.maximum(stream, 0)]
         passed = np.empty(value.shape, np.bool_)
         distinct = list(self._screens)
@@ -244,5 +244,25 @@ class ColumnReader:
 
 
 def _record_seconds(messages: Sequence[Message]) -> Floats:
-    ms = np.fromiter(map(_TIMESTAMP, messages), np.float64, len(messages))
+    stamps = [message.timestamp for message in messages]
+    try:
+        ms = _array(stamps, "q")
+    except struct.error:
+        ms = _array([-1 if stamp is None else stamp for stamp in stamps], "q")
     return np.where(ms >= 0, ms / 1000, np.nan)
+
+
+def _column(attribute: str) -> Callable[[list[Any]], list[Any]]:
+    """A comprehension reads slots twice as fast as `attrgetter`. `attribute` is made here, as in f0.f1."""
+    return cast(Callable[[list[Any]], list[Any]], eval(f"lambda rows: [row.{attribute} for row in rows]"))
+
+
+def _array(numbers: list[Any], code: str) -> NDArray[Any]:
+    """Several times as fast as `np.array`. Raises struct.error for what is not a number."""
+    array = np.empty(len(numbers), np.float64 if code == "d" else np.int64)
+    struct.pack_into(f"{len(numbers)}{code}", array.data, 0, *numbers)
+    return array
+
+
+def _side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
+    return columns[0][:, None] if len(columns) == 1 else np.stack(columns, axis=1)

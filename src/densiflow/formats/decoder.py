@@ -1,7 +1,6 @@
 """Batches of Kafka messages to readings."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from densiflow.formats.paths import Message
 from densiflow.formats.streams import Naming, StreamTable
 from densiflow.models.arrays import Ints
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
-
-_OFFSET = attrgetter("offset")
 
 
 class Decoder:
@@ -38,7 +35,10 @@ class Decoder:
         self._names = 0
 
     def decode(self, origin: Origin, messages: Sequence[Message], now: float) -> Decoded:
-        """What the messages hold, in their order. Raises only TemporaryError: then try the same batch again."""
+        """What the messages hold, in their order, which is that of rising offsets.
+
+        Raises only TemporaryError; the same batch can then be tried again.
+        """
         # Forgetting all names now and then bounds memory where sensors come and go.
         if max(self._names, len(self._table.streams)) > 4 * self._settings.max_sensors:
             self._table, self._readers, self._names = StreamTable(), {}, 0
@@ -46,6 +46,9 @@ class Decoder:
         self._names -= _remembered(reader, quick)
         try:
             columns = quick.read(messages) if quick else None
+            if columns and columns.stream.shape[1] == 1 and columns.good.all():
+                stream, value = columns.stream.ravel(), columns.value.ravel()
+                return Decoded(Readings(self._table.streams, stream, columns.time, _offsets(messages), value))
             unusual = np.flatnonzero(~columns.good).tolist() if columns else range(len(messages))
             collected = Collected()
             for position in unusual:
@@ -68,25 +71,26 @@ def _remembered(reader: MessageReader, quick: ColumnReader | None) -> int:
 
 
 def _offsets(messages: Sequence[Message]) -> Ints:
-    return np.fromiter(map(_OFFSET, messages), np.int64, len(messages))
+    if messages and messages[-1].offset - messages[0].offset == len(messages) - 1:
+        return np.arange(messages[0].offset, messages[-1].offset + 1, dtype=np.int64)
+    return np.array([message.offset for message in messages], np.int64)
 
 
-def _merge(streams: list[Stream], columns: Columns | None, rest: Collected, offsets: Ints) -> Readings:
+def _merge(streams: list[Stream], plain: Columns | None, rest: Collected, offsets: Ints) -> Readings:
     """Both readers' readings, in the order of their messages."""
-    if columns and columns.stream.shape[1] == 1 and columns.good.all():
-        return Readings(streams, columns.stream.ravel(), columns.time, offsets, columns.value.ravel())
     position, stream = np.array(rest.position, np.int64), np.array(rest.stream, np.int64)
     time, value = np.array(rest.time, np.float64), np.array(rest.value, np.float64)
     samples = np.array(rest.samples, np.int64)
-    if columns:
-        plain = np.flatnonzero(columns.good)
-        plain_position = plain.repeat(columns.stream.shape[1])
-        before = np.searchsorted(plain_position, position)
-        position = np.insert(plain_position, before, position)
-        stream = np.insert(columns.stream[plain].ravel(), before, stream)
-        time = np.insert(columns.time[plain_position], before, time)
-        value = np.insert(columns.value[plain].ravel(), before.repeat(samples), value)
-        samples = np.insert(np.ones(len(plain_position), np.int64), before, samples)
-    return Readings(
-        streams, stream, time, offsets[position], value, samples if len(value) > len(time) else None
-    )
+    if plain:
+        rows = plain.good.nonzero()[0]
+        row_of_reading = rows.repeat(plain.stream.shape[1])
+        both = np.concatenate([row_of_reading, position])
+        order = both.argsort(kind="stable")
+        samples = np.concatenate([np.ones(len(row_of_reading), np.int64), samples])
+        value = np.concatenate([plain.value.take(rows, 0).ravel(), value])
+        value = value[order if len(value) == len(both) else both.repeat(samples).argsort(kind="stable")]
+        stream = np.concatenate([plain.stream.take(rows, 0).ravel(), stream])[order]
+        time = np.concatenate([plain.time[row_of_reading], time])[order]
+        position, samples = both[order], samples[order]
+    uncertain = len(value) > len(time)
+    return Readings(streams, stream, time, offsets[position], value, samples if uncertain else None)

@@ -20,7 +20,7 @@ _BOOLEANS = dict.fromkeys(["t", "T", "true", "True", "TRUE"], True)
 _BOOLEANS |= dict.fromkeys(["f", "F", "false", "False", "FALSE"], False)
 
 
-def parse_influx(data: bytes) -> object:
+def parse_influx(data: bytes) -> list[object]:
     """Points in the shape of Telegraf's JSON, plus `series`. A line that cannot be read is a Refusal."""
     text = data.decode("utf-8-sig", "surrogateescape")
     points: list[object] = []

@@ -52,7 +52,7 @@ def _parse_lines(text: NDArray[np.uint8], micros: Floats, local: NDArray[np.bool
         while text[end] != _END:
             end += 1
         micros[line] = np.nan
-        if end - at < 19 or text[at + 4] != _MINUS or text[at + 7] != _MINUS:
+        if not 19 <= end - at <= 40 or text[at + 4] != _MINUS or text[at + 7] != _MINUS:
             continue
         if (
             text[at + 13] != _COLON
@@ -73,7 +73,7 @@ def _parse_lines(text: NDArray[np.uint8], micros: Floats, local: NDArray[np.bool
         if not (0 <= hour < 24 and 0 <= minute < 60 and 0 <= second < 60):
             continue
         at += 19
-        fraction, worth = 0, 100_000
+        fraction, worth = np.int64(0), 100_000
         if text[at] == _DOT and 0 <= np.int64(text[at + 1]) - _ZERO <= 9:
             at += 1
             while 0 <= np.int64(text[at]) - _ZERO <= 9:

@@ -136,7 +136,7 @@ class MessageReader:
         return places
 
     def _left_out(self, context: Context) -> bool:
-        """Whether `sensor_pattern` excludes a message by its key, header or topic alone, whatever its body."""
+        """Whether `sensor_pattern` excludes a message by its key, header or topic alone."""
         if not self.source.sensor_pattern:
             return False
         sensor = self._sensor((({},), None), context)
@@ -153,7 +153,9 @@ class MessageReader:
         for name, get, pattern in self._values:
             found = get(item, context)
             if pattern is None:
-                if found is not MISSING and (found is not None or not self.source.sparse):
+                if found is not MISSING and not (
+                    self.source.sparse and (found is None or type(found) is dict)
+                ):
                     yield name, found
             elif type(found) is dict:
                 for key in paths.matching(found, pattern):
@@ -228,5 +230,5 @@ def _too_many() -> Refusal:
 def _spelled(value: object) -> str:
     """As `where` compares it."""
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value if isinstance(value, str) else shown(value).lower()
+        return value[:NAME_CHARS].decode(errors="replace")
+    return value[:NAME_CHARS] if isinstance(value, str) else shown(value).lower()

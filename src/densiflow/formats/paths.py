@@ -9,11 +9,14 @@ a|b             the first of these that is there
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Any, Protocol
 
 from densiflow.formats.streams import to_name
+from densiflow.models.limits import SAMPLES_PER_MESSAGE
+from densiflow.models.reasons import Refusal
 
 MISSING: Any = object()
 
@@ -34,6 +37,17 @@ class Message(Protocol):
 
 
 @dataclass(slots=True)
+class Record:
+    """A Message from anywhere but aiokafka."""
+
+    value: bytes | None
+    key: bytes | None = None
+    offset: int = 0
+    timestamp: int | None = None
+    headers: Sequence[tuple[str, bytes | None]] | None = None
+
+
+@dataclass(slots=True)
 class Context:
     """What surrounds a payload."""
 
@@ -42,10 +56,12 @@ class Context:
     record_s: float
     read_key: Callable[[Message, bool], object]
     """Gives the key as a name or, if asked for fields, as a document."""
+    known: dict[str, Any] = field(default_factory=dict)
+    """What keys and headers gave, so that they are read once however many readings the message has."""
 
 
 Item = tuple[tuple[object, ...], str | None]
-"""One place with readings: it and what encloses it, innermost first; and the field name it was found under."""
+"""One place with readings: it and what encloses it, innermost first; and the name of its field."""
 
 Getter = Callable[[Item, Context], Any]
 
@@ -97,7 +113,7 @@ def _first_of(getters: list[Getter]) -> Getter:
     def get(item: Item, context: Context) -> Any:
         result = MISSING
         for one in getters:
-            if (found := one(item, context)) is None:
+            if (found := one(item, context)) is None or found == "":
                 result = None
             elif found is not MISSING:
                 return found
@@ -134,9 +150,19 @@ def _record_getter(path: str) -> Getter:
             return MISSING
         return follow(context.read_key(context.message, bool(rest)), rest.split(".") if rest else [])
 
+    def once(item: Item, context: Context) -> Any:
+        if path not in context.known:
+            try:
+                context.known[path] = (key if place == "@key" else header)(item, context)
+            except Refusal as refusal:
+                context.known[path] = Refusal(refusal.reason, f"the key: {refusal.detail}")
+        if isinstance(found := context.known[path], Refusal):
+            raise Refusal(found.reason, found.detail)
+        return found
+
     getters: dict[str, Getter] = {
-        "@header": header,
-        "@key": key,
+        "@header": once,
+        "@key": once,
         "@topic": lambda item, context: context.topic,
         "@record_time": lambda item, context: None,
         "@name": lambda item, context: MISSING if item[1] is None else item[1],
@@ -145,10 +171,14 @@ def _record_getter(path: str) -> Getter:
 
 
 def items(document: object, each: Sequence[str] | None) -> list[Item]:
-    """The places in a document that hold readings: what `each` leads to, else the document or its items."""
-    if each and (found := list(_descend((document,), None, each))):
+    """The places in a document that hold readings: what `each` leads to, else the document or its items.
+
+    Stops at one more than a message may have.
+    """
+    most = SAMPLES_PER_MESSAGE + 1
+    if each and (found := list(islice(_descend((document,), None, each), most))):
         return found
-    return [((node,), None) for node in document] if type(document) is list else [((document,), None)]
+    return [((node,), None) for node in (document[:most] if type(document) is list else [document])]
 
 
 def _descend(scopes: tuple[object, ...], name: str | None, fields: Sequence[str]) -> Iterator[Item]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from densiflow.formats.documents import parse_json
-from densiflow.models.limits import NAME_CHARS
+from densiflow.models.limits import NAME_CHARS, SAMPLES_PER_MESSAGE
 from densiflow.models.reasons import Refusal, shown
 
 _RELATIVE_BELOW_S = 2**28
@@ -16,6 +16,8 @@ def parse_senml(data: bytes, record_s: float) -> object:
     pack = parse_json(data)
     if type(pack) is not list:
         raise Refusal("malformed", "a SenML pack is a list of records")
+    if len(pack) > SAMPLES_PER_MESSAGE:
+        raise Refusal("too_many_samples", f"more than {SAMPLES_PER_MESSAGE} records")
     base: dict[str, Any] = {"bn": "", "bt": 0, "bu": "", "bv": 0, "bver": _VERSION}
     resolved: list[object] = []
     for record in pack:

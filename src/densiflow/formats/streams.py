@@ -1,6 +1,7 @@
 """Names, peer groups and profiles of streams: the same for messages and for files."""
 
 import re
+import unicodedata
 from functools import cache
 from uuid import UUID
 
@@ -15,11 +16,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def to_name(value: object, what: str) -> str:
-    """Text or a number as a name, without padding; "" for null. `what` is for the refusal."""
+    """Text or a number as a name, in NFC and without padding; "" for null. `what` is for the refusal."""
+    if isinstance(value, str | bytes) and len(value) > 4 * NAME_CHARS:
+        raise Refusal("bad_name", f"the {what} is longer than {NAME_CHARS} characters")
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if isinstance(value, str):
-        name = value.strip()
+        name = unicodedata.normalize("NFC", value.strip())
     elif value is None:
         return ""
     elif isinstance(value, UUID):
@@ -29,7 +32,7 @@ def to_name(value: object, what: str) -> str:
     else:
         raise Refusal("bad_name", f"the {what} is {shown(value)}")
     if len(name) > NAME_CHARS:
-        raise Refusal("bad_name", f"the {what} has {len(name)} characters; the limit is {NAME_CHARS}")
+        raise Refusal("bad_name", f"the {what} is longer than {NAME_CHARS} characters")
     if not name.isascii() and _SURROGATE.search(name):
         raise Refusal("bad_name", f"the {what} is not UTF-8 text: {shown(name)}")
     return name

@@ -15,6 +15,7 @@ EARLIEST_S = -62_135_510_400.0
 LATEST_S = 253_402_214_400.0
 """The years 1 to 9999, less a day at each end."""
 
+_LONGEST_TEXT = 100
 PER_SECOND: dict[TimeUnit, float] = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -65,7 +66,7 @@ class Clock:
         return seconds if seconds >= self.trusted_from_s else record_s
 
     def _seconds(self, time: object, record_s: float) -> float:
-        if isinstance(time, str):
+        if isinstance(time, str) and len(time) <= _LONGEST_TEXT:
             time = self._parse(time.strip())
         if type(time) is float or type(time) is int or isinstance(time, Decimal):
             number = float(time)

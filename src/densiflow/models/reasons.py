@@ -20,6 +20,7 @@ REASONS = {
     "time_jump": "The reading's time is far ahead of its sensor's other readings, and none follows it there.",
     "unset_clock": "The reading's time is in 1970, among present-day ones.",
     "too_many_sensors": "The worker already holds as many sensors as it may.",
+    "group_full": "The group is full: the sensor keeps its density, but gets no neighbours or alerts.",
 }
 
 
