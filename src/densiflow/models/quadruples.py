@@ -3,6 +3,9 @@
 A quadruple is (timestamp, count, mean, spread). The timestamp is the sub-window's, so it is not stored here.
 `spread` is the population standard deviation, and is 0 exactly when the cluster holds one distinct value.
 The live quadruples of a sub-window are sorted by mean. Merging keeps the total count, mean and variance.
+
+Thresholds lie just off round numbers, so that readings on a regular grid never tie with one: rounding, which
+depends on the unit, would break the tie.
 """
 
 import math
@@ -11,152 +14,179 @@ import numpy as np
 
 from densiflow.models.arrays import Floats, Records
 from densiflow.models.jit import kernel
+from densiflow.models.tally import tally
 
 QUADRUPLE = np.dtype([("mean", "<f8"), ("count", "<f4"), ("spread", "<f4")])
 CLUSTERS = 36
 
-_HEAVY = 1 / 12
-"""A cluster with a larger share of the readings is split before any other, however narrow it is."""
-_PINS = 8
-"""How many repeated values can claim a cluster of their own ahead of the splitting."""
-_MARGIN = 1.0001
-"""A candidate must win by this factor, so that rounding, which depends on the unit, never breaks a tie."""
-_LEAST_SPREAD = float(np.finfo(np.float32).tiny)
+_REACH = 2.21
+"""A new value within this many spreads of a cluster's mean joins it."""
+_RUNS = 56
+"""About how many runs the other new values are grouped into, before clusters are merged."""
+_BREAK = 10.01
+"""A run ends at a gap this many times the span of the three values on one side of it."""
+_OVERSIZE = 0.1249
+"""A cluster with a larger share of the readings stops growing."""
+_ATOM_PENALTY = 30.0
+"""The added loss, per reading, of merging away a value that repeats much more than the others."""
 
-# Rows of the work table, whose columns are the items to be clustered, in order of value.
-_MEAN, _COUNT, _VARIANCE, _FRESH = range(4)
+# The columns of the work table, whose rows are clusters in order of mean.
+_MEAN, _COUNT, _VARIANCE, _ATOM, _ENTROPY = range(5)
+_ROW_BITS = 20
+_NEVER = 1 << 62
 
 
 @kernel
-def _distinct(values: Floats, weights: Floats, table: Floats) -> int:
-    """Put the distinct values, in order, and their counts into `table`; return how many there are.
+def _place(table: Floats, size: int, mean: float, count: float, variance: float, atom: bool) -> int:
+    """Insert a cluster in order of mean; return the new number of rows."""
+    row = size
+    while row and table[row - 1, _MEAN] > mean:
+        for column in range(_ENTROPY):
+            table[row, column] = table[row - 1, column]
+        row -= 1
+    table[row, _MEAN], table[row, _COUNT] = mean, count
+    table[row, _VARIANCE], table[row, _ATOM] = max(variance, 0.0), atom
+    return size + 1
 
-    A value's place is the number of smaller ones. That is quadratic, but has no branch and vectorises,
-    so that it beats a comparison sort on the few hundred values it is given.
+
+@kernel
+def _repetition(counts: Floats) -> tuple[float, float]:
+    """The sum of the distinct values' counts, and the count above which one repeats far more than most."""
+    total = inverses = 0.0
+    least = math.inf
+    for count in counts:
+        total += count
+        inverses += 1 / count
+        least = min(least, count)
+    typical = len(counts) / inverses
+    return total, 2.9 * typical * (typical / least)
+
+
+@kernel
+def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table: Floats) -> int:
+    """Fill the table with the old clusters, grown by the new values they cover, and runs of the others.
+
+    A cluster takes no values if it is oversized, or if far more arrive than its share so far predicts:
+    the readings have then moved, and need clusters of their own.
     """
-    size = len(values)
-    for i in range(size):
-        table[_COUNT, i] = 0.0
-    for i in range(0, size, 4):
-        a, b = values[i], values[min(i + 1, size - 1)]
-        c, d = values[min(i + 2, size - 1)], values[min(i + 3, size - 1)]
-        below_a = below_b = below_c = below_d = 0
-        for j in range(size):
-            below_a += values[j] < a
-            below_b += values[j] < b
-            below_c += values[j] < c
-            below_d += values[j] < d
-        places = (below_a, below_b, below_c, below_d)
-        for k in range(min(4, size - i)):
-            table[_MEAN, places[k]] = values[i + k]
-            table[_COUNT, places[k]] += weights[i + k] if len(weights) else 1.0
-    kept = 0
-    for i in range(size):
-        count = table[_COUNT, i]
-        table[_MEAN, kept], table[_COUNT, kept], table[_VARIANCE, kept] = table[_MEAN, i], count, 0.0
-        kept += count > 0
-    return kept
+    size, old = len(values), 0.0
+    for k in range(used):
+        old += quadruples[k]["count"]
+    new, repeated = _repetition(counts)
+    notable = 0.0039 * (old + new)
+    stands_out = max(repeated, min(notable, 0.029 * new))
+    longest, chasm = 1 + (size - 1) // _RUNS, (values[size - 1] - values[0]) / 24.01
+    rows = taken = np.int64(0)
+    for k in range(used + 1):
+        mean, count, spread = math.inf, 0.0, 0.0
+        if k < used:
+            mean, count, spread = quadruples[k]["mean"], quadruples[k]["count"], quadruples[k]["spread"]
+        reach = _REACH * spread
+        first = taken
+        while first < size and values[first] < mean - reach:
+            first += 1
+        if k + 1 < used and spread > 0:
+            above = quadruples[k + 1]
+            reach = min(reach, (above["mean"] - mean) * (0.999 * spread / (spread + above["spread"])))
+        last, arriving = first, 0.0
+        while last < size and values[last] <= mean + reach:
+            arriving += counts[last]
+            last += 1
+        if spread > 0 and (count > _OVERSIZE * old or arriving > new * (4.01 * count / old + 0.0301)):
+            first = last
 
-
-@kernel
-def _interleave(quadruples: Records, used: int, keep: float, new: Floats, size: int, items: Floats) -> int:
-    """Merge the old quadruples and the new items into `items`, in order. Equal exact values become one."""
-    old = taken = filled = 0
-    while old < used or taken < size:
-        limit = quadruples[old]["mean"] if old < used else math.inf
-        while taken < size and new[_MEAN, taken] < limit:
-            items[_MEAN, filled], items[_VARIANCE, filled] = new[_MEAN, taken], new[_VARIANCE, taken]
-            items[_COUNT, filled] = items[_FRESH, filled] = new[_COUNT, taken]
+        while taken < first:
+            origin, weight, moment, squares = values[taken], counts[taken], 0.0, 0.0
+            atom = weight > stands_out
+            stop = taken if atom else min(first, taken + longest, size - 2)
             taken += 1
-            filled += 1
-        if old < used:
-            spread, fresh = np.float64(quadruples[old]["spread"]), 0.0
-            if taken < size and new[_MEAN, taken] == limit and spread == 0 and new[_VARIANCE, taken] == 0:
-                fresh = new[_COUNT, taken]
+            while 2 < taken < stop and counts[taken] <= stands_out:
+                span = min(values[taken - 1] - values[taken - 3], values[taken + 2] - values[taken])
+                if values[taken] - values[taken - 1] > min(_BREAK * span, chasm):
+                    break
+                distance = values[taken] - origin
+                weight += counts[taken]
+                moment += counts[taken] * distance
+                squares += counts[taken] * distance * distance
                 taken += 1
-            items[_MEAN, filled], items[_VARIANCE, filled] = limit, spread * spread
-            items[_COUNT, filled], items[_FRESH, filled] = keep * quadruples[old]["count"] + fresh, fresh
-            filled += items[_COUNT, filled] > 1e-30
-            old += 1
-    return filled
+            shift = moment / weight
+            rows = _place(table, rows, origin + shift, weight, squares / weight - shift * shift, atom)
+
+        if k < used:
+            moment, squares = 0.0, count * spread * spread
+            for i in range(first, last):
+                atom = spread > 0 and counts[i] > stands_out
+                if atom:
+                    rows = _place(table, rows, values[i], counts[i], 0.0, atom)
+                else:
+                    distance = values[i] - mean
+                    count += counts[i]
+                    moment += counts[i] * distance
+                    squares += counts[i] * distance * distance
+            taken, shift = last, moment / count
+            atom = spread == 0 and (count > max(repeated, notable) or arriving > stands_out)
+            rows = _place(table, rows, mean + shift, count, squares / count - shift * shift, atom)
+    return rows
 
 
 @kernel
-def _best_cut(items: Floats, start: int, stop: int, heavy: float) -> tuple[int, float]:
-    """The least-squares cut of items[start:stop], and the priority of making it (0 if there is no cut).
+def _merged(table: Floats, a: int, b: int) -> tuple[float, float, float]:
+    """The mean, count and variance of two clusters together."""
+    count = table[a, _COUNT] + table[b, _COUNT]
+    share_a, share_b = table[a, _COUNT] / count, table[b, _COUNT] / count
+    distance = table[b, _MEAN] - table[a, _MEAN]
+    variance = share_a * (table[a, _VARIANCE] + share_b * distance * distance) + share_b * table[b, _VARIANCE]
+    return min(table[a, _MEAN] + share_b * distance, table[b, _MEAN]), count, variance
 
-    Heavy clusters go first, and are cut within their middle half: a long tail would otherwise use up every
-    cluster, one outlier at a time. The others go by count³ × the spread that the cut removes.
+
+@kernel
+def _merge_key(table: Floats, a: int, b: int, floor: float, total: float) -> int:
+    """The loss of merging two clusters, rounded, with row `a` in the low bits: ties go to the first row.
+
+    The loss is the rise in the sum of count × log variance. It has no unit, so a narrow mode gets as many
+    clusters as a wide one of equal mass, and it is large across a gap.
     """
-    means, counts = items[_MEAN, start:stop], items[_COUNT, start:stop]
-    if len(means) < 2:
-        return stop, 0.0
-    origin = means[0]
-    total = moment = 0.0
-    for i in range(len(means)):
-        total += counts[i]
-        moment += counts[i] * (means[i] - origin)
-    centre = moment / total
-    least = 0.2499 * total if total > heavy else 0.0
-    cut, best = 1, -1.0
-    left = excess = 0.0
-    for i in range(len(means) - 1):
-        left += counts[i]
-        excess += counts[i] * (means[i] - origin - centre)
-        if left > least and total - left > least:
-            gain = excess * excess / (left * (total - left))
-            if gain > best * _MARGIN:
-                cut, best = i + 1, gain
-    if best >= 0 and total > heavy:
-        return start + cut, 1e200 * total
-    if best < 0:
-        return start + cut, 0.0
-    return start + cut, total * total * total * math.sqrt(best) + 1e-300
+    _, count, variance = _merged(table, a, b)
+    loss = count * math.log(variance + floor) - table[a, _ENTROPY] - table[b, _ENTROPY]
+    if count > _OVERSIZE * total:
+        loss += count
+    return int(loss / total * 1e5 + 0.5) << _ROW_BITS | a
 
 
 @kernel
-def _compress(items: Floats, size: int, quadruples: Records) -> int:
-    """Group the items into at most CLUSTERS runs, by repeated splitting, and store each as a quadruple."""
-    total = 0.0
+def _compress(table: Floats, size: int, quadruples: Records) -> int:
+    """Merge the neighbours that lose least until CLUSTERS are left, and store those as quadruples."""
+    before, after, keys = np.empty(size + 1, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
+    total, closest = 0.0, 1e100
     for i in range(size):
-        total += items[_COUNT, i]
-    heavy = total * _HEAVY * _MARGIN
-    stops = np.empty(size + 1, np.int64)
-    starts, cuts = np.empty(CLUSTERS, np.int64), np.empty(CLUSTERS, np.int64)
-    priorities = np.empty(CLUSTERS)
-    if size <= CLUSTERS:
+        before[i], after[i], keys[i] = i - 1, i + 1, _NEVER
+        total += table[i, _COUNT]
+        if i and table[i, _MEAN] > table[i - 1, _MEAN]:
+            closest = min(closest, table[i, _MEAN] - table[i - 1, _MEAN])
+    if size > CLUSTERS:
+        floor = closest * closest / 100 + 1e-300  # gives exact values a finite entropy
         for i in range(size):
-            stops[i] = i + 1
-    else:
-        starts[0], stops[0] = 0, size
-        cuts[0], priorities[0] = _best_cut(items, starts[0], size, heavy)
-        for runs in range(1, CLUSTERS):
-            chosen, best = 0, 0.0
-            for run in range(runs):
-                if priorities[run] > best:
-                    chosen, best = run, priorities[run] * _MARGIN
-            if best == 0:
-                break
-            start, cut = starts[chosen], cuts[chosen]
-            starts[runs], stops[cut], stops[start] = cut, stops[start], cut
-            cuts[chosen], priorities[chosen] = _best_cut(items, start, cut, heavy)
-            cuts[runs], priorities[runs] = _best_cut(items, cut, stops[cut], heavy)
-    used = start = 0
-    while start < size:
-        origin = items[_MEAN, start]
-        count = moment = squares = 0.0
-        for i in range(start, stops[start]):
-            count += items[_COUNT, i]
-            moment += items[_COUNT, i] * (items[_MEAN, i] - origin)
-        shift = moment / count
-        for i in range(start, stops[start]):
-            distance = items[_MEAN, i] - origin - shift
-            squares += items[_COUNT, i] * (items[_VARIANCE, i] + distance * distance)
-        quadruples[used]["mean"] = origin + shift
-        quadruples[used]["count"] = count
-        quadruples[used]["spread"] = math.sqrt(squares / count)
-        used += 1
-        start = stops[start]
+            entropy = math.log(table[i, _VARIANCE] + floor) - _ATOM_PENALTY * table[i, _ATOM]
+            table[i, _ENTROPY] = table[i, _COUNT] * entropy
+            if i:
+                keys[i - 1] = _merge_key(table, i - 1, i, floor, total)
+        for _ in range(size - CLUSTERS):
+            least = _NEVER
+            for i in range(size):
+                least = min(least, keys[i])
+            a = least & ((1 << _ROW_BITS) - 1)
+            b = after[a]
+            table[a, _MEAN], table[a, _COUNT], table[a, _VARIANCE] = _merged(table, a, b)
+            table[a, _ENTROPY] = table[a, _COUNT] * math.log(table[a, _VARIANCE] + floor)
+            after[a], before[after[b]], keys[b] = after[b], a, _NEVER
+            keys[a] = _merge_key(table, a, after[a], floor, total) if after[a] < size else _NEVER
+            if a:
+                keys[before[a]] = _merge_key(table, before[a], a, floor, total)
+    used = row = 0
+    while row < size:
+        quadruples[used]["mean"], quadruples[used]["count"] = table[row, _MEAN], table[row, _COUNT]
+        quadruples[used]["spread"] = math.sqrt(table[row, _VARIANCE])
+        used, row = used + 1, after[row]
     return used
 
 
@@ -164,18 +194,30 @@ def _compress(items: Floats, size: int, quadruples: Records) -> int:
 def absorb(quadruples: Records, used: int, values: Floats, weights: Floats) -> int:
     """Merge up to a few hundred values into a sub-window's quadruples; return how many are now in use.
 
-    Empty `weights` means that every value counts 1.
+    Weights are positive; empty `weights` means that every value counts 1.
     """
-    new, items = np.empty((3, len(values))), np.empty((4, len(values) + used))
-    size = _interleave(quadruples, used, 1.0, new, _distinct(values, weights, new), items)
-    return _compress(items, size, quadruples)
+    if len(values) == 0:
+        return used
+    distinct, counts = tally(values, weights)
+    table = np.empty((len(distinct) + used, _ENTROPY + 1))
+    return _compress(table, _sweep(quadruples, used, distinct, counts, table), quadruples)
 
 
 @kernel
 def remember(history: Records, used: int, expired: Records, expired_used: int, keep: float) -> int:
     """Fold an expired sub-window into `history`, whose counts are first scaled by `keep`."""
-    new, items = np.empty((3, expired_used)), np.empty((4, expired_used + used))
-    for i in range(expired_used):
-        spread = np.float64(expired[i]["spread"])
-        new[_MEAN, i], new[_COUNT, i], new[_VARIANCE, i] = expired[i]["mean"], expired[i]["count"], spread**2
-    return _compress(items, _interleave(history, used, keep, new, expired_used, items), history)
+    table = np.empty((used + expired_used, _ENTROPY + 1))
+    rows = old = new = np.int64(0)
+    while old < used or new < expired_used:
+        if new == expired_used or (old < used and history[old]["mean"] <= expired[new]["mean"]):
+            cluster, scale = history[old], keep
+            old += 1
+        else:
+            cluster, scale = expired[new], 1.0
+            new += 1
+        mean, count, spread = cluster["mean"], scale * cluster["count"], np.float64(cluster["spread"])
+        if rows and spread == 0 and table[rows - 1, _VARIANCE] == 0 and table[rows - 1, _MEAN] == mean:
+            table[rows - 1, _COUNT] += count
+        elif count > 1e-6:
+            rows = _place(table, rows, mean, count, spread * spread, spread == 0 and count > 2.9)
+    return _compress(table, rows, history)

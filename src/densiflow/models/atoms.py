@@ -1,0 +1,144 @@
+"""Telling a window's point masses from its continuous part.
+
+A pool is a table whose rows are MEAN, COUNT and SPREAD, and whose columns are the clusters of all
+sub-windows. Its counts are in samples, so that a value seen once counts about 1.
+"""
+
+import math
+
+import numpy as np
+
+from densiflow.models.arrays import Floats, Ints
+from densiflow.models.density import MAX_ATOMS
+from densiflow.models.jit import kernel
+
+MEAN, COUNT, SPREAD = range(3)
+
+_REPEATED = 1.5
+_NEARBY = 8
+"""A repeated value is compared with the readings within this many steps of the sensor's resolution."""
+
+
+@kernel
+def _unmix(values: Floats, counts: Floats, above: int, mean: float, count: float, spread: float) -> bool:
+    """If a cluster is made of two or three adjacent known values, add its readings to their counts.
+
+    `values[above]` is the first value above the mean. The cluster's count, mean and variance fix three
+    counts, which come out as whole numbers only if the guess is right.
+    """
+    for first in range(max(above - 2, 0), min(above, len(values) - 2)):
+        a, b, c = values[first] - mean, values[first + 1] - mean, values[first + 2] - mean
+        at_a = count * (spread * spread + b * c) / ((a - b) * (a - c))
+        at_c = count * (spread * spread + a * b) / ((c - a) * (c - b))
+        whole_a, whole_c = np.rint(at_a), np.rint(at_c)
+        whole_b = count - whole_a - whole_c
+        fits = abs(at_a - whole_a) + abs(at_c - whole_c) < 1e-3 + 1e-6 * count
+        if fits and 0 <= whole_a < count and 0 <= whole_b < count and 0 <= whole_c < count:
+            counts[first] += whole_a
+            counts[first + 1] += whole_b
+            counts[first + 2] += whole_c
+            return True
+    return False
+
+
+@kernel
+def _stands_out(values: Floats, counts: Floats, i: int, wide: Floats, size: int, step: float) -> bool:
+    """Whether a value repeats more often than rounding a smooth density to this step explains."""
+    reach, nearby = (_NEARBY + 0.49) * step, -counts[i]
+    for j in range(max(i - _NEARBY, 0), min(i + _NEARBY + 1, len(values))):
+        nearby += counts[j] * (abs(values[j] - values[i]) < reach)
+    for j in range(size):
+        nearby += wide[COUNT, j] * (abs(wide[MEAN, j] - values[i]) < reach)
+    expected = max(nearby, 0.0) / (2 * _NEARBY)
+    return bool(counts[i] > _REPEATED + 2.01 * expected + 5 * math.sqrt(expected))
+
+
+@kernel
+def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float) -> Floats:
+    """The count of each exact value that is an atom, and 0 for each of the others.
+
+    Heavy values are atoms, and so are those that stand out. If repeated values explain most of the other
+    readings too, the sensor is discrete, and they all are. A few strays among many atoms become atoms as well.
+    """
+    loose = 0.0
+    for i in range(size):
+        loose += wide[COUNT, i]
+    total = loose
+    for count in counts:
+        total += count
+    heavy = min(max(0.0249 * total, 9.5), max(0.149 * total, _REPEATED))
+    repeated, light = 0, 0.0
+    for count in counts:
+        if count < _REPEATED:
+            loose += count
+        else:
+            repeated += 1
+            light += count * (count < heavy)
+    least = _REPEATED if loose < 0.331 * light and repeated <= MAX_ATOMS else heavy
+    if size + len(values) - repeated <= max(repeated // 2, 1) and len(values) <= MAX_ATOMS:
+        least = 0.0
+    notable = max(max(_REPEATED, min(0.049 * total, 4.5)), 0.0029 * total)
+    chosen = np.empty(len(values))
+    while True:
+        found = 0
+        for i in range(len(values)):
+            atom = counts[i] > least or (
+                counts[i] > notable and _stands_out(values, counts, i, wide, size, step)
+            )
+            chosen[i] = counts[i] * atom
+            found += atom
+        if found <= MAX_ATOMS:
+            return chosen
+        notable *= 1.5
+
+
+@kernel
+def separate(pool: Floats, order: Ints) -> tuple[Floats, Floats, int, float]:
+    """Take the atoms out of a pool, given the order of its means.
+
+    Returns their values and counts; the number of clusters left, which are now the pool's first columns,
+    in order; and an upper estimate of the sensor's resolution.
+    """
+    values, counts, wide = np.empty(len(order)), np.empty(len(order)), np.empty((3, len(order)))
+    known = size = np.int64(0)
+    step = math.inf
+    for i in order:
+        mean, count, spread = pool[MEAN, i], pool[COUNT, i], pool[SPREAD, i]
+        if spread > 0:
+            wide[MEAN, size], wide[COUNT, size], wide[SPREAD, size] = mean, count, spread
+            size += 1
+        elif known and mean == values[known - 1]:
+            counts[known - 1] += count
+        else:
+            if known:
+                step = min(step, mean - values[known - 1])
+            values[known], counts[known] = mean, count
+            known += 1
+    values, counts = values[:known], counts[:known]
+
+    kept = above = np.int64(0)
+    narrowest = math.inf
+    for i in range(size):
+        mean, count, spread = wide[MEAN, i], wide[COUNT, i], wide[SPREAD, i]
+        while above < known and values[above] <= mean:
+            above += 1
+        if not (spread < 2.01 * step and _unmix(values, counts, above, mean, count, spread)):
+            wide[MEAN, kept], wide[COUNT, kept], wide[SPREAD, kept] = mean, count, spread
+            narrowest = min(narrowest, spread)
+            kept += 1
+    step = min(step, 3 * narrowest)
+
+    chosen = _choose(values, counts, wide, kept, step)
+    found = size = taken = 0
+    for i in range(known + 1):
+        while taken < kept and (i == known or wide[MEAN, taken] < values[i]):
+            for row in range(3):
+                pool[row, size] = wide[row, taken]
+            taken, size = taken + 1, size + 1
+        if i < known and chosen[i] > 0:
+            values[found], counts[found] = values[i], counts[i]
+            found += 1
+        elif i < known:
+            pool[MEAN, size], pool[COUNT, size], pool[SPREAD, size] = values[i], counts[i], 0.0
+            size += 1
+    return values[:found], counts[:found], size, step
