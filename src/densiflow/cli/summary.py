@@ -115,8 +115,9 @@ class Summary:
         if not self._rejected:
             return "the input holds no readings"
         reason = self._rejected.most_common(1)[0][0]
+        example = _printable(self._examples[reason])
         return (
-            f"no reading was accepted; most were rejected as {reason} ({_printable(self._examples[reason])}). "
+            f"no reading was accepted; most were rejected as {reason} ({example}). "
             f"See {out / 'rejected.jsonl'}, and check --value, --sensor and --time."
         )
 

@@ -39,6 +39,11 @@ class Links:
             self._links[: len(known)] = known
         return self._links
 
+    def cut(self, table: int, row: int) -> None:
+        """Forget the streams of a sensor that moves or goes."""
+        same_row = np.flatnonzero(self._links["row"] == row)
+        self._links["table"][same_row[self._links["table"][same_row] == table]] = -1
+
 
 class Batch:
     def __init__(self, readings: Readings, links: Records, origin: Origin, now: float, wall_s: float) -> None:

@@ -1,12 +1,14 @@
 """Both stages wired together in memory, on event time: the core as `replay` runs it."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from densiflow.models.arrays import Ints
 from densiflow.models.digest import Digest
 from densiflow.models.groups import GroupStage
 from densiflow.models.limits import CLOCK_AHEAD_S
@@ -17,6 +19,7 @@ from densiflow.models.sensors import DensityStage, SensorBudget
 from densiflow.models.timing import LEAP_S
 
 FILES = Origin("files")
+_LEAP_WITNESSES = 16
 
 
 @dataclass
@@ -88,6 +91,7 @@ class Pipeline:
         self._sink = _Wiring(rules, output)
         self._beat_s = min(map(_beat_s, rules.profiles.values()))
         self._beat_end_s = -math.inf
+        self._leaps_s: list[float] = []
 
     def feed(self, decoded: Decoded, origin: Origin = FILES) -> None:
         for record in decoded.rejected:
@@ -96,37 +100,21 @@ class Pipeline:
         times = np.where(readings.time > self._wall_s + CLOCK_AHEAD_S, -math.inf, readings.time)
         highest = np.maximum.accumulate(times)
         starts = None if readings.samples is None else np.append(0, readings.samples.cumsum())
-
-        def apply(start: int, stop: int) -> None:
-            part = slice(start, stop)
-            values = part if starts is None else slice(starts[start], starts[stop])
-            samples = None if readings.samples is None else readings.samples[part]
-            columns = (
-                readings.stream[part],
-                readings.time[part],
-                readings.offset[part],
-                readings.value[values],
-            )
-            some = Readings(readings.streams, *columns, samples)
-            self._density.apply(some, origin, self._sink.now, self._sink, wall_s=self._wall_s)
-
         at = 0
         while at < len(readings):
-            if times[at] < self._beat_end_s:
+            if self._beat_end_s <= times[at] < self._beat_end_s + LEAP_S:
+                self._begin_beat(times[at], listened=True)
+            leaps, stop = times[at] >= self._beat_end_s, at + 1
+            if not leaps:
                 if highest[at] >= self._beat_end_s:  # a leap that the clock did not follow
                     highest[at:] = np.maximum.accumulate(times[at:])
                 stop = at + int(np.searchsorted(highest[at:], self._beat_end_s))
-                apply(at, stop)
-                at = stop
-            elif times[at] < self._beat_end_s + LEAP_S:
-                self._begin_beat(times[at], listened=True)
-            else:
-                # The first time, or a leap: the clock follows only once a sensor's window has.
-                apply(at, at + 1)
-                sensor = readings.streams[int(readings.stream[at])].sensor
-                if self._density.newest_s(sensor) >= times[at] > -math.inf:
-                    self._begin_beat(times[at], listened=False)
-                at += 1
+                self._leaps_s.clear()
+            part = _part(readings, starts, at, stop)
+            self._density.apply(part, origin, self._sink.now, self._sink, wall_s=self._wall_s)
+            if leaps and times[at] > -math.inf:
+                self._note_leap(times[at])
+            at = stop
 
     def finish(self) -> None:
         """Publish a last snapshot of every sensor and a last similarity round."""
@@ -135,11 +123,28 @@ class Pipeline:
         self._density.publish_all(self._sink.now, self._sink)
         self._sink.end_rounds(begun_only=False)
 
+    def _note_leap(self, time_s: float) -> None:
+        """The clock starts, or follows a leap, only after several readings: one wild time silences nobody."""
+        self._leaps_s.append(time_s)
+        if len(self._leaps_s) == _LEAP_WITNESSES:
+            sound_s = statistics.median(self._leaps_s) + LEAP_S
+            self._begin_beat(max(leap for leap in self._leaps_s if leap <= sound_s), listened=False)
+            self._leaps_s.clear()
+
     def _begin_beat(self, time_s: float, *, listened: bool) -> None:
         """Readings count as heard at the end of their beat, so that no silence is overstated."""
         self._sink.now = start_s = float(time_s // self._beat_s * self._beat_s)
         self._density.tick(start_s, self._sink, listened)
         self._sink.now = self._beat_end_s = max(start_s + self._beat_s, math.nextafter(time_s, math.inf))
+
+
+def _part(readings: Readings, starts: Ints | None, start: int, stop: int) -> Readings:
+    """`starts` has the place of each reading's first sample, if any has several."""
+    part = slice(start, stop)
+    values = readings.value[part if starts is None else slice(starts[start], starts[stop])]
+    samples = None if readings.samples is None else readings.samples[part]
+    stream, offset = readings.stream[part], readings.offset[part]
+    return Readings(readings.streams, stream, readings.time[part], offset, values, samples)
 
 
 def _beat_s(profile: Profile) -> float:

@@ -38,7 +38,7 @@ def review(
     for row in range(len(heads)):
         head = heads[row]
         needs[row] = NOTHING
-        if not head["ticket"]:
+        if not head["taken"]:
             continue
         if head["heard"]:
             gap = head["heard_s"] - head["silent_from_s"]

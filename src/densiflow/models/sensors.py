@@ -1,6 +1,5 @@
 """The density stage: the windows of one state partition's sensors."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -49,17 +48,11 @@ class DensityStage:
         self._by_row: dict[Table, dict[int, Sensor]] = {table: {} for table in self._numbers}
         self._sensors: dict[str, Sensor] = {}
         self._links = Links()
-        self._tickets = itertools.count(1)
         self._deleted: set[bytes] = set()
         self._ticked_s = -math.inf
 
     def __len__(self) -> int:
         return len(self._sensors)
-
-    def newest_s(self, name: str) -> float:
-        """Time of the newest reading that counts in a sensor's window; minus infinity if there is none."""
-        sensor = self._sensors.get(name)
-        return sensor.newest if sensor else -math.inf
 
     def apply(
         self,
@@ -167,7 +160,7 @@ class DensityStage:
         head["heard_s"] = now
         head["heard"] = head["unsaved"] = 1
         head["unpublished"] |= bool(sensor.held)
-        batch.links[batch.streams[at]] = self._numbers[sensor.table], sensor.row, head["ticket"]
+        batch.links[batch.streams[at]] = self._numbers[sensor.table], sensor.row
         return sensor.table is not table
 
     def _carry_out(self, verdicts: Verdicts, sensor: Sensor, now: float, sink: Sink | None) -> None:
@@ -209,7 +202,6 @@ class DensityStage:
     def _seat(self, sensor: Sensor) -> None:
         self._by_row[sensor.table][sensor.row] = sensor
         sensor.table.set_profile(sensor.row, self._rules.profile(sensor.profile))
-        sensor.head["ticket"] = next(self._tickets)
 
     def _unseat(self, sensor: Sensor) -> None:
         del self._by_row[sensor.table][sensor.row]
@@ -218,6 +210,7 @@ class DensityStage:
 
     def _move(self, sensor: Sensor, stream: Stream, now: float, sink: Sink | None) -> None:
         """Join the stream's group. Under another Shape the window starts afresh, and `total` carries on."""
+        self._links.cut(self._numbers[sensor.table], sensor.row)
         table = self._tables[self._rules.profile(stream.profile).shape]
         if table is not sensor.table:
             self._carry_out(conclude(sensor), sensor, now, sink)
@@ -230,6 +223,7 @@ class DensityStage:
         self._seat(sensor)
 
     def _forget(self, sensor: Sensor, sink: Sink) -> None:
+        self._links.cut(self._numbers[sensor.table], sensor.row)
         self._unseat(sensor)
         del self._sensors[sensor.name]
         self._budget.used -= 1

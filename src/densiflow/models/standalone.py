@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,8 +28,8 @@ class Window:
     >>> window = Window(1000)
     >>> window.feed([20.5, 21.0, 21.5])
     []
-    >>> window.snapshot().mean, float(window.density().median())
-    (21.0, 21.0)
+    >>> window.snapshot().mean, float(window.density().cdf(20))
+    (21.0, 0.0)
     """
 
     def __init__(
@@ -52,8 +53,8 @@ class Window:
             raise InputError("estimator is 'clustered' or 'single', and kernel is 'normal' or 'uniform'.")
         if period is not None and not 0 < period <= MAGNITUDE:
             raise InputError("period must be above zero.")
-        self._shape = Shape(span, size is None, int(sub_windows), estimator, period)
-        self._stage = DensityStage(Rules({"": Profile(self._shape, _NO_ROUNDS, kernel)}), SensorBudget(1))
+        shape = Shape(span, size is None, int(sub_windows), estimator, period)
+        self._stage = DensityStage(Rules({"": Profile(shape, _NO_ROUNDS, kernel)}), SensorBudget(1))
         self._streams = [Stream("window", "")]
         self._fed = 0
 
@@ -82,14 +83,18 @@ class Window:
 
     def snapshot(self) -> DensityRecord:
         """The record that a worker would publish for these readings."""
+        return self._published()[0]
+
+    def density(self) -> Density:
+        record, samples = self._published()
+        return replace(Density.from_record(record), samples=samples)
+
+    def _published(self) -> tuple[DensityRecord, int]:
         sink = _Records()
         self._stage.publish_all(math.inf, sink)
         if sink.density is None:
             raise InputError("The window has no readings yet.")
-        return sink.density
-
-    def density(self) -> Density:
-        return Density.from_record(self.snapshot())
+        return sink.density, sink.samples
 
 
 class _Records:
@@ -97,6 +102,7 @@ class _Records:
 
     def __init__(self) -> None:
         self.density: DensityRecord | None = None
+        self.samples = 0
         self.rejected: list[RejectedRecord] = []
 
     def publish(self, record: OutputRecord) -> None:
@@ -105,7 +111,8 @@ class _Records:
         elif isinstance(record, RejectedRecord):
             self.rejected.append(record)
 
-    def digest(self, digest: Digest) -> None: ...
+    def digest(self, digest: Digest) -> None:
+        self.samples = digest.samples
 
     def leave(self, group: str, sensor: str, forgotten: bool) -> None: ...
 

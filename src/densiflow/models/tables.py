@@ -41,7 +41,7 @@ HEAD = np.dtype(
         ("unpublished", "u1"),
         ("unsaved", "u1"),
         ("unsaved_halves", "u1"),  # one bit for each half of the ring
-        ("ticket", "<i8"),  # changes when the sensor moves; 0 in a free row
+        ("taken", "<i8"),  # 0 in a free row
         ("rounds", "<f8"),  # there are `rounds` rounds in `per` seconds or readings
         ("per", "<f8"),
         ("held_origins", "<i8"),  # a bit for each origin with a held reading; origins may share one
@@ -145,6 +145,7 @@ class Table:
             self._free, self._memory = list(reversed(range(before, after))), self._map_memory()
         row = self._free.pop()
         head = self.rows.heads[row]
+        head["taken"] = 1
         head["newest"] = head["due_s"] = -math.inf
         head["held_from"], head["silent_from_s"] = math.inf, math.nan
         return row

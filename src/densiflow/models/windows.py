@@ -22,8 +22,8 @@ GAP_MEMORY = 50
 UNSET_FROM_S, UNSET_UNTIL_S, PRESENT_FROM_S = -86_400.0, 365 * 86_400.0, 3652 * 86_400.0
 """A time in 1970 from a sensor that has reached 1980 is that of a clock which was never set."""
 
-LINK = np.dtype([("table", "<i8"), ("row", "<i8"), ("ticket", "<i8")])
-"""Where a stream's readings go. It holds while the row has that ticket; table -1 is not known yet."""
+LINK = np.dtype([("table", "<i8"), ("row", "<i8")])
+"""Where a stream's readings go. Table -1 is not known yet."""
 
 
 @kernel
@@ -124,6 +124,7 @@ def _advance(rows: Rows, row: int, index: int) -> None:
             continue
         if rows.singles.shape[2]:
             _expire_single(rows.singles[row], old, head["open"], keep)
+            head["unsaved_halves"] = 0b11  # the oldest live sub-window has changed too
         else:
             used, expired_used = slots[ring]["used"], slot["used"]
             slots[ring]["used"] = remember(quadruples[ring], used, quadruples[place], expired_used, keep)
@@ -241,10 +242,10 @@ def walk(
         link, time = links[streams[i]], times[i]
         if done[i] or (link["table"] != table and link["table"] >= 0):
             continue
+        if link["table"] < 0 or time > latest:
+            return i
         row = link["row"]
         head = heads[row]
-        if link["table"] < 0 or head["ticket"] != link["ticket"] or time > latest:
-            return i
         if closes_round(head, timed, time):
             return i
         first, stop = (starts[i], starts[i + 1]) if len(starts) else (i, i + 1)
