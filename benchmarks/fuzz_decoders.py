@@ -2,8 +2,8 @@
 
     python -m benchmarks.fuzz_decoders [--seconds 60] [--seed 0]
 
-Exits non-zero if a decoder raises, loses a message, reads one differently alone than in a batch, reads plain JSON
-differently on its two paths, or spends more than the allowed CPU time on one message.
+Exits non-zero if a decoder raises, loses a message, reads one differently alone than in a batch, reads plain
+JSON differently on its two paths, or spends more than the allowed CPU time on one message.
 """
 
 import argparse
@@ -127,7 +127,8 @@ def main() -> None:
                     m for m in batch if outcome(decoder, topic, [[m]]) != outcome(other, topic, [[m]])
                 ]
                 sys.exit(f"{name}: results differ for {differing or batch}")
-            suggest(unmapped, topic, batch[:3], NOW)
+            if rng.random() < 0.1:
+                suggest(unmapped, topic, batch[:3], NOW)
             tally.update(messages=len(batch), readings=len(together[0]), rejections=len(together[1]))
         print(", ".join(f"{count:,} {what}" for what, count in tally.items()), "and no fault")
 

@@ -125,7 +125,7 @@ SCHEMAS = {
 
 
 class StandIn(ThreadingHTTPServer):
-    """Answers from `schemas`, or with `status` if that is set. Keeps the paths and logins that it was sent."""
+    """Answers from `schemas`, or with `status` if that is set. Keeps the paths and logins it was sent."""
 
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)

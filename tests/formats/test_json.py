@@ -8,7 +8,9 @@ from densiflow.config.settings import load_settings
 from densiflow.formats.decoder import Decoder
 from densiflow.formats.paths import Record
 from densiflow.models import limits
+from densiflow.models.pipeline import Pipeline
 from densiflow.models.readings import Origin, Stream
+from densiflow.models.records import SimilarityRecord
 from tests.formats.helpers import NOW, RECORD_S, decode, message, reasons, rows, streams
 
 NOON_S = 1_748_779_200
@@ -238,3 +240,16 @@ def test_long_batches_and_gaps_in_offsets():
     assert len(readings) == 2799
     assert (readings.offset == 2 * readings.value).all()
     assert len(Decoder(load_settings()).decode(Origin("t"), [], NOW).readings) == 0
+
+
+def test_wind_directions_are_four_apart_when_a_period_is_set():
+    def distance(**flags):
+        messages = [{"sensor": str(at), "value": at + step / 10} for step in range(-9, 10) for at in (358, 2)]
+        records = []
+        pipeline = Pipeline(load_settings(None, flags).rules(live=False), records.append)
+        pipeline.feed(decode(*messages * 5, **flags))
+        pipeline.finish()
+        return [one for one in records if isinstance(one, SimilarityRecord)][-1].neighbours[0].wasserstein
+
+    assert distance(groups={"t": {"period": 360}}) == pytest.approx(4, abs=0.01)
+    assert distance() == pytest.approx(356, abs=0.01)

@@ -129,7 +129,7 @@ def test_avro_schemas_that_do_not_bound_the_work(registry, schema, body):
 
 def test_protobuf_nested_types_imports_and_absent_fields(registry):
     registry.schemas["/subjects/id/versions/1"] = proto("""syntax: "proto3" package: "x"
-        message_type { name: "Id" field { name: "name" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL } }""")
+        message_type { name: "Id" field { name: "name" number: 1 type: TYPE_STRING } }""")
     registry.schemas["/schemas/ids/1"] = proto("""syntax: "proto3" package: "x"
         dependency: ["google/protobuf/timestamp.proto", "google/protobuf/wrappers.proto", "id.proto"]
         message_type { name: "First" }

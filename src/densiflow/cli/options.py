@@ -83,7 +83,7 @@ _CONFIG = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", 
 
 
 def with_settings(*groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the flags of `groups` and `-c`, and pass it the loaded Settings as its first argument."""
+    """Give a command the flags of `groups` and `-c`, and pass it the Settings as its first argument."""
     shared = {name: annotation for group in groups for name, annotation in group.items()}
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

@@ -81,7 +81,7 @@ class Settings(BaseSettings, Source):
                 raise ValueError(f"the format {source.format} needs registry_url")
             if source.format in BARE_FORMATS and list(source.value_paths().values()) != ["value"]:
                 raise ValueError(
-                    f"the format {source.format} is only a number, so value cannot be {', '.join(source.value)}; "
+                    f"the format {source.format} is only a number, so value cannot be a path; "
                     'to name the quantity, write value = "NAME=value"'
                 )
         if self.registry_url and not re.match("https?://", self.registry_url.get_secret_value()):

@@ -35,7 +35,7 @@ def _own_decimals(node: dict[str, Any]) -> dict[str, Any]:
     return node | {"logicalType": _DECIMAL} if node.get("logicalType") == "decimal" else node
 
 
-def _read_decimal(data: bytes, schema: dict[str, Any], _: object = None) -> float:
+def _read_decimal(data: bytes, schema: Any, _: object = None) -> float:
     return float(f"{int.from_bytes(data, signed=True)}e{-schema.get('scale', 0)}")
 
 

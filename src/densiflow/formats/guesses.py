@@ -33,7 +33,7 @@ _MOST_VALUES = 12
 
 
 def guess_documents(documents: Sequence[Any], keyed: bool) -> dict[str, Any]:
-    """Settings for JSON-like documents. `keyed` says that the records have keys which could name the sensor."""
+    """Settings for JSON-like documents. `keyed` says that the records have keys to name the sensor."""
     if any(type(document) is dict and document.get("MessageType") == "ua-data" for document in documents):
         return {
             "each": "Messages.*.Payload.*",
@@ -45,7 +45,8 @@ def guess_documents(documents: Sequence[Any], keyed: bool) -> dict[str, Any]:
         }
     each = next(filter(None, map(_several, documents)), None)
     found = [item for document in documents for item in items(document, [each] if each else None)]
-    own, around = defaultdict(list), defaultdict(list)
+    own: dict[str, list[Any]] = defaultdict(list)
+    around: dict[str, list[Any]] = defaultdict(list)
     for scopes, _ in found:
         for depth, scope in enumerate(scopes):
             for path, value in _leaves(scope, ""):
@@ -112,7 +113,7 @@ def _several(document: Any) -> str | None:
         return None
     for key, child in document.items():
         if type(child) is list and child and any(_is_number(value) for _, value in _leaves(child[0], "")):
-            if type(child[0]) is dict and "." not in key:
+            if type(child[0]) is dict and re.fullmatch(r"[\w-]+", key):
                 return str(key)
         elif type(child) is dict and (numbered := re.fullmatch(r"([\w-]+-)\d+", key)):
             return f"{numbered[1]}*"
@@ -122,7 +123,7 @@ def _several(document: Any) -> str | None:
 def _leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if type(node) is dict:
         for key, child in node.items():
-            if re.fullmatch(r"[^|*{}=\ud800-\udfff]+", str(key)) and str(key).isprintable():
+            if re.fullmatch(r"[^|*{}=]+", key) and key.isprintable():
                 yield from _leaves(child, f"{prefix}{key}.")
     elif prefix and node is not None and (type(node) is not list or prefix == "value."):
         yield prefix[:-1], node[0] if type(node) is list and node else node

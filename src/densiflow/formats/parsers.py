@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Parser:
-    """Both functions raise Refusal. In a list, a Refusal stands for one bad item and None for an empty one."""
+    """Both functions raise Refusal. In a list, a Refusal stands for a bad item and None for an empty one."""
 
     value: Callable[[bytes, Message, float], object]
     """Takes the value, its message, and the record's time in seconds."""

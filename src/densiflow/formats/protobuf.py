@@ -16,7 +16,7 @@ def protobuf_reader(
     serialized: str, references: Mapping[str, str]
 ) -> Callable[[bytes, bytes | None], object]:
     """Schemas are base64 of a FileDescriptorProto."""
-    # This import puts the types that a registry takes for granted, Google's and Confluent's, in the default pool.
+    # This puts the types that a registry takes for granted, Google's and Confluent's, in the default pool.
     importlib.import_module("confluent_kafka.schema_registry.protobuf")
     pool, added = descriptor_pool.DescriptorPool(), set()
 

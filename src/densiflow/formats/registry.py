@@ -86,9 +86,8 @@ class Registry:
             return read(data, rest) if header else read(rest, None)
         except Refusal:
             raise
-        except Exception as error:  # The Avro and Protobuf libraries raise many kinds for bad bytes.
-            cause = shown(str(error) or type(error).__name__)
-            raise Refusal("malformed", f"the message does not fit schema {schema_id}: {cause}") from None
+        except Exception:  # The Avro and Protobuf libraries raise many kinds for bad bytes.
+            raise Refusal("malformed", f"the bytes do not fit schema {schema_id}") from None
 
     def _load(self, schema_id: int | UUID) -> Reader:
         until, detail = self._unusable.get(schema_id, (0.0, ""))
@@ -146,7 +145,8 @@ class Registry:
 
     def _ask(self, request: Callable[[], T]) -> T:
         """Only a registry that works can say that a schema does not exist."""
-        self._client.clear_caches()  # Its cache does not tell a schema's forms apart.
+        # The client's cache does not tell a schema's forms apart.
+        self._client.clear_caches()  # type: ignore[no-untyped-call]
         try:
             try:
                 return request()

@@ -115,7 +115,7 @@ def _try(
     if not len(readings):
         return Suggestion(notes=["No mapping was found that gives readings. Name --sensor and --value."])
     notes = []
-    if source.get("format") in BARE_FORMATS[1:]:
+    if source.get("format") in BARE_FORMATS[1:] and settings.source_for_topic(topic).format == "json":
         notes.append("Bytes do not say which kind of number they are: confirm the format with the producer.")
     local = decode(timezone="+01:00").readings.time != readings.time
     if (local & (readings.time < _YEAR_S)).any():

@@ -1,7 +1,6 @@
 """Times as producers write them, to seconds since the epoch."""
 
 from datetime import UTC, date, datetime, tzinfo
-from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -68,7 +67,7 @@ class Clock:
     def _seconds(self, time: object, record_s: float) -> float:
         if isinstance(time, str) and len(time) <= _LONGEST_TEXT:
             time = self._parse(time.strip())
-        if type(time) is float or type(time) is int or isinstance(time, Decimal):
+        if type(time) is float or type(time) is int:
             number = float(time)
             return number / PER_SECOND[self.unit or unit_of(number)]
         if type(time) is date:

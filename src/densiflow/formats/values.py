@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -24,10 +23,10 @@ def parse_number(text: str) -> float | None:
 
 
 def to_number(value: object) -> float:
-    """A payload's value as a float, which may be NaN or infinite. Numbers in quotes count; booleans do not."""
+    """A value as a float, which may be NaN or infinite. Numbers in quotes count; booleans do not."""
     if type(value) is float:
         return value
-    if type(value) is int or isinstance(value, Decimal):
+    if type(value) is int:
         try:
             return float(value)
         except OverflowError:
