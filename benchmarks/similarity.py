@@ -17,9 +17,9 @@ from densiflow.models.scores import score
 SIZES = [(50, 50), (500, 500), (10_000, 10_000), (50, 10_000)]
 
 
-def pass_rates(first, second, sizes, trials):
+def pass_rates(first, second, sizes, trials, seed=0):
     """How often a pair is similar: as windows, as sub-windows (mean aligned_share), and as KDEs."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     series = [draw(rng, n) for _ in range(trials) for draw, n in zip((first, second), sizes, strict=True)]
     digests = [snapshots(series[side::2], sizes[side]).digests for side in (0, 1)]
     pairs = [similarity_round(pair, Rules())[0].neighbours[0] for pair in zip(*digests, strict=True)]
@@ -38,7 +38,7 @@ def calibration(options):
 
 
 def recall_of(digests, queries):
-    """The share of listed neighbours that are among the true ten nearest, by scoring every peer. Ties count."""
+    """The share of the true ten nearest, found by scoring every peer, that is listed. Ties count."""
     curves = {digest.sensor: digest.curve.copy() for digest in digests}
     period, scratch = digests[0].period or 0.0, np.empty((2, 2 * max(map(len, curves.values())) + 1))
     hits = []

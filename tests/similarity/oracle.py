@@ -15,7 +15,7 @@ def histogram(edges=(), mass=(), atoms=(), **known):
 
 
 def random_histogram(rng, scale=1.0, offset=0.0):
-    """Uneven bins, some of them empty, and a few atoms. Places are drawn from a lattice, so that ties occur."""
+    """Uneven bins, some of them empty, and a few atoms. All lie on a lattice, so that ties occur."""
     bins, atoms = rng.integers(0, 8), rng.integers(0, 4)
     atoms += bins == 0
     edges, values = (

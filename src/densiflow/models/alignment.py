@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import kernel, vector_kernel
-from densiflow.models.positions import FIRST_QUANTILE, INDEX, QUANTILES, SIZE, STDDEV
-from densiflow.models.scores import is_similar, within_chance
+from densiflow.models.jit import lean_kernel, vector_kernel
+from densiflow.models.positions import FIRST_QUANTILE, INDEX, QUANTILES, SIZE, STDDEV, WIDTH
+from densiflow.models.scores import APART, is_similar, within_chance
 
 _GAIN = 1.2
 """Seen at 16 levels only, gaps are as small as those of samples this much larger."""
@@ -14,7 +16,7 @@ _REACH = math.sqrt(11.0)
 """Half the width, in bandwidths, of the kernel (1 - t²)⁴, a polynomial stand-in for the normal."""
 
 
-@kernel
+@lean_kernel
 def aligned_share(
     a: Floats, b: Floats, period: float, epsilon: float, delta: float, scratch: Floats
 ) -> float:
@@ -26,29 +28,39 @@ def aligned_share(
     while i < len(a) and j < len(b):
         index_a, index_b = a[i, INDEX], b[j, INDEX]
         if index_a == index_b:
-            rise, fall = _lead(a, i, b, j), _lead(b, j, a, i)
-            passed = within_chance(rise, fall, _GAIN * a[i, SIZE], _GAIN * b[j, SIZE], period)
-            if epsilon >= 0.0 or delta >= 0.0 or (passed and rise + fall > 0.8):  # supports may lie apart
-                relative, absolute = _errors(a[i], b[j], period, scratch)
-                passed = is_similar(relative, absolute, passed, epsilon, delta)
             shared += 1
-            similar += passed
+            similar += _is_similar(a[i], b[j], period, epsilon, delta, scratch)
         i += index_a <= index_b
         j += index_b <= index_a
     return similar / shared if shared else math.nan
 
 
-@kernel
-def _lead(a: Floats, i: int, b: Floats, j: int) -> float:
-    """How far one CDF provably rises above the other. Nothing is assumed between quantiles."""
+@lean_kernel
+def _is_similar(a: Floats, b: Floats, period: float, epsilon: float, delta: float, scratch: Floats) -> bool:
+    rise, fall = _lead(a, b), _lead(b, a)
+    by_chance = rise + fall == 0.0 or within_chance(rise, fall, _GAIN * a[SIZE], _GAIN * b[SIZE], period)
+    may_lie_apart = by_chance and rise + fall > 0.8
+    if epsilon < 0.0 and delta < 0.0 and not may_lie_apart:
+        return by_chance
+    relative, absolute = _errors(a, b, period, scratch)
+    by_chance &= relative < APART or not may_lie_apart
+    return is_similar(relative, absolute, by_chance, epsilon, delta)
+
+
+@lean_kernel
+def _lead(a: Floats, b: Floats) -> float:
+    """How far a's CDF provably rises above b's. Nothing is assumed between quantiles."""
+    ahead = False
+    for k in range(FIRST_QUANTILE + 1, WIDTH):
+        ahead |= a[k] < b[k - 1]
     steps = 0
-    for k in range(1, QUANTILES):
-        while steps < k and a[i, FIRST_QUANTILE + k] < b[j, FIRST_QUANTILE + k - steps - 1]:
-            steps += 1
+    if ahead:
+        for k in range(FIRST_QUANTILE + 1, WIDTH):
+            steps += a[k] < b[np.uint64(k - steps - 1)]
     return steps / QUANTILES
 
 
-@kernel
+@lean_kernel
 def _errors(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, float]:
     """Relative and absolute error of the paper's KDEs, with the quantiles standing in for the samples."""
     points_a, points_b = scratch[0, :QUANTILES], scratch[1, :QUANTILES]
@@ -75,7 +87,7 @@ def _errors(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float
     return min(abs(gap - first), 1.0), min(absolute + abs(gap), 2.0)
 
 
-@kernel
+@lean_kernel
 def _place(summary: Floats, period: float, centre: float, points: Floats) -> tuple[float, float, float]:
     """Write the quantiles, within half a turn of `centre`. Returns the support and the kernel's reach."""
     low, high, mean = math.inf, -math.inf, 0.0

@@ -15,7 +15,7 @@ from densiflow.models.curves import curve_of, wind
 from densiflow.models.density import Density
 from densiflow.models.kde_pair import KdePair
 from densiflow.models.records import DensityRecord
-from densiflow.models.scores import bound, is_similar, score, within_chance
+from densiflow.models.scores import APART, bound, is_similar, score, within_chance
 from densiflow.models.uncertain import ALPHA, UncertainObject, check_alpha, sorted_samples
 
 Method = Literal["deterministic", "monte-carlo"]
@@ -69,7 +69,8 @@ def compare(
     By default a pair is `similar` unless it differs by more than chance allows for its sample sizes. `delta`
     replaces that test with a bound on the absolute error, and `epsilon` adds one on the relative error.
     `period` makes the values angles; densities bring their own. `alpha`, the mass that a support interval may
-    leave out, and `method`, with its `draws` and `seed`, are for sample sets. Bad input raises a ValueError.
+    leave out, and `method`, with its `draws` and `seed`, are for sample sets.
+    Bad input raises a ValueError.
 
     >>> compare([358.0], [2.0], period=360).wasserstein
     4.0
@@ -86,7 +87,7 @@ def compare(
     relative, absolute, *stderrs = (
         pair.errors() if method == "deterministic" else pair.simulated_errors(draws, seed)
     )
-    by_chance = _samples_within_chance(first, second, period)
+    by_chance = bool(pair.overlap) and _samples_within_chance(first, second, period)
     similar = is_similar(relative, absolute, by_chance, bound(epsilon), bound(delta))
     return Comparison(relative, absolute, _score(*pair.curves(), period)[2], similar, *stderrs)
 
@@ -103,9 +104,9 @@ def compare_streams(
     draws: int = DRAWS,
     seed: int = 0,
 ) -> StreamComparison:
-    """Compare two uncertain streams position by position, with the options of `compare`.
+    """Compare two uncertain streams at each position that both have, with the options of `compare`.
 
-    A stream is a sequence of sample sets, with None where one is missing. Only positions that both have count.
+    A stream is a sequence of sample sets, with None where one is missing.
     """
     _check_options(epsilon, delta, period, alpha, method, draws, seed)
     if any(isinstance(stream, Mapping | str | bytes) or not np.iterable(stream) for stream in (a, b)):
@@ -137,10 +138,12 @@ def _compare_densities(
         raise InputError(f"The periods disagree: {a.period} and {b.period}, with period={period}.")
     period = periods.pop()
     _check_period(period)
+    if min(a.samples or 0, b.samples or 0) < 0:
+        raise InputError("A density has a negative sample size.")
     if period and max(np.ptp(a.edges), np.ptp(b.edges)) > MAX_TURNS * period:
         raise InputError(f"A density spans more than {MAX_TURNS} periods of {period}.")
     relative, absolute, wasserstein, rise, fall = _score(curve_of(a, period), curve_of(b, period), period)
-    by_chance = within_chance(
+    by_chance = relative < APART and within_chance(
         rise, fall, float(a.samples or 1e18), float(b.samples or 1e18), float(period or 0)
     )
     return Comparison(

@@ -1,7 +1,7 @@
 """A distribution as the corners of its CDF, the form in which densities are compared.
 
 A curve is an array of rows (value, cumulative mass), both non-decreasing, from mass 0 to exactly 1, joined by
-straight lines. A value stands twice where it is an atom, and never more often.
+straight lines. A value stands twice where it is an atom, and never more often. There is no -0.0.
 """
 
 import math
@@ -10,10 +10,10 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density import Density
-from densiflow.models.jit import kernel
+from densiflow.models.jit import lean_kernel
 
 
-@kernel
+@lean_kernel
 def _trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats, curve: Floats) -> int:
     """Write the curve of bins and atoms into `curve`, and return how many rows it has.
 
@@ -23,7 +23,7 @@ def _trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats
     binned = pointed = 0.0
     while edge < len(edges) or atom < len(atom_values):
         at_edge = edge < len(edges) and (atom == len(atom_values) or edges[edge] <= atom_values[atom])
-        value = edges[edge] if at_edge else atom_values[atom]
+        value = (edges[edge] if at_edge else atom_values[atom]) + 0.0
         part = 0.0
         if at_edge:
             if edge > 0:
@@ -50,7 +50,7 @@ def _trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats
     return rows
 
 
-@kernel
+@lean_kernel
 def mid_quantiles(curve: Floats, period: float, quantiles: Floats) -> None:
     """Fill the n `quantiles` for levels (i + 0.5) / n.
 
@@ -80,7 +80,7 @@ def mid_quantiles(curve: Floats, period: float, quantiles: Floats) -> None:
         )
 
 
-@kernel
+@lean_kernel
 def mass_below(curve: Floats, value: float) -> float:
     """The mass strictly below `value`."""
     row = 0
@@ -89,7 +89,7 @@ def mass_below(curve: Floats, value: float) -> float:
     return _mass_before(curve, row, value)
 
 
-@kernel
+@lean_kernel
 def mass_up_to(curve: Floats, value: float) -> float:
     """The mass at or below `value`."""
     row = len(curve)
@@ -98,7 +98,7 @@ def mass_up_to(curve: Floats, value: float) -> float:
     return _mass_before(curve, row, value)
 
 
-@kernel
+@lean_kernel
 def _mass_before(curve: Floats, row: int, value: float) -> float:
     if row == 0 or row == len(curve):
         return 1.0 if row else 0.0

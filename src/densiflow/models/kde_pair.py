@@ -11,7 +11,7 @@ from densiflow.models.uncertain import REACH, Kde, bandwidth, tabulate
 
 
 class KdePair:
-    """Two uncertain objects, f and g, measured from a sample of the narrower so that no offset costs precision.
+    """Two KDEs, f and g, measured from a sample of the narrower so that no offset costs precision.
 
     With a period the KDEs are wrapped around the circle, which then runs from -period/2 to period/2.
     `overlap` lists the intervals common to both supports, the paper's I.
@@ -53,7 +53,7 @@ class KdePair:
     def simulated_errors(self, draws: int, seed: int) -> tuple[float, float, float, float]:
         """Both errors by Monte Carlo, then their standard errors.
 
-        Draws are uniform, two in each stratum. Half of the strata follow either KDE, so neither can be missed.
+        Draws are uniform, two in each stratum. Strata follow both KDEs, so that a narrow one is not missed.
         """
         if settled := self._settled():
             return *settled, 0.0, 0.0

@@ -9,11 +9,11 @@ import numpy as np
 from densiflow.models.alignment import aligned_share
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.digest import Digest
-from densiflow.models.jit import kernel
+from densiflow.models.jit import lean_kernel
 from densiflow.models.positions import QUANTILES, WIDTH
 from densiflow.models.records import Neighbour, SimilarityRecord, utc
 from densiflow.models.rules import Rules
-from densiflow.models.scores import bound, is_similar, within_chance
+from densiflow.models.scores import APART, bound, is_similar, within_chance
 from densiflow.models.search import ABSOLUTE, FALL, PEER, RELATIVE, RISE, WASSERSTEIN, nearest, sketch
 
 
@@ -84,7 +84,7 @@ def _stack(parts: list[bytes], width: int) -> tuple[Floats, Ints]:
     return np.frombuffer(bytearray().join(parts)).reshape(-1, width), starts
 
 
-@kernel
+@lean_kernel
 def _judge(
     found: Floats,
     wanted: Ints,
@@ -104,6 +104,7 @@ def _judge(
         for entry in found[slot]:
             b = int(entry[PEER])
             by_chance = within_chance(entry[RISE], entry[FALL], traits[a, 0], traits[b, 0], period)
+            by_chance &= entry[RELATIVE] < APART
             verdicts[0, pair] = is_similar(entry[RELATIVE], entry[ABSOLUTE], by_chance, epsilon, delta)
             verdicts[1, pair] = math.nan
             if traits[a, 1] == traits[b, 1] and traits[a, 2] == traits[b, 2]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.curves import mass_below, mass_up_to
-from densiflow.models.jit import kernel, vector_kernel
+from densiflow.models.jit import lean_kernel, vector_kernel
 
 NOT_GIVEN = -1.0
 
@@ -20,9 +20,11 @@ KOLMOGOROV_1_PERCENT = 1.628
 KUIPER_1_PERCENT = 2.001
 ESTIMATOR_NOISE = 0.015
 """A gap between CDFs that estimation alone can cause, however many readings there are."""
+APART = 1.0 - 1e-9
+"""The relative error of supports that do not overlap, which no sample is small enough to excuse."""
 
 
-@kernel
+@lean_kernel
 def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, float, float, float, float]:
     """Relative error, absolute error, Wasserstein-1, and how far a's CDF rises above and falls below b's.
 
@@ -35,17 +37,14 @@ def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, 
         values[corners], gaps[corners] = values[0] + period, 0.0
         corners += 1
         level = _median_gap(values, gaps, corners)
-    absolute, wasserstein = _integrate(values, gaps, corners, level)
-    rise = fall = 0.0
-    for corner in range(corners):
-        rise, fall = max(rise, gaps[corner]), max(fall, -gaps[corner])
+    absolute, wasserstein, rise, fall = _integrate(values, gaps, corners, level)
     a_outside, b_outside = _mass_outside(a, b, period), _mass_outside(b, a, period)
     if min(a_outside, b_outside) >= 1.0:
         return 1.0, 2.0, wasserstein, rise, fall
     return min(abs(a_outside - b_outside), 1.0), min(absolute, 2.0), wasserstein, rise, fall
 
 
-@kernel
+@lean_kernel
 def within_chance(rise: float, fall: float, size_a: float, size_b: float, period: float) -> bool:
     """Whether two samples of these sizes from one distribution could leave such gaps between their CDFs.
 
@@ -61,11 +60,10 @@ def within_chance(rise: float, fall: float, size_a: float, size_b: float, period
     )
 
 
-@kernel
+@lean_kernel
 def is_similar(relative: float, absolute: float, by_chance: bool, epsilon: float, delta: float) -> bool:
-    """The paper's rule. Without `delta`, the supports must overlap and the difference be `by_chance`."""
-    alike = by_chance and relative < 1.0 - 1e-9 if delta < 0.0 else absolute <= delta
-    return alike and (epsilon < 0.0 or relative <= epsilon)
+    """The paper's rule. Without `delta`, the difference must be one that can come about `by_chance`."""
+    return (by_chance if delta < 0.0 else absolute <= delta) and (epsilon < 0.0 or relative <= epsilon)
 
 
 def bound(given: float | None) -> float:
@@ -73,22 +71,27 @@ def bound(given: float | None) -> float:
     return NOT_GIVEN if given is None else float(given)
 
 
-@kernel
+@lean_kernel
 def _subtract(a: Floats, b: Floats, values: Floats, gaps: Floats) -> int:
-    """Write the corners of a - b. The merge does not branch, and unsigned rows need no wrapping."""
+    """Write the corners of a - b.
+
+    Each step waits for the last one's comparison, so that is kept short: no branch, unsigned rows of a known
+    width, and floats ordered by their bits, which run backwards where both are negative.
+    """
+    assert a.shape[1] == 2 and b.shape[1] == 2
+    integers_a, integers_b = a.view(np.int64), b.view(np.int64)
     one = np.uint64(1)
     i = j = corner = np.uint64(0)
-    while i < np.uint64(len(a)) and j < np.uint64(len(b)):
-        next_a, next_b = a[i, 0], b[j, 0]
-        last_i, last_j = max(i, one) - one, max(j, one) - one
-        value = min(next_a, next_b)
-        span_a, span_b = next_a - a[last_i, 0], next_b - b[last_j, 0]
-        mass_a = a[i, 1] - (a[i, 1] - a[last_i, 1]) * ((next_a - value) / (span_a if span_a > 0.0 else 1.0))
-        mass_b = b[j, 1] - (b[j, 1] - b[last_j, 1]) * ((next_b - value) / (span_b if span_b > 0.0 else 1.0))
-        values[corner], gaps[corner] = value, mass_a - mass_b
-        i += np.uint64(next_a <= next_b)
-        j += np.uint64(next_b <= next_a)
-        corner += one
+    for flip in range(-1, 1):
+        while i < np.uint64(len(a)) and j < np.uint64(len(b)):
+            bits_a, bits_b = integers_a[i, 0], integers_b[j, 0]
+            if flip and bits_a & bits_b >= 0:
+                break
+            value = min(a[i, 0], b[j, 0])
+            values[corner], gaps[corner] = value, _mass_at(a, i, value) - _mass_at(b, j, value)
+            i += np.uint64(bits_a ^ flip <= bits_b ^ flip)
+            j += np.uint64(bits_b ^ flip <= bits_a ^ flip)
+            corner += one
     for row in range(i, np.uint64(len(a))):
         values[corner], gaps[corner] = a[row, 0], a[row, 1] - 1.0
         corner += one
@@ -98,20 +101,30 @@ def _subtract(a: Floats, b: Floats, values: Floats, gaps: Floats) -> int:
     return int(np.int64(corner))
 
 
+@lean_kernel
+def _mass_at(curve: Floats, row: np.uint64, value: float) -> float:
+    """The curve's height on its way to `row`."""
+    last = max(row, np.uint64(1)) - np.uint64(1)
+    span = curve[row, 0] - curve[last, 0]
+    short = (curve[row, 0] - value) / (span if span > 0.0 else 1.0)
+    return float(curve[row, 1] - (curve[row, 1] - curve[last, 1]) * short)
+
+
 @vector_kernel
-def _integrate(values: Floats, gaps: Floats, corners: int, level: float) -> tuple[float, float]:
-    """The total variation of the gap, and the area between it and `level`."""
-    variation = area = 0.0
+def _integrate(values: Floats, gaps: Floats, corners: int, level: float) -> tuple[float, float, float, float]:
+    """The gap's total variation, the area between it and `level`, and its extremes above and below 0."""
+    variation = area = rise = fall = 0.0
     for k in range(corners - 1):
         left, right = gaps[k] - level, gaps[k + 1] - level
         height = abs(left) + abs(right)
         crossed = max(-left * right, 0.0) / max(height, 1e-300)
         variation += abs(gaps[k + 1] - gaps[k])
         area += (values[k + 1] - values[k]) * (0.5 * height - crossed)
-    return variation, area
+        rise, fall = max(rise, gaps[k]), max(fall, -gaps[k])
+    return variation, area, rise, fall
 
 
-@kernel
+@lean_kernel
 def _median_gap(values: Floats, gaps: Floats, corners: int) -> float:
     """The level that the gap is above and below for at most half the circle: it minimises the area."""
     half = (values[corners - 1] - values[0]) / 2
@@ -140,7 +153,7 @@ def _length_beyond(values: Floats, gaps: Floats, corners: int, level: float, sid
     return length
 
 
-@kernel
+@lean_kernel
 def _mass_outside(a: Floats, b: Floats, period: float) -> float:
     """The mass of a outside b's support: b's range, or on a circle all but b's widest empty arc."""
     low, high = b[0, 0], b[len(b) - 1, 0]

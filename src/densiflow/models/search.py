@@ -10,23 +10,23 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import kernel, vector_kernel
+from densiflow.models.jit import lean_kernel, vector_kernel
 from densiflow.models.scores import score
 
 BLOCKS = 128
 COARSE_BLOCKS = 16
 EXTRA_SCORES = 400
-"""Most peers scored for one sensor beyond those it lists. This bounds a round when bounds tell nothing apart."""
+"""Most peers scored for one sensor beyond those it lists, should the bounds tell nothing apart."""
 
 WASSERSTEIN, PEER, RELATIVE, ABSOLUTE, RISE, FALL = range(6)
 FIELDS = 6
 
 
 def sketch(corners: Floats, starts: Ints, period: float, typical: Floats) -> Floats:
-    """One row for each curve `corners[starts[i]:starts[i + 1]]`. `typical` samples the whole group's values.
+    """One row for each curve `corners[starts[i]:starts[i + 1]]`. `typical` samples the group's values.
 
-    On the line a block is an integral of the quantile function; blocks narrow towards the tails, where outliers
-    are. On a circle it is an integral of the mass in the half turn ahead; blocks are narrow where values crowd.
+    On the line a block is an integral of the quantile function, narrower in the tails, where outliers are.
+    On a circle it is an integral of the mass in the half turn ahead, narrower where values crowd.
     """
     levels = np.linspace(0.0, 1.0, BLOCKS + 1)
     if period:
@@ -55,7 +55,7 @@ def nearest(
     return found
 
 
-@kernel
+@lean_kernel
 def _integrate_blocks(
     corners: Floats, starts: Ints, along: int, cuts: Floats, origin: float, out: Floats
 ) -> None:
@@ -79,7 +79,7 @@ def _integrate_blocks(
             at, height = cut, next_height
 
 
-@kernel
+@lean_kernel
 def _search(
     corners: Floats,
     starts: Ints,
@@ -127,28 +127,26 @@ def _search(
             limit = best[worst, WASSERSTEIN]
 
 
-@kernel
+@lean_kernel
 def _shortlist(fine: Floats, place: int, bounds: Floats, best: Floats) -> None:
     """Put into `best` the places with the smallest fine bounds, and those bounds."""
-    size = len(bounds)
-    bounds[place] = math.inf
-    other = (place - len(best)) % size
+    bounds[place] = limit = math.inf
     filled = worst = 0
-    limit = math.inf
-    for _ in range(size):
-        if bounds[other] < limit:
-            bounds[other] = _fine_bound(fine, place, other)
-            if bounds[other] < limit:
-                best[worst, WASSERSTEIN], best[worst, PEER] = bounds[other], other
-                filled += 1
-                worst = filled
-                if filled >= len(best):
-                    worst = _worst(best)
-                    limit = best[worst, WASSERSTEIN]
-        other = other + 1 if other + 1 < size else 0
+    first = max(place - len(best), 0)
+    for start, stop, step in (first, len(bounds), 1), (first - 1, -1, -1):
+        for other in range(start, stop, step):
+            if bounds[np.uint64(other)] < limit:
+                bounds[other] = _fine_bound(fine, place, other)
+                if bounds[other] < limit:
+                    best[worst, WASSERSTEIN], best[worst, PEER] = bounds[other], other
+                    filled += 1
+                    worst = filled
+                    if filled >= len(best):
+                        worst = _worst(best)
+                        limit = best[worst, WASSERSTEIN]
 
 
-@kernel
+@lean_kernel
 def _fill(
     corners: Floats,
     starts: Ints,
@@ -161,7 +159,7 @@ def _fill(
     entry: Floats,
     limit: float,
 ) -> None:
-    """Overwrite `entry` with the peer's scores if it is nearer than `limit`. A peer's own list may have them."""
+    """Put the peer's scores into `entry` if it is nearer than `limit`. Its own list may have them."""
     if slots[peer] >= 0:
         theirs = found[slots[peer]]
         for slot in range(len(theirs)):
@@ -178,7 +176,7 @@ def _fill(
         entry[ABSOLUTE], entry[RISE], entry[FALL] = absolute, rise, fall
 
 
-@kernel
+@lean_kernel
 def _worst(best: Floats) -> int:
     worst = 0
     for slot in range(1, len(best)):
