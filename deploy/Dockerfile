@@ -19,7 +19,11 @@ ENV PATH=/opt/densiflow/bin:$PATH \
     OPENBLAS_NUM_THREADS=1 \
     PYTHONUNBUFFERED=1 \
     DENSIFLOW_HTTP=0.0.0.0:8321
-RUN NUMBA_CACHE_DIR=/opt/densiflow/kernels python -c "from densiflow.models.pipeline import warm_up; warm_up()" \
+RUN export NUMBA_CACHE_DIR=/opt/densiflow/kernels \
+    && python -m densiflow.local.kernels \
+    && DENSIFLOW_PERIOD=360 python -m densiflow.local.kernels \
+    && DENSIFLOW_ESTIMATOR=single python -m densiflow.local.kernels \
+    && DENSIFLOW_ESTIMATOR=single DENSIFLOW_KERNEL=uniform python -m densiflow.local.kernels \
     && chmod -R a+rX /opt/densiflow/kernels \
     && useradd --uid 10001 --no-create-home --home-dir /tmp densiflow
 

@@ -1,4 +1,4 @@
-"""Output records made straight from samples with numpy, so that the web tests do not lean on the estimator."""
+"""Output records made straight from samples with numpy, so that these tests do not lean on the estimator."""
 
 import msgspec
 import numpy as np

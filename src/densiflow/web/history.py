@@ -46,7 +46,7 @@ def merge_frames(frames: bytes, most: int) -> bytes:
 
 
 class History:
-    """Every `stride`-th snapshot. When they outgrow their room, every other one goes and the stride doubles."""
+    """Every `stride`-th snapshot. When they outgrow their room, half of them go and the stride doubles."""
 
     __slots__ = ("_seen", "_stride", "frames")
 
@@ -61,7 +61,7 @@ class History:
         self._seen += 1
 
     def fit(self, room: int, longest_stride: float) -> None:
-        """Keep at most `room` frames: by thinning until the stride is the longest, then by dropping the oldest."""
+        """Keep at most `room` frames: by thinning up to the longest stride, then by dropping the oldest."""
         while len(self.frames) > room * FRAME.itemsize:
             if self._stride < longest_stride:
                 self.frames = bytearray(np.frombuffer(self.frames, FRAME)[::2].tobytes())

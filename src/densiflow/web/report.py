@@ -13,7 +13,7 @@ FULL_SENSORS = 500
 FRAMES = 15_000
 """Past snapshots shared among the full sensors; as many again are shared among the others."""
 MATRIX_CELLS = 300_000
-PEERS = 5
+PEERS = 4
 
 
 class Report:
@@ -55,6 +55,6 @@ class Report:
             if detail and detail.density and row.sensor not in full:
                 detail.density.edges, detail.density.mass, detail.density.atoms = [], [], []
                 detail.density.quantiles = {}
-                detail.neighbours = detail.neighbours[:3]
+                detail.neighbours = detail.neighbours[:PEERS]
             details.append((row.sensor, detail))
         return details

@@ -1,6 +1,6 @@
 // Ties the list, the panels and the source together. The chosen sensor lives in the address.
 
-const PEERS_DRAWN = 5;
+const PEERS_DRAWN = 4;
 const source = EMBEDDED.report ? reportSource(EMBEDDED.report) : liveSource();
 const choose = (sensor) => (location.hash = link(sensor));
 const list = new FleetList(choose);

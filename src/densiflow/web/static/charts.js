@@ -2,12 +2,12 @@
 
 const PALETTES = {
   light: {
-    peers: ["#0f9d8a", "#d98a00", "#9a5bd6", "#6b8e23", "#7b8698"],
+    peers: ["#0f9d8a", "#d98a00", "#9a5bd6", "#7b8698"],
     heat: ["#ffffff", "#cfe0fd", "#7fa9f6", "#2f6fed"],
     distance: ["#12307a", "#2f6fed", "#8fc1f2", "#f1f6fb"],
   },
   dark: {
-    peers: ["#3fd0bb", "#f2b84b", "#c49af5", "#a5c95a", "#98a3b6"],
+    peers: ["#3fd0bb", "#f2b84b", "#c49af5", "#98a3b6"],
     heat: ["#171c26", "#1c3560", "#2c5cb3", "#5b95fb"],
     distance: ["#d6ecff", "#6ea3ff", "#2b54a0", "#1b2438"],
   },
@@ -113,11 +113,15 @@ function historyChart(sensor, peers, width) {
   const shades = frames.map((frame) => {
     const shape = frameShape(frame);
     const masses = cellMasses(shape, range, rows);
+    // Point masses have a scale of their own, or one of them would outshine everything else.
+    const [densest, heaviest] = [d3.max(masses), d3.max(shape.atoms, ([, mass]) => mass) ?? 0];
+    const strength = Math.min(1, shape.shares.at(-1) / heaviest);
+    const shade = masses.map((mass) => (densest ? (strength * mass) / densest : 0));
     for (const [value, mass] of atomsWithin(shape, range)) {
-      masses[Math.min(rows - 1, Math.floor((rows * (value - range[0])) / (range[1] - range[0])))] += mass;
+      const row = Math.min(rows - 1, Math.floor((rows * (value - range[0])) / (range[1] - range[0])));
+      shade[row] = Math.min(1, shade[row] + mass / heaviest);
     }
-    const most = d3.max(masses);
-    return masses.map((mass) => mass / most);
+    return shade;
   });
   const shown = d3.range(columns).map((column) => {
     const time = span[0] + ((column + 0.5) * (end - span[0])) / columns;
@@ -156,7 +160,7 @@ function historyChart(sensor, peers, width) {
       Plot.frame({ stroke: "var(--line)" }),
       lines.map((line) => Plot.line(line, { x: "time", y: "median", stroke: "var(--muted)", strokeWidth: 0.8 })),
       Plot.line(frames, { x: "time", y: "median", stroke: "var(--text)", strokeWidth: 1.5 }),
-      Plot.rect(alerts, { x1: "from", x2: "to", fill: "var(--alert)", fillOpacity: 0.07 }),
+      Plot.rect(alerts, { x1: "from", x2: "to", fill: "var(--alert)", fillOpacity: 0.03 }),
       Plot.ruleX(alerts, { x: "from", stroke: "var(--alert)", strokeDasharray: "3 3" }),
       Plot.ruleY(alerts, { x1: "from", x2: "to", y: range[1], stroke: "var(--alert)", strokeWidth: 4 }),
       Plot.tip(frames, Plot.pointerX({ x: "time", y: "median", title: describe })),

@@ -38,7 +38,7 @@ function showHeading(row, { density, episodes }) {
     : [];
   $("#figures").replaceChildren(...figures.map(([term, text]) => el("div", {}, el("dt", {}, term), el("dd", {}, text))));
   const banner = ({ kind, reason, start }) =>
-    el("p", { className: "banner" }, badge(kind, "firing"), el("span", {}, reason), el("small", {}, `since ${moment(1000 * start)}`));
+    el("p", { className: "banner" }, badge(kind, "firing"), el("span", {}, reason), el("small", {}, `when it fired, ${moment(1000 * start)}`));
   $("#firing").replaceChildren(...episodes.filter((episode) => episode.end === null).map(banner));
 }
 

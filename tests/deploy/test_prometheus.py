@@ -1,0 +1,142 @@
+"""The rules and the dashboards, against a real Prometheus that scrapes a real worker."""
+
+import json
+import math
+import re
+import shutil
+import subprocess
+import threading
+import time
+import urllib.parse
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from densiflow.config.settings import Settings
+from densiflow.local import fleet
+from densiflow.local.kafka import free_port
+from densiflow.runtime import sending
+from tests.support.topics import send
+from tests.support.workers import Worker, wait_for
+
+pytestmark = pytest.mark.prometheus
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def tool(name):
+    assert (path := shutil.which(name)), f"this test needs {name} on PATH"
+    return path
+
+
+def promtool(*arguments, **options):
+    done = subprocess.run([tool("promtool"), *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextmanager
+def prometheus(folder, target):
+    """Runs on deploy/'s settings, sped up, with `target` in place of discovery. Gives a function for its API."""
+    config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
+    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    del config["scrape_configs"][0]["dns_sd_configs"]
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_port()}"
+
+    def ask(path, **query):
+        with urllib.request.urlopen(
+            f"http://{address}/api/v1/{path}?{urllib.parse.urlencode(query)}"
+        ) as answer:
+            return json.load(answer)["data"]
+
+    def answers():
+        assert server.poll() is None
+        try:
+            return ask("query", query="up")["result"]
+        except OSError:
+            return None
+
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+    with subprocess.Popen([tool("prometheus"), *flags, "--log.level=warn"], cwd=folder) as server:
+        try:
+            wait_for(answers, "the first scrape")
+            yield ask
+        finally:
+            server.kill()
+
+
+@contextmanager
+def plant_running(settings):
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(sending.send, fleet.in_real_time(stop), settings, settings.app, stop=stop)
+        try:
+            yield
+        finally:
+            stop.set()
+            sent.result()
+
+
+def queries_without_data(ask, dashboard):
+    """Fill the variables as Grafana would, then put each panel's queries."""
+    values = {"__rate_interval": "2m"}
+
+    def filled(query):
+        return re.sub(r"\$(\w+)", lambda found: values[found[1]], query)
+
+    for variable in dashboard["templating"]["list"]:
+        if variable["type"] == "query":
+            selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+            if not (choices := ask(f"label/{label}/values", **{"match[]": filled(selector)})):
+                yield variable["query"]
+                return
+            chosen = fleet.FAULTY if fleet.FAULTY in choices else choices[0]
+            values[variable["name"]] = variable.get("allValue", chosen)
+    for panel in dashboard["panels"]:
+        for target in panel["targets"]:
+            query, now = filled(target["expr"]), time.time()
+            if target.get("instant"):
+                points = [series["value"] for series in ask("query", query=query)["result"]]
+            else:
+                result = ask("query_range", query=query, start=now - 60, end=now, step=2)["result"]
+                points = [point for series in result for point in series["values"]]
+            if not any(math.isfinite(float(value)) for _, value in points):
+                yield query
+
+
+def test_promtool_passes_the_settings_and_the_tests_of_every_rule():
+    folder = DEPLOY / "prometheus"
+    promtool("check", "config", folder / "prometheus.yml")
+    promtool("test", "rules", folder / "rules.test.yml")
+    tested = set(re.findall(r"alertname: (\w+)", (folder / "rules.test.yml").read_text()))
+    assert tested == set(re.findall(r"- alert: (\w+)", (folder / "rules.yml").read_text()))
+
+
+@pytest.mark.timeout(600)
+def test_every_dashboard_query_returns_data_and_the_faulty_sensor_fires(broker, unique, tmp_path):
+    app = unique("dashboards")
+    dashboards = [json.loads(file.read_text()) for file in (DEPLOY / "grafana/dashboards").glob("*.json")]
+    assert len(dashboards) == 3
+    with (
+        Worker(broker, app, "--topic", app, **fleet.WINDOW) as worker,
+        prometheus(tmp_path, worker.ready().http) as ask,
+        plant_running(Settings(broker=broker, app=app)),
+    ):
+        send(broker, app, [b"not a reading"])
+        firing = wait_for(lambda: [a for a in ask("alerts")["alerts"] if a["state"] == "firing"], "an alert")
+        found = {(alert["labels"]["alertname"], alert["labels"].get("sensor")) for alert in firing}
+        assert found == {("DensiflowSensorChanged", fleet.FAULTY)}
+
+        def empty():
+            return [query for dashboard in dashboards for query in queries_without_data(ask, dashboard)]
+
+        wait_for(lambda: not empty(), lambda: f"data for {empty()}", timeout_s=30)
+        exposed = worker.get("/metrics")[1]
+        assert "densiflow_sensor_distribution_bucket{" in exposed
+        promtool("check", "metrics", input=exposed)
