@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 TARGET: Flags = {
     "topic": flag("Kafka", "TOPIC", "Where the readings go. Default: sensors.readings."),
     "partitions": flag("Kafka", "N", "Partitions of the topic, if it must be created. Default: 1."),
+    "window": flag("Input", "SPAN", "The worker's window; no time closer than this is wild. Default: 1h."),
 }
 
 

@@ -64,11 +64,13 @@ class Messages:
         first = next(self._lines()).value
         if b"\0" in first:
             raise DensiflowError(file.encoding_advice)
-        if source.format in ("json", "connect", "senml") and _parsed(first) is None:
+        whole_line = len(first) <= MESSAGE_BYTES and _parsed(first) is not None
+        if source.format in ("json", "connect", "senml") and not whole_line:
             self._whole = self._one_document(first)
-            first = self._whole or first
-        if source.format == "json" and not source.each and type(fields := _parsed(first)) is dict:
-            source = self._guess_names(source, list(fields))
+        if source.format == "json" and not source.each:
+            head = (_parsed(line.value) for line in islice(self._lines(), 20))
+            if fields := [name for document in head if type(document) is dict for name in document]:
+                source = self._guess_names(source, list(dict.fromkeys(fields)))
         self._source = source.model_copy(update={"time_unit": "s"}) if source.time_step else source
         self._start_s = counter_start_s(source)
         self._decoder = Decoder(_OneSource.of(settings, self._source))
@@ -76,11 +78,13 @@ class Messages:
 
     def _one_document(self, first: bytes) -> bytes | None:
         """The file, if it is one message spread over several lines."""
-        whole = bytearray()
+        whole, long = bytearray(), len(first) > MESSAGE_BYTES
         for line in self._lines():
             whole += line.value + b"\n"
             if len(whole) > MESSAGE_BYTES:
-                if first.strip() in (b"[", b"{") or first.startswith(b"[{"):
+                if first.strip() in (b"[", b"{") or (
+                    first.startswith(b"[") and (long or first.endswith(b","))
+                ):
                     raise DensiflowError(
                         "this is one large JSON document, not JSON Lines. `jq -c '.[]'` converts an array."
                     )
@@ -120,6 +124,8 @@ class Messages:
         readings, rejected = decoded.readings, decoded.rejected
         for record in rejected:
             record.row, record.topic, record.partition, record.offset = record.offset, None, None, None
+            if record.detail.endswith("ISO 8601"):
+                record.detail += "; --time-format reads other spellings"
             if self._source.time_step or (record.time and abs(record.time.timestamp() - self._now) < 1e-5):
                 record.time = None
         untimed = readings.time == self._now

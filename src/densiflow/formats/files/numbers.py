@@ -15,24 +15,33 @@ _ENOUGH_VOTES = 1000
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}\s'’]\d{{3}})+|\d*)"
-    return re.compile(rf"[-+−]?(?=[{decimal}]?\d){whole}(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?")
+    return re.compile(rf"[-+]?(?=[{decimal}]?\d){whole}(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?")
 
 
+_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {ord("−"): ord("-")}
 _GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _PLAIN = {
-    decimal: str.maketrans({decimal: ".", "−": "-"} | dict.fromkeys(thousands + " \u00a0\u2009\u202f'’"))
+    decimal: str.maketrans({decimal: "."} | dict.fromkeys(thousands + " \u00a0\u2009\u202f'’"))
     for decimal, thousands in (".,", ",.")
 }
 
 
+def _usual(cell: str) -> str:
+    """Without padding or full-width forms, and with the minus of (1.5) or 1.5- in front."""
+    cell = (cell if cell.isascii() else cell.translate(_ASCII)).strip()
+    if cell.startswith("(") and cell.endswith(")"):
+        return f"-{cell[1:-1]}"
+    return f"-{cell[:-1]}" if cell.endswith("-") else cell
+
+
 def is_number(cell: str) -> bool:
     """Whether it is one with either decimal mark."""
-    return any(grammar.fullmatch(cell.strip()) for grammar in _GRAMMAR.values())
+    return any(grammar.fullmatch(_usual(cell)) for grammar in _GRAMMAR.values())
 
 
 def number(cell: str, decimal: str) -> float | None:
     """The cell's number, which may be NaN or infinite if it says so, or None."""
-    cell = cell.strip()
+    cell = _usual(cell)
     try:
         if _GRAMMAR[decimal].fullmatch(cell):
             return float(cell.translate(_PLAIN[decimal]))
@@ -75,7 +84,7 @@ def _vote(cells: Iterable[tuple[int, str]], usual_point: bool) -> str:
     doubts: Counter[str] = Counter()
     example = None
     for row, cell in cells:
-        fits = [mark for mark, grammar in _GRAMMAR.items() if grammar.fullmatch(cell.strip())]
+        fits = [mark for mark, grammar in _GRAMMAR.items() if grammar.fullmatch(_usual(cell))]
         if len(fits) == 1:
             votes[fits[0]] += 1
             if votes.total() >= _ENOUGH_VOTES:

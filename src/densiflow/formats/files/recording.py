@@ -143,12 +143,13 @@ class Recording:
         by_file: dict[int, list[RejectedRecord]] = {}
         for entry, distance_s in self._strays.find(window_s):
             stream, days = self._streams[entry["stream"]], abs(distance_s) / 86_400
-            reason, side = ("future", "after") if distance_s > 0 else ("late", "before")
+            reason, side = ("time_jump", "after") if distance_s > 0 else ("late", "before")
+            time = utc(float(entry["time"]))
             record = RejectedRecord(
                 sensor=stream.sensor,
                 group=stream.group,
-                time=utc(float(entry["time"])),
-                reason=reason,
+                time=time,
+                reason="unset_clock" if distance_s < 0 and time.year == 1970 else reason,
                 detail=f"the time stands alone, {days:,.0f} days {side} the sensor's other rows",
                 row=int(entry["row"]),
             )

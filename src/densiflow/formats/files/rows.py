@@ -1,6 +1,6 @@
 """The rows of a table to readings. Each value cell becomes one reading, one rejection or one empty."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice
 
@@ -23,8 +23,8 @@ from densiflow.models.records import RejectedRecord, utc
 
 _LEFT_OUT = -1
 _REFUSED = -2
-_Names = tuple[str, str, str]
-"""A row's sensor, group and quantity cells."""
+_Names = str | tuple[str, str, str]
+"""A row's sensor cell; with its group and quantity cells, if the table has either."""
 
 
 class Rows:
@@ -34,7 +34,7 @@ class Rows:
         self, table: Table, settings: Settings, source: Source, group: str, stem: str, now: float
     ) -> None:
         self._table, self._source, self._now = table, source, now
-        sample = next((chunk for chunk in islice(table.chunks(), 4) if chunk.rows), Chunk([], [], []))
+        sample = next((chunk for chunk in islice(table.chunks(), 4) if chunk.rows), Chunk([], 1, [], []))
         self._layout = layout = Layout(source, table.columns, sample, stem)
         self._naming = Naming(settings, source, group, several=layout.quantity is not None)
         self._streams = StreamTable()
@@ -45,10 +45,10 @@ class Rows:
         self.notes = layout.notes + ([self._times.note] if self._times and self._times.note else [])
 
     def _value_cells(self) -> Iterator[tuple[int, str]]:
-        positions = self._layout.values.values()
+        positions = list(self._layout.values.values())
         for chunk in self._table.chunks():
-            for row, cells in zip(chunk.rows, chunk.cells, strict=True):
-                yield from ((row, cells[at]) for at in positions)
+            cells = chunk.side_by_side(positions)
+            yield from ((chunk.rows[at // len(positions)], cell) for at, cell in enumerate(cells))
 
     def _time_cells(self) -> Iterator[tuple[int, str]]:
         assert self._layout.time
@@ -68,9 +68,7 @@ class Rows:
         """Arrays here have one entry a value cell, row by row."""
         width = len(self._layout.values)
         columns, positions = list(self._layout.values), list(self._layout.values.values())
-        cells = (
-            [row[at] for row in chunk.cells for at in positions] if width > 1 else chunk.column(*positions)
-        )
+        cells = chunk.side_by_side(positions)
         names = self._names(chunk)
         stream = self._stream_numbers(chunk, names)
         value = self._numbers.read(cells)
@@ -112,19 +110,18 @@ class Rows:
                 rejected.append(record)
 
         taken = np.flatnonzero(good)
-        rows = np.array(chunk.rows, np.int64)[taken // width]
+        rows = np.fromiter(chunk.rows, np.int64)[taken // width]
         values, samples = _with_lists(value, taken, lists)
         readings = Readings(self._streams.streams, stream[taken], time[taken // width], rows, values, samples)
         return Decoded(readings, sorted(rejected, key=lambda record: record.row or 0), empty)
 
-    def _names(self, chunk: Chunk) -> list[_Names]:
-        layout, blank = self._layout, [""] * len(chunk.rows)
-        sensor, group, quantity = (
-            t.of(chunk) if t else blank for t in (layout.sensor, layout.group, layout.quantity)
-        )
-        return list(zip(sensor, group, quantity, strict=True))
+    def _names(self, chunk: Chunk) -> Sequence[_Names]:
+        layout = self._layout
+        texts = [text.of(chunk) if text else None for text in (layout.sensor, layout.group, layout.quantity)]
+        sensor, group, quantity = (cells or [""] * len(chunk.rows) for cells in texts)
+        return list(zip(sensor, group, quantity, strict=True)) if layout.group or layout.quantity else sensor
 
-    def _stream_numbers(self, chunk: Chunk, names: list[_Names]) -> Ints:
+    def _stream_numbers(self, chunk: Chunk, names: Sequence[_Names]) -> Ints:
         place = {key: at for at, key in enumerate(dict.fromkeys(names))}
         for key in place:
             if key not in self._known:
@@ -142,7 +139,7 @@ class Rows:
             return _REFUSED
 
     def _stream(self, names: _Names, column: str) -> int:
-        sensor, group, quantity = (name.strip() for name in names)
+        sensor, group, quantity = map(str.strip, (names, "", "") if isinstance(names, str) else names)
         if self._layout.quantity and not quantity:
             raise Refusal("bad_name", "the quantity is empty")
         if self._source.wide:

@@ -5,7 +5,7 @@ import glob
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Protocol
 
 from densiflow.errors import DensiflowError
@@ -23,13 +23,22 @@ class Chunk:
 
     rows: Sequence[int]
     """Line numbers in a text file, from 1."""
-    cells: Sequence[Sequence[str]]
+    width: int
+    cells: list[str]
+    """Row after row."""
     originals: Sequence[str]
     broken: list[tuple[int, str, str]] = field(default_factory=list)
     """Row, original text and fault of what could not be split into those cells."""
 
     def column(self, position: int) -> list[str]:
-        return [row[position] for row in self.cells]
+        return self.cells[position :: self.width]
+
+    def side_by_side(self, positions: Sequence[int]) -> list[str]:
+        """The cells of these columns, row after row."""
+        cells = [""] * (len(self.rows) * len(positions))
+        for at, position in enumerate(positions):
+            cells[at :: len(positions)] = self.column(position)
+        return cells
 
 
 class Table(Protocol):
@@ -60,15 +69,26 @@ class Delimited:
         width, row = len(self.columns), self._header_line + 1
         source = islice(self._file.lines(), self._header_line, None)
         while lines := list(islice(source, max(CHUNK_CELLS // width, 256))):
-            try:
-                cells = list(csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True))
-            except csv.Error:
-                cells = []
-            if len(cells) == len(lines) and set(map(len, cells)) == {width} and all(map(any, cells)):
-                yield Chunk(range(row, row + len(lines)), cells, lines)
+            if cells := self._regular(lines):
+                yield Chunk(range(row, row + len(lines)), width, cells, lines)
             else:
                 yield self._row_by_row(lines, row, source)
             row += len(lines)
+
+    def _regular(self, lines: list[str]) -> list[str] | None:
+        """The cells, if every line is one whole row."""
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+        width = len(self.columns)
+        cells: list[str] = []
+        try:
+            # A few rows at a time are freed before they can set off the garbage collector.
+            while rows := list(islice(reader, 200)):
+                if set(map(len, rows)) != {width} or not all(map(any, rows)):
+                    return None
+                cells += chain.from_iterable(rows)
+        except csv.Error:
+            return None
+        return cells if len(cells) == width * len(lines) else None
 
     def _row_by_row(self, lines: list[str], first_row: int, source: Iterator[str]) -> Chunk:
         """A quote never closed costs its own line only. What a row needs of `source` is added to `lines`."""
@@ -88,10 +108,10 @@ class Delimited:
                 broken.append((first_row + at, original, f"{len(cells)} cells under a header of {width}"))
             else:
                 rows.append(first_row + at)
-                kept.append(cells + [""] * (width - len(cells)))
+                kept += cells[:width] + [""] * (width - len(cells))
                 originals.append(original)
             at += span
-        return Chunk(rows, kept, originals, broken)
+        return Chunk(rows, width, kept, originals, broken)
 
     def _quoted_lines(self, lines: Iterator[str]) -> tuple[list[str] | None, int]:
         """The row that starts with these lines and how many it takes."""
@@ -157,7 +177,8 @@ class Parquet:
                 self.columns = [column[0] for column in database.description]
                 row = 1
                 while cells := database.fetchmany(max(CHUNK_CELLS // len(self.columns), 256)):
-                    yield Chunk(range(row, row + len(cells)), cells, list(map(",".join, cells)))
+                    rows, flat = range(row, row + len(cells)), list(chain.from_iterable(cells))
+                    yield Chunk(rows, len(self.columns), flat, list(map(",".join, cells)))
                     row += len(cells)
         except duckdb.Error as error:
             raise DensiflowError(f"cannot be read as Parquet: {str(error).splitlines()[0]}") from None
