@@ -1,18 +1,19 @@
 """Telling a window's point masses from its continuous part.
 
-A pool is a table whose rows are MEAN, COUNT and SPREAD, and whose columns are the clusters of all
+A pool is a table whose rows are MEAN, COUNT, SPREAD and TILT, and whose columns are the clusters of all
 sub-windows. Its counts are in samples, so that a value seen once counts about 1.
 """
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density import MAX_ATOMS
 from densiflow.models.jit import kernel
 
-MEAN, COUNT, SPREAD = range(3)
+MEAN, COUNT, SPREAD, TILT = range(4)
 
 _REPEATED = 1.5
 _NEARBY = 8
@@ -54,8 +55,8 @@ def _stands_out(values: Floats, counts: Floats, i: int, wide: Floats, size: int,
 
 
 @kernel
-def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float) -> Floats:
-    """The count of each exact value that is an atom, and 0 for each of the others.
+def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float) -> NDArray[np.bool_]:
+    """Which exact values are atoms, given the first `size` columns of a pool of the wide clusters.
 
     Heavy values are atoms, and so are those that stand out. If repeated values explain most of the other
     readings too, the sensor is discrete, and they all are. A few strays among many atoms become atoms as well.
@@ -78,14 +79,14 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
     if size + len(values) - repeated <= max(repeated // 2, 1) and len(values) <= MAX_ATOMS:
         least = 0.0
     notable = max(max(_REPEATED, min(0.049 * total, 4.5)), 0.0029 * total)
-    chosen = np.empty(len(values))
+    chosen = np.empty(len(values), np.bool_)
     while True:
         found = 0
         for i in range(len(values)):
             atom = counts[i] > least or (
                 counts[i] > notable and _stands_out(values, counts, i, wide, size, step)
             )
-            chosen[i] = counts[i] * atom
+            chosen[i] = atom
             found += atom
         if found <= MAX_ATOMS:
             return chosen
@@ -93,52 +94,53 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
 
 
 @kernel
-def separate(pool: Floats, order: Ints) -> tuple[Floats, Floats, int, float]:
+def separate(pool: Floats, order: Ints) -> tuple[Floats, Floats, Floats, int, float]:
     """Take the atoms out of a pool, given the order of its means.
 
-    Returns their values and counts; the number of clusters left, which are now the pool's first columns,
-    in order; and an upper estimate of the sensor's resolution.
+    Returns their values and counts; a pool whose first columns are the other clusters, in order, and their
+    number; and an upper estimate of the sensor's resolution.
     """
-    values, counts, wide = np.empty(len(order)), np.empty(len(order)), np.empty((3, len(order)))
-    known = size = np.int64(0)
+    values, counts, known = np.empty(len(order)), np.empty(len(order)), 0
     step = math.inf
     for i in order:
-        mean, count, spread = pool[MEAN, i], pool[COUNT, i], pool[SPREAD, i]
-        if spread > 0:
-            wide[MEAN, size], wide[COUNT, size], wide[SPREAD, size] = mean, count, spread
-            size += 1
-        elif known and mean == values[known - 1]:
-            counts[known - 1] += count
-        else:
-            if known:
-                step = min(step, mean - values[known - 1])
-            values[known], counts[known] = mean, count
-            known += 1
+        if pool[SPREAD, i] == 0:
+            if known and pool[MEAN, i] == values[known - 1]:
+                counts[known - 1] += pool[COUNT, i]
+            else:
+                step = min(step, pool[MEAN, i] - values[known - 1]) if known else step
+                values[known], counts[known] = pool[MEAN, i], pool[COUNT, i]
+                known += 1
     values, counts = values[:known], counts[:known]
 
-    kept = above = np.int64(0)
+    rest = np.empty((4, len(order)))
+    wide = above = np.int64(0)
     narrowest = math.inf
-    for i in range(size):
-        mean, count, spread = wide[MEAN, i], wide[COUNT, i], wide[SPREAD, i]
+    for i in order:
+        mean, count, spread = pool[MEAN, i], pool[COUNT, i], pool[SPREAD, i]
         while above < known and values[above] <= mean:
             above += 1
-        if not (spread < 2.01 * step and _unmix(values, counts, above, mean, count, spread)):
-            wide[MEAN, kept], wide[COUNT, kept], wide[SPREAD, kept] = mean, count, spread
-            narrowest = min(narrowest, spread)
-            kept += 1
+        if spread > 0 and not (spread < 2.01 * step and _unmix(values, counts, above, mean, count, spread)):
+            for row in range(4):
+                rest[row, wide] = pool[row, i]
+            wide, narrowest = wide + 1, min(narrowest, spread)
     step = min(step, 3 * narrowest)
 
-    chosen = _choose(values, counts, wide, kept, step)
-    found = size = taken = 0
-    for i in range(known + 1):
-        while taken < kept and (i == known or wide[MEAN, taken] < values[i]):
-            for row in range(3):
-                pool[row, size] = wide[row, taken]
-            taken, size = taken + 1, size + 1
-        if i < known and chosen[i] > 0:
-            values[found], counts[found] = values[i], counts[i]
-            found += 1
-        elif i < known:
-            pool[MEAN, size], pool[COUNT, size], pool[SPREAD, size] = values[i], counts[i], 0.0
-            size += 1
-    return values[:found], counts[:found], size, step
+    atoms = _choose(values, counts, rest, wide, step)
+    size = wide
+    for i in range(known):
+        size += not atoms[i]
+    free = size
+    for i in range(known - 1, -1, -1):
+        if not atoms[i]:
+            while wide and rest[MEAN, wide - 1] > values[i]:
+                wide, free = wide - 1, free - 1
+                for row in range(4):
+                    rest[row, free] = rest[row, wide]
+            free -= 1
+            rest[MEAN, free], rest[COUNT, free] = values[i], counts[i]
+            rest[SPREAD, free] = rest[TILT, free] = 0.0
+    found = 0
+    for i in range(known):
+        values[found], counts[found] = values[i], counts[i]
+        found += atoms[i]
+    return values[:found], counts[:found], rest, size, step

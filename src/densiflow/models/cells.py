@@ -91,7 +91,7 @@ def deposit(
         low, width, cell, done = lows[i], highs[i] - lows[i], homes[i], 0.0
         while edges[cell] > low:
             cell -= 1
-        # An interval that the window's range cut short slopes, so as to keep its mean.
+        # The density within the interval slopes as much as keeps its mean.
         tilt = min(max(6 * (means[i] - low) / width - 3, -1.0), 1.0)
         while edges[cell + 1] < highs[i]:
             share = max((edges[cell + 1] - low) / width, 0.0)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints, Records
-from densiflow.models.atoms import COUNT, MEAN, SPREAD, separate
+from densiflow.models.atoms import COUNT, MEAN, SPREAD, TILT, separate
 from densiflow.models.cells import coarsen, deposit, stretches
 from densiflow.models.density import MAX_BINS, Density
 from densiflow.models.jit import kernel
@@ -18,6 +18,8 @@ from densiflow.models.smoothing import smooth
 _DETAIL = 20_000.0
 """More readings than this add no detail: the clusters' own width is then the limit."""
 _RAW_CELLS = 300.0
+_SLOPED = 30.5
+"""A cluster of more readings is drawn with a slope. For fewer, the slope would be mostly noise."""
 _TUBE = 0.011
 """From 1,000 readings on, smoothing moves the CDF by no more than this."""
 
@@ -33,8 +35,30 @@ def clustered_density(quadruples: Records, used: Ints, low: float, high: float, 
     """
     if low == high:
         return Density(np.full(1, low), np.empty(0), np.full(1, low), np.ones(1))
-    pool, total = _pool(quadruples, used, float(low), float(high), float(samples))
-    return Density(*_draw(pool, pool[MEAN].argsort(), float(low), float(high), total))
+    # The steps are joined here and not in a kernel, which would compile each of them a second time.
+    low, high = float(low), float(high)
+    pool, total = _pool(quadruples, used, low, high, float(samples))
+    atom_values, atom_counts, rest, size, step = separate(pool, pool[MEAN].argsort())
+    if size == 0:
+        return Density(atom_values[:1], np.empty(0), atom_values, atom_counts / total)
+    curve, stretch_count = _curve(rest, size, step, low, high, total)
+    return Density(*_bins(curve, stretch_count, total), atom_values, atom_counts / total)
+
+
+@kernel
+def _tilt(quadruples: Records, slot: int) -> float:
+    """How a cluster's density slopes, from -1 to 1, judged by the clusters that touch it in its sub-window."""
+    own = quadruples[slot]
+    rise = run = 0.0
+    for other in range(max(slot - 1, 0), min(slot + 2, len(quadruples))):
+        beside, distance = quadruples[other], quadruples[other]["mean"] - own["mean"]
+        if beside["spread"] > 0 and 0 < abs(distance) < 3.01 * (own["spread"] + beside["spread"]):
+            ratio = (
+                np.float64(beside["count"]) * own["spread"] / (np.float64(own["count"]) * beside["spread"])
+            )
+            rise += math.log(ratio) if distance > 0 else -math.log(ratio)
+            run += abs(distance)
+    return float(min(max(rise / run * own["spread"] * math.sqrt(3), -1.0), 1.0)) if run else 0.0
 
 
 @kernel
@@ -46,33 +70,31 @@ def _pool(quadruples: Records, used: Ints, low: float, high: float, samples: flo
         for slot in range(used[row]):
             total += quadruples[row, slot]["count"]
     scale = samples / total if samples > total + 0.5 else 1.0
-    pool, size = np.empty((3, size)), 0
+    pool, size = np.empty((4, size)), 0
     for row in range(len(used)):
-        for slot in range(used[row]):
-            cluster = quadruples[row, slot]
-            pool[MEAN, size] = min(max(cluster["mean"], low), high)
-            pool[COUNT, size], pool[SPREAD, size] = scale * cluster["count"], cluster["spread"]
+        live = quadruples[row, : used[row]]
+        for slot in range(len(live)):
+            count, spread = scale * live[slot]["count"], live[slot]["spread"]
+            pool[MEAN, size] = min(max(live[slot]["mean"], low), high)
+            pool[COUNT, size], pool[SPREAD, size] = count, spread
+            pool[TILT, size] = _tilt(live, slot) if count > _SLOPED and spread > 0 else 0.0
             size += 1
     return pool, scale * total
 
 
 @kernel
-def _draw(
-    pool: Floats, order: Ints, low: float, high: float, total: float
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The four arrays of a Density."""
-    atom_values, atom_masses, size, step = separate(pool, order)
-    for i in range(len(atom_masses)):
-        atom_masses[i] /= total
-    if size == 0:
-        return atom_values[:1], np.empty(0), atom_values, atom_masses
+def _curve(pool: Floats, size: int, step: float, low: float, high: float, total: float) -> tuple[Floats, int]:
+    """The smooth cells of the pool's first `size` clusters, and the number of stretches that they form."""
     means, counts, lows, highs = pool[MEAN, :size], pool[COUNT, :size], np.empty(size), np.empty(size)
     continuous = 0.0
     for i in range(size):
         # As wide as a uniform of that spread, unless so few readings cannot lie so far from their mean.
         reach = pool[SPREAD, i] * math.sqrt(min(3.0, max(counts[i] - 1, 1.0)))
         reach = max(max(reach, step / 2), 4e-16 * abs(means[i]) + 1e-300)
-        lows[i], highs[i] = max(means[i] - reach, low), min(means[i] + reach, high)
+        tilt = pool[TILT, i]
+        reach /= math.sqrt(1 - tilt * tilt / 3)
+        lows[i] = max(means[i] - reach * (1 + tilt / 3), low)
+        highs[i] = min(means[i] + reach * (1 - tilt / 3), high)
         continuous += counts[i]
 
     starts, lefts, rights = stretches(counts, lows, highs)
@@ -88,30 +110,29 @@ def _draw(
         )
         cells = coarsen(edges, held, max(min(3.5 * min(continuous, _DETAIL) ** 0.4 * share, count / 2), 1.0))
         curve[rows, _RIGHT], curve[rows, _MASS], curve[rows, _NEED] = left, 0.0, 0.0
-        _fit(edges[: cells + 1], held[:cells], count, continuous, total, curve[rows + 1 :])
+        edges, held = edges[: cells + 1], held[:cells]
+        expected = smooth(edges, held, min(_DETAIL / continuous, 1.0))
+        _trace(edges, held, expected, total, curve[rows + 1 :])
         rows += cells + 1
-    edges, mass = _bins(curve[:rows], len(starts) - 1, total)
-    return edges, mass, atom_values, atom_masses
+    return curve[:rows], len(starts) - 1
 
 
 @kernel
-def _fit(edges: Floats, counts: Floats, count: float, continuous: float, total: float, curve: Floats) -> None:
-    """Smooth the cells of one stretch, and write them to the first rows of `curve`.
+def _trace(edges: Floats, counts: Floats, expected: Floats, total: float, curve: Floats) -> None:
+    """Write the smoothed cells of one stretch to the first rows of `curve`, held near their raw counts.
 
     A cell's density runs from 1 - tilt to 1 + tilt times its mean. Its need is the root of mass × change in
     log-density: bins of equal need give the least L1 error.
     """
-    size, trust = len(counts), min(_DETAIL / continuous, 1.0)
+    size = len(counts)
+    count = fitted = 0.0
     for j in range(size):
-        counts[j] *= trust
-    expected = smooth(edges, counts)
-    fitted = 0.0
-    for j in range(size):
+        count += counts[j]
         fitted += expected[j]
     tube = _TUBE * max(1000 / total, 1.0)
     raw_cdf = smooth_cdf = cdf = rise_before = 0.0
     for j in range(size):
-        raw_cdf += counts[j] / trust / total
+        raw_cdf += counts[j] / total
         smooth_cdf += expected[j] / fitted * count / total
         mass = max(min(max(smooth_cdf, raw_cdf - tube), raw_cdf + tube) - cdf, 0.0)
         cdf += mass

@@ -21,7 +21,7 @@ CLUSTERS = 36
 
 _REACH = 2.21
 """A new value within this many spreads of a cluster's mean joins it."""
-_RUNS = 56
+_RUNS = 44
 """About how many runs the other new values are grouped into, before clusters are merged."""
 _BREAK = 10.01
 """A run ends at a gap this many times the span of the three values on one side of it."""
@@ -29,11 +29,15 @@ _OVERSIZE = 0.1249
 """A cluster with a larger share of the readings stops growing."""
 _ATOM_PENALTY = 30.0
 """The added loss, per reading, of merging away a value that repeats much more than the others."""
+_FORGOTTEN = 1e-6
+"""A cluster of history is dropped once its count has decayed to this."""
 
 # The columns of the work table, whose rows are clusters in order of mean.
 _MEAN, _COUNT, _VARIANCE, _ATOM, _ENTROPY = range(5)
-_ROW_BITS = 20
-_NEVER = 1 << 62
+_PIECE = 512
+_ROW_BITS = 10
+_MOST_LOSS = 2e6
+_NEVER = 2**31 - 1
 
 
 @kernel
@@ -140,23 +144,31 @@ def _merged(table: Floats, a: int, b: int) -> tuple[float, float, float]:
 
 
 @kernel
-def _merge_key(table: Floats, a: int, b: int, floor: float, total: float) -> int:
+def _log(ratio: float) -> float:
+    """The logarithm to within 0.006, from the number's own exponent and a parabola through its mantissa."""
+    bits = np.float64(ratio).view(np.int64)
+    mantissa = (bits & ((1 << 52) - 1)) * 2.0**-52
+    return float((bits * 2.0**-52 - 1023 + 0.3466 * mantissa * (1 - mantissa)) * math.log(2))
+
+
+@kernel
+def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float) -> int:
     """The loss of merging two clusters, rounded, with row `a` in the low bits: ties go to the first row.
 
     The loss is the rise in the sum of count × log variance. It has no unit, so a narrow mode gets as many
     clusters as a wide one of equal mass, and it is large across a gap.
     """
     _, count, variance = _merged(table, a, b)
-    loss = count * math.log(variance + floor) - table[a, _ENTROPY] - table[b, _ENTROPY]
+    loss = count * _log(variance * zoom + 1) - table[a, _ENTROPY] - table[b, _ENTROPY]
     if count > _OVERSIZE * total:
         loss += count
-    return int(loss / total * 1e5 + 0.5) << _ROW_BITS | a
+    return int(min(max(loss * (3e4 / total), 0.0), _MOST_LOSS) + 0.5) << _ROW_BITS | a
 
 
 @kernel
 def _compress(table: Floats, size: int, quadruples: Records) -> int:
     """Merge the neighbours that lose least until CLUSTERS are left, and store those as quadruples."""
-    before, after, keys = np.empty(size + 1, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
+    before, after, keys = np.empty(size + 1, np.int64), np.empty(size, np.int64), np.empty(size, np.int32)
     total, closest = 0.0, 1e100
     for i in range(size):
         before[i], after[i], keys[i] = i - 1, i + 1, _NEVER
@@ -164,24 +176,26 @@ def _compress(table: Floats, size: int, quadruples: Records) -> int:
         if i and table[i, _MEAN] > table[i - 1, _MEAN]:
             closest = min(closest, table[i, _MEAN] - table[i - 1, _MEAN])
     if size > CLUSTERS:
-        floor = closest * closest / 100 + 1e-300  # gives exact values a finite entropy
+        zoom = 100 / (
+            closest * closest + 1e-200
+        )  # an exact value is as wide as a tenth of the least distance
         for i in range(size):
-            entropy = math.log(table[i, _VARIANCE] + floor) - _ATOM_PENALTY * table[i, _ATOM]
+            entropy = _log(table[i, _VARIANCE] * zoom + 1) - _ATOM_PENALTY * table[i, _ATOM]
             table[i, _ENTROPY] = table[i, _COUNT] * entropy
             if i:
-                keys[i - 1] = _merge_key(table, i - 1, i, floor, total)
+                keys[i - 1] = _merge_key(table, i - 1, i, zoom, total)
         for _ in range(size - CLUSTERS):
-            least = _NEVER
+            least = np.int32(_NEVER)
             for i in range(size):
                 least = min(least, keys[i])
             a = least & ((1 << _ROW_BITS) - 1)
             b = after[a]
             table[a, _MEAN], table[a, _COUNT], table[a, _VARIANCE] = _merged(table, a, b)
-            table[a, _ENTROPY] = table[a, _COUNT] * math.log(table[a, _VARIANCE] + floor)
+            table[a, _ENTROPY] = table[a, _COUNT] * _log(table[a, _VARIANCE] * zoom + 1)
             after[a], before[after[b]], keys[b] = after[b], a, _NEVER
-            keys[a] = _merge_key(table, a, after[a], floor, total) if after[a] < size else _NEVER
+            keys[a] = _merge_key(table, a, after[a], zoom, total) if after[a] < size else _NEVER
             if a:
-                keys[before[a]] = _merge_key(table, before[a], a, floor, total)
+                keys[before[a]] = _merge_key(table, before[a], a, zoom, total)
     used = row = 0
     while row < size:
         quadruples[used]["mean"], quadruples[used]["count"] = table[row, _MEAN], table[row, _COUNT]
@@ -192,32 +206,41 @@ def _compress(table: Floats, size: int, quadruples: Records) -> int:
 
 @kernel
 def absorb(quadruples: Records, used: int, values: Floats, weights: Floats) -> int:
-    """Merge up to a few hundred values into a sub-window's quadruples; return how many are now in use.
+    """Merge finite values into a sub-window's quadruples; return how many of these are now in use.
 
     Weights are positive; empty `weights` means that every value counts 1.
     """
-    if len(values) == 0:
-        return used
-    distinct, counts = tally(values, weights)
-    table = np.empty((len(distinct) + used, _ENTROPY + 1))
-    return _compress(table, _sweep(quadruples, used, distinct, counts, table), quadruples)
+    table = np.empty((min(len(values), _PIECE) + CLUSTERS, _ENTROPY + 1))
+    for start in range(0, len(values), _PIECE):
+        distinct, counts = tally(values[start : start + _PIECE], weights[start : start + _PIECE])
+        used = _compress(table, _sweep(quadruples, used, distinct, counts, table), quadruples)
+    return used
 
 
 @kernel
 def remember(history: Records, used: int, expired: Records, expired_used: int, keep: float) -> int:
     """Fold an expired sub-window into `history`, whose counts are first scaled by `keep`."""
     table = np.empty((used + expired_used, _ENTROPY + 1))
+    total = 0.0
+    for k in range(used):
+        total += keep * history[k]["count"]
     rows = old = new = np.int64(0)
+    last_spread = 0.0
     while old < used or new < expired_used:
-        if new == expired_used or (old < used and history[old]["mean"] <= expired[new]["mean"]):
-            cluster, scale = history[old], keep
-            old += 1
-        else:
-            cluster, scale = expired[new], 1.0
-            new += 1
-        mean, count, spread = cluster["mean"], scale * cluster["count"], np.float64(cluster["spread"])
-        if rows and spread == 0 and table[rows - 1, _VARIANCE] == 0 and table[rows - 1, _MEAN] == mean:
-            table[rows - 1, _COUNT] += count
-        elif count > 1e-6:
-            rows = _place(table, rows, mean, count, spread * spread, spread == 0 and count > 2.9)
+        is_old = new == expired_used or (old < used and history[old]["mean"] <= expired[new]["mean"])
+        cluster = history[old] if is_old else expired[new]
+        old, new = old + is_old, new + 1 - is_old
+        mean, count, spread = cluster["mean"], cluster["count"] * (keep if is_old else 1.0), cluster["spread"]
+        if count < _FORGOTTEN:
+            continue
+        rows = _place(table, rows, mean, count, np.float64(spread) ** 2, spread == 0 and count > 2.9)
+        # A cluster that all but coincides with the one before joins it at once, which spares `_compress` work.
+        if rows > 1 and mean - table[rows - 2, _MEAN] <= 2.01 * min(spread, last_spread):
+            merged = _merged(table, rows - 2, rows - 1)
+            if merged[2] == 0 or (
+                merged[1] < 0.4 * _OVERSIZE * total and spread < 3.01 * last_spread < 9.1 * spread
+            ):
+                table[rows - 2, _MEAN], table[rows - 2, _COUNT], table[rows - 2, _VARIANCE] = merged
+                rows, spread = rows - 1, np.float32(0)  # so that no third one joins
+        last_spread = spread
     return _compress(table, rows, history)

@@ -15,8 +15,8 @@ import numpy as np
 from densiflow.models.arrays import Floats
 from densiflow.models.jit import kernel
 
-_STEPS = 7
-_FIRST_BANDWIDTH, _LEAST_BANDWIDTH, _MOST_BANDWIDTH = 1.2, 0.3, 20.0
+_STEPS = 6
+_FIRST_BANDWIDTH, _LEAST_BANDWIDTH, _MOST_BANDWIDTH = 1.5, 0.3, 20.0
 _CAUTION = 1.5
 """Roughness is believed when it exceeds this many times the degrees of freedom that it takes."""
 _SLIVER = 1e-6
@@ -97,12 +97,12 @@ def _adapt(bandwidths: Floats, weights: Floats, logs: Floats) -> None:
 
 
 @kernel
-def smooth(edges: Floats, counts: Floats) -> Floats:
-    """The expected count of each cell under the fitted density. All are positive."""
+def smooth(edges: Floats, counts: Floats, trust: float) -> Floats:
+    """Positive numbers in proportion to the cells' fitted masses. A reading weighs `trust` as evidence."""
     size = len(counts)
     expected, logs, bandwidths = np.empty(size), np.empty(size), np.empty(max(size - 3, 0))
     for j in range(size):
-        expected[j] = counts[j] + 0.1
+        expected[j] = trust * counts[j] + 0.1
         logs[j] = math.log(expected[j]) - math.log(edges[j + 1] - edges[j])
     if size < 4:
         return expected
@@ -110,13 +110,15 @@ def smooth(edges: Floats, counts: Floats) -> Floats:
         bandwidths[j] = _FIRST_BANDWIDTH
     weights = _third_differences(edges, expected)
     band, target = np.empty((size + 3, 4)), np.empty(size + 3)
-    for _ in range(_STEPS):
+    for step in range(_STEPS):
+        if step:
+            _adapt(bandwidths, weights, target)
         for j in range(size + 3):
             band[j, 0] = band[j, 1] = band[j, 2] = band[j, 3] = target[j] = 0.0
         for j in range(size):
-            band[j, 0], target[j] = expected[j], expected[j] * (logs[j] - 1) + counts[j]
+            band[j, 0], target[j] = expected[j], expected[j] * (logs[j] - 1) + trust * counts[j]
         for j in range(size - 3):
-            stiffness = bandwidths[j] ** 6
+            stiffness = (bandwidths[j] * bandwidths[j] * bandwidths[j]) ** 2
             for k in range(4):
                 for other in range(k, 4):
                     band[j + k, other - k] += stiffness * weights[j, k] * weights[j, other]
@@ -125,5 +127,4 @@ def smooth(edges: Floats, counts: Floats) -> Floats:
             change = min(max(target[j] - logs[j], -2.0), 2.0)
             logs[j] += change
             expected[j] *= math.exp(change)
-        _adapt(bandwidths, weights, target)
     return expected
