@@ -15,7 +15,7 @@ value = {{ json = "fields.temp_c" }}
 time = "timestamp"
 
 [[sources]]
-topic_pattern = "{app}_influx.*"
+topic = "{app}_influx"
 format = "influx"
 value = {{ influx = "fields.temp_c" }}
 time = "@record_time"
@@ -33,7 +33,7 @@ period = 3
 def test_three_formats_and_a_registry_outage(broker, unique, registry, tmp_path):
     app = unique("app")
     (tmp_path / "s.toml").write_text(SETTINGS.format(app=app, registry=registry.url))
-    samples = {"telegraf": "telegraf_batch.json", "influx1": "influx.lp", "avro": "confluent_avro.bin"}
+    samples = {"telegraf": "telegraf_batch.json", "influx": "influx.lp", "avro": "confluent_avro.bin"}
     for topic, name in samples.items():
         create_topic(broker, f"{app}_{topic}")
         send(broker, f"{app}_{topic}", [(sample(name).key, sample(name).value)] * 5)

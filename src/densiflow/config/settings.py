@@ -205,6 +205,8 @@ def _describe(error: Mapping[str, Any]) -> str:
     parts = [part + 1 if isinstance(part, int) else part for part in error["loc"]]
     if error["type"] == "extra_forbidden":
         what = _describe_unknown(parts)
+    elif parts == ["app"]:
+        what = "use ASCII letters, digits, dots, dashes and underscores, as in a topic's name"
     elif parts == ["sources"]:
         what = "each source is a [[sources]] table, with double brackets"
     else:
