@@ -120,7 +120,7 @@ class Fleet:
             return sum(worker.log.count("too large") for worker in self.workers)
 
         before = refusals()
-        configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=self._random.choice([64, 400]))
+        configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=self._random.choice([120, 400]))
         wait_for(lambda: refusals() > before, "a refused write")
         configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=RECORD_BYTES)
 

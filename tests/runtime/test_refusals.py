@@ -59,7 +59,7 @@ def test_health_fails_while_checkpoints_are_refused_and_returns_with_them(broker
     app, topic = unique("app"), unique("in")
     with Worker(broker, app, "--topic", topic, stall_timeout="6s") as worker:
         worker.ready()
-        configure_topic(broker, f"{app}-density-changelog", max_message_bytes=64)
+        configure_topic(broker, f"{app}-density-changelog", max_message_bytes=120)
         send(broker, topic, some_readings(0, 100))
         wait_for(lambda: "of density partition" in worker.get("/healthz")[1], "/healthz to fail")
         assert worker.get("/healthz")[0] == 503

@@ -78,7 +78,7 @@ def newest(broker, topic):
     return {sensor: value and json.loads(value) for sensor, value in last.items()}
 
 
-def wait_for_totals(broker, app, totals, timeout_s=120):
+def wait_for_totals(broker, app, totals, timeout_s=60):
     """Wait until each sensor's newest snapshot has that `total`, and return the snapshots."""
     seen = {}
 

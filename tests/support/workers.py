@@ -17,7 +17,7 @@ from densiflow.local.kafka import free_port
 QUICK = {"refresh": "1s", "checkpoint": "2s", "group_timeout": "4s", "partitions": "2"}
 
 
-def wait_for(condition, what="the condition", timeout_s=120):
+def wait_for(condition, what="the condition", timeout_s=60):
     """Poll until `condition()` is true, and return its value. `what` may be a function."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):

@@ -26,6 +26,9 @@ WORKER: Flags = {
     ),
 }
 
+# Faust logs under the module of each subclass.
+_LIBRARY_LOGS = ("densiflow.librdkafka", "densiflow.runtime.app", "densiflow.runtime.consumer")
+
 
 @with_settings(KAFKA, TOPICS, WINDOWS, MAPPING, WORKER)
 def worker(
@@ -39,7 +42,8 @@ def worker(
         level=logging.INFO if verbose else logging.CRITICAL, format="%(asctime)s %(levelname)s %(message)s"
     )
     logging.getLogger("densiflow").setLevel(logging.INFO)
-    logging.getLogger("densiflow.librdkafka").setLevel(logging.INFO if verbose else logging.CRITICAL)
+    for library in _LIBRARY_LOGS:
+        logging.getLogger(library).setLevel(logging.getLogger().level)
     from densiflow.agents.app import run_worker
 
     status = 1

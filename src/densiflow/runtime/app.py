@@ -1,7 +1,7 @@
 """A Faust app that delivers batches, and whose tables are recovered and written by `Keeper`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import faust
 from faust.assignor import PartitionAssignor
@@ -25,6 +25,9 @@ class _PassThrough(faust.Schema):
 class _KeptTables(TableManager):
     """Turns off Faust's recovery, which cannot fence an earlier owner and hangs on transaction markers."""
 
+    generation = 0
+    """Of the consumer group, at the last assignment."""
+
     async def on_start(self) -> None:
         self._tables_registered.set()
 
@@ -34,7 +37,10 @@ class _KeptTables(TableManager):
     async def wait_until_recovery_completed(self) -> bool:
         return False
 
-    async def on_rebalance(self, *assignment: Any, **more: Any) -> None:
+    async def on_rebalance(
+        self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
+    ) -> None:
+        self.generation = generation_id
         self.app.on_rebalance_end()
 
 
@@ -75,13 +81,19 @@ class BatchApp(faust.App):
             PartitionAssignor=_Assignor,
         )
 
+    @property
+    def generation(self) -> int:
+        return cast(_KeptTables, self.tables).generation
+
     def batch_topic(self, names: Iterable[str]) -> TopicT:
         """A channel whose events are `Batch` objects. Offsets are committed by the worker, not by acks."""
         return self.topic(*names, schema=_PassThrough(), acks=False)
 
-    async def resubscribe(self) -> None:
-        """Follow a change in a channel's `topics` now; Faust would wait 45 s."""
+    async def resubscribe(self, channel: TopicT, names: list[str]) -> None:
+        """Point a channel, and the copy of it that its agent reads, at other topics now; Faust would wait 45 s."""
         conductor: Any = self.topics
+        for topic in (channel, *(copy for copy in conductor if copy._root is channel)):
+            topic.topics = names
         await self.consumer.subscribe(await conductor._update_indices())
 
     async def on_first_start(self) -> None:

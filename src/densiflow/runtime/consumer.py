@@ -1,12 +1,15 @@
 """Faust's Kafka driver, changed to hand agents one event per batch from explicit cursors."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
+import aiokafka.client
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.protocol.group import HeartbeatRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.structs import OffsetAndMetadata
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -84,6 +87,8 @@ class BatchThread(driver.AIOKafkaConsumerThread):
         )
 
     async def on_start(self) -> None:
+        # aiokafka has no setting for this, and would bring a deleted topic back with the broker's defaults.
+        aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
         await super().on_start()
         consumer = self._ensure_consumer()
         await consumer._fetcher.close()
@@ -93,9 +98,18 @@ class BatchThread(driver.AIOKafkaConsumerThread):
         """Faust's stall warnings read the fetcher that is closed above; `Health` watches progress instead."""
 
 
+class _Listener(driver.ConsumerRebalanceListener):
+    """Leaves `app.consumer_generation_id` at 0: Faust's streams drop queued events when it changes."""
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        generation = self._thread._ensure_consumer()._coordinator.generation
+        await self._thread.on_partitions_assigned({TP(*partition) for partition in assigned}, generation)
+
+
 class BatchConsumer(driver.Consumer):
     """Reads the partitions that have a cursor, and no others."""
 
+    RebalanceListener = _Listener
     _thread: BatchThread
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -127,9 +141,8 @@ class BatchConsumer(driver.Consumer):
             if self.cursors.get(partition) is not cursor or cursor.paused():
                 return
             batch: Any = Batch(cursor, messages, stop)
-            await self.callback(
-                ConsumerMessage(topic, number, stop - 1, 0.0, 0, (), None, batch, None, 0, 0, partition)
-            )
+            fields = (topic, number, stop - 1, 0.0, 0, (), None, batch, None)
+            await self.callback(ConsumerMessage(*fields, tp=partition, generation_id=0))
             await batch.handled
             batch.messages = []  # Faust keeps the last event of each stream.
             if cursor.position != stop:

@@ -1,6 +1,7 @@
 """The application's topics: their names, their creation, and the checks on ones that exist."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -82,6 +83,28 @@ def ensure_topics(admin: AdminClient, settings: Settings) -> Topics:
     except KafkaException as error:
         raise DensiflowError(f"cannot set up the topics of {settings.app}: {error.args[0].str()}") from None
     return Topics(settings.app, partitions)
+
+
+class TopicWatch:
+    """Follows the cluster's topics while a worker runs."""
+
+    def __init__(self, admin: AdminClient, settings: Settings, topics: Topics) -> None:
+        self._admin = admin
+        self._named, self._patterns = settings.topics(), settings.topic_patterns()
+        self._own = {*topics.internal(), *topics.outputs()}
+        self._missing: set[str] = set()
+
+    def sources(self) -> list[str]:
+        """The topics to read now. It blocks, and raises once one of the application's own has been deleted."""
+        # One broker's answer can be out of date, so a topic must be missing twice running.
+        missing = self._own - describe(self._admin, self._own).keys()
+        if deleted := missing & self._missing:
+            raise DensiflowError(f"the topic {min(deleted)} was deleted; a restart will make it again, empty")
+        self._missing = missing
+        listed = self._admin.list_topics(timeout=_TIMEOUT_S).topics.keys() if self._patterns else set[str]()
+        foreign = {name for name in listed - self._own if not name.startswith("__")}
+        matched = {name for name in foreign for pattern in self._patterns if re.fullmatch(pattern, name)}
+        return sorted({*self._named, *matched})
 
 
 def describe(

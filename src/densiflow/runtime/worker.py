@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ from densiflow.runtime.keeper import Keeper, OpenShard
 from densiflow.runtime.rejections import RejectionWatch
 from densiflow.runtime.shard import Context, Shard
 from densiflow.runtime.sources import Sources
-from densiflow.runtime.topics import describe
+from densiflow.runtime.topics import TopicWatch, describe
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class Worker:
         self.app = app
         self.context = context
         self.stopping = asyncio.Event()
-        self.source_topics = app.batch_topic(app.settings.topics())
+        self.source_topics = app.batch_topic(sorted(app.settings.topics()))
         self.decoding_watch, self.window_watch = RejectionWatch(), RejectionWatch()
         self._admin = admin
         self._health = health
@@ -45,6 +44,7 @@ class Worker:
         self._consumer = cast(BatchConsumer, app.consumer)
         self.sources = Sources(self._consumer, admin, self._config, context.topics.log("density"))
         self._backlog = Backlog(admin, app.settings.app)
+        self._topic_watch = TopicWatch(admin, app.settings, context.topics)
         self._keepers: dict[str, Keeper] = {}
         self._owned: dict[TP, asyncio.Task[None]] = {}
         self._generation: int | None = None
@@ -115,7 +115,7 @@ class Worker:
 
     async def _follow_assignment(self, sender: object, assigned: set[TP], **signal: object) -> None:
         # What stays assigned stays in memory, unless a generation was missed: another worker may have had it.
-        generation = self.app.consumer_generation_id
+        generation = self.app.generation
         kept = assigned if self._generation == generation - 1 else set()
         lost = [self._owned.pop(partition) for partition in self._owned.keys() - kept]
         for task in lost:
@@ -171,22 +171,11 @@ class Worker:
 
     async def _watch_topics(self) -> None:
         await self.sources.confirm(list(self.sources.open))
-        settings, topics = self.app.settings, self.context.topics
-        if patterns := settings.topic_patterns():
-            with suppress(KafkaException):
-                listed = (await asyncio.to_thread(self._admin.list_topics, timeout=5)).topics
-                foreign = {name for name in listed if not name.startswith("__")} - {
-                    *topics.internal(),
-                    *topics.outputs(),
-                }
-                names = {
-                    *settings.topics(),
-                    *(n for n in foreign if any(re.fullmatch(p, n) for p in patterns)),
-                }
-                if names != set(self.source_topics.topics):
-                    log.info("reading %s", ", ".join(sorted(names)))
-                    self.source_topics.topics = sorted(names)
-                    await self.app.resubscribe()
+        with suppress(KafkaException):
+            names = await asyncio.to_thread(self._topic_watch.sources)
+            if names != sorted(self.source_topics.topics):
+                log.info("reading %s", ", ".join(names))
+                await self.app.resubscribe(self.source_topics, names)
 
     async def _report(self) -> None:
         metrics, health, now = self.context.metrics, self._health, time.monotonic()
