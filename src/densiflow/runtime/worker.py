@@ -36,7 +36,8 @@ class Worker:
         self.app = app
         self.context = context
         self.stopping = asyncio.Event()
-        self.source_topics = app.batch_topic(sorted(app.settings.topics()))
+        self._topic_watch = TopicWatch(admin, app.settings, context.topics)
+        self.source_topics = app.batch_topic(self._topic_watch.sources())
         self.decoding_watch, self.window_watch = RejectionWatch(), RejectionWatch()
         self._admin = admin
         self._health = health
@@ -44,7 +45,6 @@ class Worker:
         self._consumer = cast(BatchConsumer, app.consumer)
         self.sources = Sources(self._consumer, admin, self._config, context.topics.log("density"))
         self._backlog = Backlog(admin, app.settings.app)
-        self._topic_watch = TopicWatch(admin, app.settings, context.topics)
         self._keepers: dict[str, Keeper] = {}
         self._owned: dict[TP, asyncio.Task[None]] = {}
         self._generation: int | None = None

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+# Tests that drive a program which pip cannot install run only where that program is on PATH.
+HAVE_CHROMIUM := $(shell command -v chromium || command -v chromium-browser || command -v google-chrome)
+HAVE_PROMETHEUS := $(shell command -v prometheus >/dev/null && command -v promtool)
+LEFT_OUT := $(strip $(if $(HAVE_CHROMIUM),,browser) $(if $(HAVE_PROMETHEUS),,prometheus))
+
+.PHONY: demo install test lint faults bench
+
+demo: install
+	@exec $(BIN)/densiflow demo $(ARGS)
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(if $(LEFT_OUT),@echo "Leaving out the tests that need: $(LEFT_OUT:browser=chromium)")
+	$(BIN)/python -m densiflow.local.kernels
+	$(BIN)/pytest -n 3 $(if $(LEFT_OUT),-m "not $(subst $() , and not ,$(LEFT_OUT))") $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
+
+faults: .venv/installed-dev
+	$(BIN)/python -m tests.faults.harness $(ARGS)
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "densiflow needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing densiflow into .venv (once) ..."
+	@$(INSTALL) --editable '.[local-kafka]'
+	@touch $@
+
+.venv/installed-dev .venv/installed-bench: .venv/installed-%: .venv/installed
+	@echo "Installing the $* tools (once) ..."
+	@$(INSTALL) 'pip>=25.1'
+	@$(INSTALL) --group $*
+	@touch $@
