@@ -58,7 +58,7 @@ WATCH = _record(
     ("held", QUANTILES),
     "blamed",
     ("firing", 2),
-    ("streak", 2),  # rounds in a row that spoke for a change of `firing`
+    ("streak", 2),  # the evidence so far for a change of `firing`, in rounds
     ("peak", 2),  # of the present drift; level and noise, here and below
     ("last_peak", 2),
     ("habit", 2),
@@ -77,7 +77,7 @@ REFERENCE = _record(
     "surge",  # their unusually sudden move
     "travel",  # their unusually large distance from their histories
     "swings",  # the sum of their distances from their histories, each over its usual
-    "troubled",  # how many are over a limit
+    "troubled",  # how many are stuck or have a `peer` alert
     "blamed",
 )
 """What a group as a whole did in one round: medians over the members that vote."""

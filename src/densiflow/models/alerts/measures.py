@@ -7,7 +7,7 @@ import numpy as np
 
 from densiflow.models.alerts.layout import DRIFT, PEER, TRUSTED
 from densiflow.models.arrays import Floats, Ints, Records
-from densiflow.models.jit import kernel
+from densiflow.models.jit import kernel, lean_kernel
 from densiflow.models.positions import QUANTILES
 
 PRIOR_WINDOWS = 1.0
@@ -16,7 +16,7 @@ FULL_SHARE = 0.7
 """A window with fewer than this share of the usual readings covers other times than its peers' do."""
 
 
-@kernel
+@lean_kernel
 def turns(a: Floats, b: Floats, period: float) -> float:
     """The multiple of the period that brings quantiles `b` nearest to `a`; 0 without a period."""
     if period == 0:
@@ -24,7 +24,7 @@ def turns(a: Floats, b: Floats, period: float) -> float:
     return period * math.floor((a[QUANTILES // 2] - b[QUANTILES // 2]) / period + 0.5)
 
 
-@kernel
+@lean_kernel
 def distance(a: Floats, b: Floats, period: float) -> float:
     """The mean absolute difference of quantiles: Wasserstein-1, but for the outermost readings."""
     shift = turns(a, b, period)
@@ -34,7 +34,7 @@ def distance(a: Floats, b: Floats, period: float) -> float:
     return total / QUANTILES
 
 
-@kernel
+@lean_kernel
 def spread(quantiles: Floats) -> float:
     """The standard deviation of the quantiles, which a few outliers do not move."""
     total = square = 0.0
@@ -45,7 +45,7 @@ def spread(quantiles: Floats) -> float:
     return math.sqrt(max(square / QUANTILES - (total / QUANTILES) ** 2, 0.0))
 
 
-@kernel
+@lean_kernel
 def mostly_flat(quantiles: Floats) -> bool:
     """Whether about half of the readings or more are one value."""
     for j in range(QUANTILES // 2):  # noqa: SIM110
@@ -54,7 +54,7 @@ def mostly_flat(quantiles: Floats) -> bool:
     return False
 
 
-@kernel
+@lean_kernel
 def texture(summary: Any) -> float:
     """The logarithm of the roughness; NaN where it would say nothing."""
     if summary.roughness == 0 or mostly_flat(summary.quantiles):
@@ -62,7 +62,7 @@ def texture(summary: Any) -> float:
     return math.log(summary.roughness)
 
 
-@kernel
+@lean_kernel
 def surge(summary: Any, watch: Any, period: float) -> float:
     """The largest change of a quantile since the member's previous round."""
     shift = turns(summary.quantiles, watch.previous, period)
@@ -72,8 +72,8 @@ def surge(summary: Any, watch: Any, period: float) -> float:
     return largest
 
 
-@kernel
-def usual_distance(lesson: Any, rule: int, window_rounds: float) -> float:
+@lean_kernel
+def usual_distance(lesson: Any, rule: np.int64, window_rounds: float) -> float:
     """The root mean square of a rule's distance: at first what sampling would cause, later what was seen.
 
     Readings that follow each other closely, for their spread, are worth fewer independent ones.
@@ -86,7 +86,7 @@ def usual_distance(lesson: Any, rule: int, window_rounds: float) -> float:
     return max(math.sqrt(weight * prior**2 + (1 - weight) * lesson.level_square[rule]), sampling)
 
 
-@kernel
+@lean_kernel
 def drift_distance(summary: Any, watch: Any, period: float) -> float:
     """How far the window is from the member's baseline."""
     if watch.holding:
@@ -97,8 +97,24 @@ def drift_distance(summary: Any, watch: Any, period: float) -> float:
     return distance(summary.quantiles, summary.history, period)
 
 
-@kernel
-def median(values: Floats, count: int, lower: bool) -> float:
+@lean_kernel
+def swing(summary: Any, lesson: Any, watch: Any, window_rounds: float, period: float) -> float:
+    """How unusual the window is for the member itself, in level or in noise: about 1 on an ordinary day."""
+    usual = usual_distance(lesson, np.int64(DRIFT), window_rounds)
+    level = min(drift_distance(summary, watch, period) / (usual + 1e-300), 1e6)
+    noise = abs(texture(summary) - lesson.texture)
+    if math.isnan(noise) or not lesson.texture_rounds:
+        return level
+    return max(level, noise / math.sqrt(lesson.noise_square[DRIFT] + 1 / lesson.count))
+
+
+@lean_kernel
+def alarmed(summary: Any, watch: Any) -> bool:
+    return bool(watch.firing[PEER] + watch.firing[DRIFT] + summary.stuck > 0)
+
+
+@lean_kernel
+def median(values: Floats, count: int, lower: np.bool_) -> float:
     """The median of the first `count` values, which it reorders. If `lower`, the lower of two middle ones."""
     middle = (count - 1) // 2
     left, right = 0, count - 1
@@ -125,7 +141,7 @@ def median(values: Floats, count: int, lower: bool) -> float:
     return float(values[middle] + upper) / 2
 
 
-@kernel
+@lean_kernel
 def standing(summary: Any, lesson: Any, watch: Any) -> int:
     """3 for a healthy member, 2 for one with an alert, 1 for a newcomer, 0 for a window with a gap."""
     if summary.count < FULL_SHARE * lesson.count:
@@ -187,10 +203,10 @@ def refer(
         votes[2, i] = votes[1, i] / lesson.spread if lesson.spread > 0 else 1.0
         votes[3, i] = surge(summary, watch, period) - 4 * math.sqrt(lesson.surge_square) if known else 0.0
         votes[4, i] = moved - 2 * usual
-        reference.swings += min(moved / (usual + 1e-300), 1e6)
-        reference.troubled += watch.firing[PEER] or watch.firing[DRIFT] or summary.stuck
+        reference.swings += swing(summary, lesson, watch, window_rounds, period) if known else 0.0
+        reference.troubled += watch.firing[PEER] + summary.stuck > 0
         reference.blamed += watch.blamed or summary.stuck
-    lower, middle = voters > 0, voters < 0
+    lower, middle = np.bool_(True), np.bool_(False)  # as literals, each would compile `median` anew
     reference.texture = median(votes[0], textures, middle) if textures >= min(voters, 2) else math.nan
     reference.spread = median(votes[1], voters, lower)
     reference.heat = median(votes[2], voters, lower)

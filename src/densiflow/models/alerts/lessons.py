@@ -1,0 +1,84 @@
+"""What is usual for a member: how it is learnt, and the limits that follow from it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from densiflow.models.alerts.layout import PEER
+from densiflow.models.alerts.measures import mostly_flat, spread, texture
+from densiflow.models.jit import lean_kernel
+from densiflow.models.positions import QUANTILES
+
+LEVEL_MARGIN, NOISE_MARGIN = 3.8, 5.0
+"""Limits, as multiples of the usual root mean square."""
+NOISE_FLOOR = 0.25
+"""The least limit on the logarithm of a ratio of roughnesses."""
+MEMORY_WINDOWS, OFFSET_MEMORY_WINDOWS = 60.0, 15.0
+
+
+@lean_kernel
+def level_limit(summary: Any, lesson: Any, usual: float, floor: float) -> float:
+    """The limit on a distance whose root mean square is `usual`. Never 0."""
+    rounding = 1e-12 * abs(summary.quantiles[QUANTILES // 2]) + 1e-200
+    return float(max(LEVEL_MARGIN * usual, floor, summary.tolerance, lesson.grain, rounding))
+
+
+@lean_kernel
+def noise_limit(lesson: Any, rule: np.int64, window_rounds: float) -> float:
+    """The limit on the logarithm of a ratio of roughnesses. It is never less than sampling would cause."""
+    sampling = 1 / math.sqrt(lesson.count)
+    smoothness = 1 - min(lesson.roughness / (lesson.spread + 1e-300), 1.0)
+    prior = 0.3 * smoothness + 1.3 * sampling
+    weight = 1 / (1 + lesson.noise_rounds[rule] / window_rounds) ** 2
+    usual = math.sqrt(weight * prior * prior + (1 - weight) * lesson.noise_square[rule])
+    return max(NOISE_MARGIN * max(usual, sampling), NOISE_FLOOR)
+
+
+@lean_kernel
+def _mean(mean: float, value: float, rounds: float, memory_rounds: float) -> float:
+    """A running mean with its `rounds`th value added."""
+    return mean + (value - mean) / min(rounds, memory_rounds)
+
+
+@lean_kernel
+def learn_rule(lesson: Any, rule: np.int64, level: float, noise: float, window_rounds: float) -> None:
+    memory = MEMORY_WINDOWS * window_rounds
+    lesson.level_rounds[rule] += 1
+    rounds = lesson.level_rounds[rule]
+    lesson.level_square[rule] = _mean(lesson.level_square[rule], level * level, rounds, memory)
+    if not math.isnan(noise):
+        lesson.noise_rounds[rule] += 1
+        rounds = lesson.noise_rounds[rule]
+        lesson.noise_square[rule] = _mean(lesson.noise_square[rule], noise * noise, rounds, memory)
+
+
+@lean_kernel
+def learn_window(lesson: Any, summary: Any, surge: float, window_rounds: float) -> None:
+    lesson.rounds += 1
+    rounds, memory = lesson.rounds, MEMORY_WINDOWS * window_rounds
+    lesson.count = _mean(lesson.count, summary.count, rounds, 4 * window_rounds)
+    lesson.spread = _mean(lesson.spread, spread(summary.quantiles), rounds, memory)
+    lesson.roughness = _mean(lesson.roughness, summary.roughness, rounds, memory)
+    lesson.surge_square = _mean(lesson.surge_square, surge * surge, rounds, memory)
+    lesson.grain *= 1 - 1 / memory
+    if mostly_flat(summary.quantiles):
+        lesson.grain = max(lesson.grain, summary.range)
+    if not math.isnan(texture(summary)):
+        lesson.texture_rounds += 1
+        memory = OFFSET_MEMORY_WINDOWS * window_rounds
+        lesson.texture = _mean(lesson.texture, texture(summary), lesson.texture_rounds, memory)
+
+
+@lean_kernel
+def learn_offsets(lesson: Any, summary: Any, reference: Any, window_rounds: float, period: float) -> None:
+    memory, middle, shift = OFFSET_MEMORY_WINDOWS * window_rounds, QUANTILES // 2, 0.0
+    if period:
+        apart = summary.quantiles[middle] - reference.quantiles[middle] - lesson.offset[middle]
+        shift = period * math.floor(apart / period + 0.5)
+    for j in range(QUANTILES):
+        offset = summary.quantiles[j] - reference.quantiles[j] - shift
+        lesson.offset[j] = _mean(lesson.offset[j], offset, lesson.level_rounds[PEER] + 1, memory)
+    apart = texture(summary) - reference.texture
+    if not math.isnan(apart):
+        lesson.texture_offset = _mean(lesson.texture_offset, apart, lesson.noise_rounds[PEER] + 1, memory)
