@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from benchmarks.similarity_data import DIFFERENT, FLEETS, SHAPES, fleet, snapshots
+from benchmarks.similarity_data import DIFFERENT, FLEETS, SHAPES, STEEP, fleet, snapshots
 from densiflow import compare
 from densiflow.models.neighbours import similarity_round
 from densiflow.models.rules import Rules
@@ -30,7 +30,7 @@ def pass_rates(first, second, sizes, trials, seed=0):
 def calibration(options):
     print(f"\nPercent similar, of {options.trials} pairs: windows / sub-windows / KDEs")
     table("Pair", *(f"{a:,} and {b:,}" for a, b in SIZES))
-    pairs = {f"both {name}": (draw, draw) for name, draw in SHAPES.items()}
+    pairs = {f"both {name}": (draw, draw) for name, draw in (SHAPES | STEEP).items()}
     pairs |= {f"normal and {name}": (SHAPES["normal"], draw) for name, draw in DIFFERENT.items()}
     for name, draws in pairs.items():
         rates = [pass_rates(*draws, sizes, options.trials) for sizes in SIZES]
@@ -95,7 +95,7 @@ def main():
     parts = {"calibration": calibration, "recall": recall, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
-    parser.add_argument("--trials", type=int, default=400, help="pairs for each calibration figure")
+    parser.add_argument("--trials", type=int, default=200, help="pairs for each calibration figure")
     parser.add_argument("--readings", type=int, default=10_000, help="readings in a fleet member's window")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -30,6 +30,13 @@ SHAPES = {
 }
 """Each draws n independent readings."""
 
+STEEP = {
+    "Zipf (1.5)": lambda rng, n: rng.zipf(1.5, n),
+    "beta (0.1, 0.1)": lambda rng, n: rng.beta(0.1, 0.1, n),
+    "log-uniform over 18 decades": lambda rng, n: 10 ** rng.uniform(-9, 9, n),
+}
+"""Shapes whose mass spreads over very many orders of magnitude."""
+
 DIFFERENT = {
     "shift of 0.1σ": lambda rng, n: rng.normal(0.1, 1, n),
     "shift of 0.5σ": lambda rng, n: rng.normal(0.5, 1, n),

@@ -48,7 +48,7 @@ def monte_carlo(axes):
         axes.loglog(DRAWS, errors[:, :, 1].mean(axis=1), color=f"C{number}", label=" and ".join(pair))
         row(" and ".join(pair), *(f"{last.mean():.2g}% ({last.max():.2g}%)" for last in errors[-1].T))
     axes.axhline(0.5, color="grey", linewidth=0.8)
-    axes.annotate("0.5%", (DRAWS[0], 0.5), xytext=(0, 2), textcoords="offset points", color="grey")
+    axes.annotate("0.5%", (DRAWS[2], 0.5), xytext=(0, 2), textcoords="offset points", color="grey")
     axes.set(xlabel="Draws", ylabel="Mean error of the absolute error (%)")
     axes.set_title("Plain draws (dashed) and densiflow's stratified ones", fontsize="medium")
     axes.legend(frameon=False, loc="lower left")

@@ -119,7 +119,8 @@ def curve_of(density: Density, period: float | None = None, start: float = 0.0) 
 def _traced(density: Density) -> Floats:
     parts = density.edges, density.mass, density.atom_values, density.atom_masses
     curve = np.empty((len(density.edges) + 2 * len(density.atom_values), 2))
-    return curve[: _trace(*(np.array(part, dtype=np.float64) for part in parts), curve)]
+    edges, mass, atom_values, atom_masses = (np.array(part, dtype=np.float64) for part in parts)
+    return curve[: _trace(edges, mass, atom_values, atom_masses, curve)]
 
 
 def _wound(density: Density, period: float, start: float) -> Density:

@@ -18,8 +18,10 @@ NOT_GIVEN = -1.0
 
 KOLMOGOROV_1_PERCENT = 1.628
 KUIPER_1_PERCENT = 2.001
-ESTIMATOR_NOISE = 0.015
-"""A gap between CDFs that estimation alone can cause, however many readings there are."""
+ESTIMATOR_NOISE = 0.02
+"""A gap between CDFs, either way, that estimation can cause however many readings there are."""
+TOOTH = 0.06
+"""The heaviest step of quantised values that one estimate may draw as an atom and another as smooth."""
 APART = 1.0 - 1e-9
 """The relative error of supports that do not overlap, which no sample is small enough to excuse."""
 
@@ -28,6 +30,7 @@ APART = 1.0 - 1e-9
 def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, float, float, float, float]:
     """Relative error, absolute error, Wasserstein-1, and how far a's CDF rises above and falls below b's.
 
+    The last two are for `within_chance`, and leave out what comes only from drawing fine steps as atoms.
     `scratch` is two rows of at least len(a) + len(b) + 1. With a period, both curves lie in [0, period].
     """
     values, gaps = scratch[0], scratch[1]
@@ -38,6 +41,9 @@ def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, 
         corners += 1
         level = _median_gap(values, gaps, corners)
     absolute, wasserstein, rise, fall = _integrate(values, gaps, corners, level)
+    if absolute > 0.5:
+        blur = min(_largest_tooth(values, gaps, corners), TOOTH) / 2
+        rise, fall = max(rise - blur, 0.0), max(fall - blur, 0.0)
     a_outside, b_outside = _mass_outside(a, b, period), _mass_outside(b, a, period)
     if min(a_outside, b_outside) >= 1.0:
         return 1.0, 2.0, wasserstein, rise, fall
@@ -55,7 +61,7 @@ def within_chance(rise: float, fall: float, size_a: float, size_b: float, period
     interval = KUIPER_1_PERCENT / (root + 0.155 + 0.24 / root)
     half_line = KOLMOGOROV_1_PERCENT / (root + 0.12 + 0.11 / root)
     both, larger, noise = rise + fall, max(rise, fall), ESTIMATOR_NOISE * ESTIMATOR_NOISE
-    return both * both <= interval * interval + noise and (
+    return both * both <= interval * interval + 4 * noise and (
         period > 0.0 or larger * larger <= half_line * half_line + noise
     )
 
@@ -122,6 +128,16 @@ def _integrate(values: Floats, gaps: Floats, corners: int, level: float) -> tupl
         area += (values[k + 1] - values[k]) * (0.5 * height - crossed)
         rise, fall = max(rise, gaps[k]), max(fall, -gaps[k])
     return variation, area, rise, fall
+
+
+@lean_kernel
+def _largest_tooth(values: Floats, gaps: Floats, corners: int) -> float:
+    """The largest jump of the gap across 0. Steps against a smooth CDF leave half of it on either side."""
+    tooth = 0.0
+    for k in range(corners - 1):
+        if values[k] == values[k + 1] and gaps[k] * gaps[k + 1] < 0.0:
+            tooth = max(tooth, abs(gaps[k + 1] - gaps[k]))
+    return tooth
 
 
 @lean_kernel

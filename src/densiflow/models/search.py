@@ -35,8 +35,9 @@ def sketch(corners: Floats, starts: Ints, period: float, typical: Floats) -> Flo
         blocks = np.empty((len(starts) - 1, 2 * BLOCKS))
         _integrate_blocks(corners, starts, 0, cuts, 0.0, blocks)
         return blocks[:, BLOCKS:] - blocks[:, :BLOCKS]
+    cuts = levels**3 * (10 - 15 * levels + 6 * levels**2)
     blocks = np.empty((len(starts) - 1, BLOCKS))
-    _integrate_blocks(corners, starts, 1, levels**2 * (3 - 2 * levels), float(np.median(typical)), blocks)
+    _integrate_blocks(corners, starts, 1, cuts, float(np.median(typical)), blocks)
     return blocks
 
 

@@ -37,7 +37,8 @@ class Kde:
 
     def cdf(self, x: ArrayLike) -> Floats:
         if not self.bandwidth:
-            return np.heaviside(np.asarray(x, dtype=np.float64) - self.samples[0], 1.0)
+            step: Floats = np.heaviside(np.asarray(x, dtype=np.float64) - self.samples[0], 1.0)
+            return step
         return self._mean_kernel(x, ndtr)
 
     def _mean_kernel(self, x: ArrayLike, kernel: Callable[[Floats], Floats]) -> Floats:
