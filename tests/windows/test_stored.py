@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from densiflow.errors import IncompatibleStateError
-from densiflow.models.readings import Origin
-from densiflow.models.rules import Shape
+from densiflow.models.readings import Origin, Stream
+from densiflow.models.rules import Profile, Shape
 from tests.windows.rig import Rig, T, counted, timed
 
 
@@ -99,3 +99,13 @@ def test_an_unknown_format_and_damage_are_refused(key):
         Rig().stage.restore(store | {key: b"\2" + store[key][1:]})
     with pytest.raises(IncompatibleStateError, match="damaged"):
         Rig().stage.restore(store | {key: store[key][:-10]})
+
+
+@pytest.mark.parametrize(("shape", "stale"), [(Shape(), True), (timed(60), False)])
+def test_a_new_profile_is_taken_on_if_the_stored_window_fits_it(shape, stale):
+    rig = Rig(profiles={"": Profile(), "new": Profile(shape, silence_s=5)})
+    rig.stage.restore(stored(Shape()))
+    rig.send(T + 5000, sensor=Stream("s", "g", profile="new"))
+    rig.wait(6)
+    record = rig.snapshot()
+    assert (record.total, record.count, record.status == "stale", rig.left) == (5001, 3561, stale, [])

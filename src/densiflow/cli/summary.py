@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from densiflow.cli.lines import printable
 from densiflow.config.units import duration_text
 from densiflow.models.readings import Decoded
 from densiflow.models.records import AlertRecord, DensityRecord, Neighbour, OutputRecord, RejectedRecord
@@ -81,7 +82,7 @@ class Summary:
 
     def show(self, console: Console, rows: int, notes: list[str]) -> None:
         def say(text: str, style: str = "") -> None:
-            console.print(Text(_printable(text), style), soft_wrap=True)
+            console.print(Text(printable(text), style), soft_wrap=True)
 
         for note in notes:
             say(f"Note: {note}", "dim")
@@ -115,7 +116,7 @@ class Summary:
         if not self._rejected:
             return "the input holds no readings"
         reason = self._rejected.most_common(1)[0][0]
-        example = _printable(self._examples[reason])
+        example = printable(self._examples[reason])
         return (
             f"no reading was accepted; most were rejected as {reason} ({example}). "
             f"See {out / 'rejected.jsonl'}, and check --value, --sensor and --time."
@@ -134,7 +135,7 @@ class Summary:
                 *(f"{last.total:,}", f"{last.count:,}", f"{last.mean:.6g}", f"{last.stddev:.3g}"),
                 *((nearest.sensor, f"{nearest.wasserstein:.3g}") if nearest else ("-", "-")),
             )
-            table.add_row(*(Text(_printable(cell)) for cell in cells), style="red" if sensor.firing else None)
+            table.add_row(*(Text(printable(cell)) for cell in cells), style="red" if sensor.firing else None)
         return table
 
     def _advice(self) -> str | None:
@@ -175,8 +176,3 @@ def _counted(count: int, noun: str) -> str:
 
 def _when(time: datetime) -> str:
     return time.replace(tzinfo=None).isoformat(" ", "seconds")
-
-
-def _printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

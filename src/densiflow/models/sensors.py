@@ -152,7 +152,7 @@ class DensityStage:
             return False
         sensor = sensor or self._admit(stream.sensor, stream.group, stream.profile)
         table = sensor.table
-        if stream.named_group and stream.group != sensor.group:
+        if self._moves(sensor, stream):
             self._move(sensor, stream, now, sink)
         head = sensor.head
         head["stale"] = 0
@@ -208,8 +208,17 @@ class DensityStage:
         sensor.table.release(sensor.row)
         self._deleted.update(stored.keys_of(sensor.name))
 
+    def _moves(self, sensor: Sensor, stream: Stream) -> bool:
+        """A named group takes the sensor. Within its group, it takes on a profile that its window fits."""
+        if stream.group != sensor.group:
+            return stream.named_group
+        return (
+            stream.profile != sensor.profile
+            and self._rules.profile(stream.profile).shape == sensor.table.shape
+        )
+
     def _move(self, sensor: Sensor, stream: Stream, now: float, sink: Sink | None) -> None:
-        """Join the stream's group. Under another Shape the window starts afresh, and `total` carries on."""
+        """Under another Shape the window starts afresh, and `total` carries on."""
         self._links.cut(self._numbers[sensor.table], sensor.row)
         table = self._tables[self._rules.profile(stream.profile).shape]
         if table is not sensor.table:
@@ -217,7 +226,7 @@ class DensityStage:
             sensor.earlier += int(sensor.head["total"])
             self._unseat(sensor)
             sensor.table, sensor.row = table, table.take()
-        if sink is not None:
+        if sink is not None and stream.group != sensor.group:
             sink.leave(sensor.group, sensor.name, False)
         sensor.group, sensor.profile = stream.group, stream.profile
         self._seat(sensor)

@@ -16,19 +16,20 @@ TAGGED_BUFFER = 170
 ORIGINS = 16
 """Origins whose newest time a sensor remembers. One that has been crowded out is not judged late."""
 
+# The fields that every reading touches, from `total` to `held_from`, stand together.
 _STORED_FIELDS = [
-    ("total", "<i8"),
-    ("open", "<i8"),  # index of the open sub-window
     ("began", "<i8"),  # index of the sub-window in which the window last started afresh
     ("before_gap", "<f8"),  # readings that it held before that
+    ("arrival_gap_s", "<f8"),  # as gap_s, by the stage's clock
+    ("watched_s", "<f8"),  # how long the stage has listened to the sensor, up to its last reading
+    ("total", "<i8"),
+    ("open", "<i8"),  # index of the open sub-window
     ("newest", "<f8"),  # time of the newest reading
     ("last", "<f8"),  # the last value to arrive
     ("run", "<i8"),  # how many in a row were equal to it
     ("steps", "<f8"),  # distances between consecutive buffered readings, summed
     ("gap_s", "<f8"),  # longest wait between readings by their own times, slowly forgotten
-    ("arrival_gap_s", "<f8"),  # the same by the stage's clock
     ("heard_s", "<f8"),  # the stage's clock at the last reading
-    ("watched_s", "<f8"),  # how long the stage has listened to the sensor, up to that reading
     ("filled", "<i2"),  # values in the buffer
     ("tagged", "u1"),
     ("stale", "u1"),
@@ -41,11 +42,11 @@ HEAD = np.dtype(
         ("unpublished", "u1"),
         ("unsaved", "u1"),
         ("unsaved_halves", "u1"),  # one bit for each half of the ring
-        ("taken", "<i8"),  # 0 in a free row
         ("rounds", "<f8"),  # there are `rounds` rounds in `per` seconds or readings
         ("per", "<f8"),
         ("held_origins", "<i8"),  # a bit for each origin with a held reading; origins may share one
         ("held_from", "<f8"),  # a reading this late bears on a held one
+        ("taken", "<i8"),  # 0 in a free row
         ("silence_s", "<f8"),  # the setting; NaN to learn it
         ("patience_s", "<f8"),  # the silence after which the sensor is stale
         ("silent_from_s", "<f8"),  # heard_s, moved on by the time that the stage was not listening

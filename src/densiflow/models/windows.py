@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints, Records
-from densiflow.models.jit import kernel
+from densiflow.models.jit import kernel, lean_kernel
 from densiflow.models.quadruples import absorb, remember
 from densiflow.models.single import add_reading, merge_expired
 from densiflow.models.tables import BUFFER, ORIGINS, TAGGED_BUFFER, Rows
@@ -168,7 +168,7 @@ def _count(head: np.void, time: float, value: float, period: float, now: float) 
     head["stale"] = 0
 
 
-@kernel
+@lean_kernel
 def _clock_of(clocks: Records, row: int, origin: int) -> int:
     """The place of the origin's clock; failing that a free one, or the one that is furthest behind."""
     behind = 0
@@ -184,7 +184,7 @@ def _clock_of(clocks: Records, row: int, origin: int) -> int:
 def add(rows: Rows, row: int, time: float, samples: Floats, origin: int, now: float) -> None:
     """Count one reading whose time has been accepted. `origin` is any number but 0."""
     head, ring, period = rows.heads[row], rows.ring, rows.period
-    index = math.floor((time if rows.timed else head["total"]) * np.float64(ring) / rows.size)
+    index = math.floor((time if rows.timed else head["total"]) * ring / rows.size)
     if not head["total"]:
         head["open"] = head["began"] = index
     elif index > head["open"]:
@@ -236,8 +236,8 @@ def walk(
     Reading i has the samples values[starts[i]:starts[i + 1]], or just values[i] if `starts` is empty. It is
     ordinary if its stream is linked, its time raises no doubt, and it closes no round.
     """
-    heads, clocks, buffers = rows.heads, rows.clocks, rows.values
-    size, ring, timed, period = rows.size, np.float64(rows.ring), rows.timed, rows.period
+    heads, clocks, buffers, tags = rows.heads, rows.clocks, rows.values, rows.tags
+    size, ring, timed, period = rows.size, rows.ring, rows.timed, rows.period
     for i in range(start, len(streams)):
         link, time = links[streams[i]], times[i]
         if done[i] or (link["table"] != table and link["table"] >= 0):
@@ -249,10 +249,11 @@ def walk(
         if closes_round(head, timed, time):
             return i
         first, stop = (starts[i], starts[i + 1]) if len(starts) else (i, i + 1)
-        plain = stop - first == 1 and head["filled"] + 1 < (TAGGED_BUFFER if head["tagged"] else BUFFER)
-        plain &= math.floor((time if timed else head["total"]) * ring / size) == head["open"]
+        age = head["open"] - math.floor((time if timed else head["total"]) * ring / size)
+        room = (TAGGED_BUFFER if head["tagged"] or age else BUFFER) - head["filled"]
+        plain = stop - first == 1 and age >= 0 and room > 1
         if timed:
-            clock = clocks[row, _clock_of(clocks, row, origin)]
+            clock = clocks[row, 0 if clocks[row, 0]["origin"] == origin else _clock_of(clocks, row, origin)]
             known = clock["origin"] == origin
             doubtful = time > head["newest"] + size or (known and time < clock["newest"] - size)
             doubtful |= time < UNSET_UNTIL_S and head["newest"] >= PRESENT_FROM_S
@@ -261,9 +262,11 @@ def walk(
             plain &= known
             if known:
                 clock["newest"] = max(time, clock["newest"])
-        if plain:
+        if plain:  # what `add` would do, without the cost of a call
             value = _wrap(values[first], period)
             buffers[row, head["filled"]] = value
+            if age:
+                tags[row, head["filled"]]["age"], head["tagged"] = min(age, ring), 1
             head["filled"] += 1
             _count(head, time, value, period, now)
         else:
