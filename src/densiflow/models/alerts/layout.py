@@ -1,6 +1,5 @@
 """The fixed-size records that the `peer` and `drift` rules work on. They are part of the stored format."""
 
-import math
 import struct
 
 import numpy as np
@@ -22,7 +21,8 @@ SUMMARY = _record(
     "time",
     "count",
     "roughness",  # mean step between readings, without the window's highest and lowest spike
-    "range",
+    "low",
+    "high",
     "tolerance",
     "stuck",
     "has_history",
@@ -59,6 +59,7 @@ WATCH = _record(
     "blamed",
     ("firing", 2),
     ("streak", 2),  # the evidence so far for a change of `firing`, in rounds
+    ("severity", 2),  # the mean score while firing
     ("peak", 2),  # of the present drift; level and noise, here and below
     ("last_peak", 2),
     ("habit", 2),
@@ -96,7 +97,7 @@ VERDICT = _record(
 )
 """An alert that fires or resolves, with the numbers for its reason."""
 
-_HEAD = struct.Struct("<7d")
+_HEAD = struct.Struct("<8d")
 _ENDS = struct.Struct(f"<d{8 * (QUANTILES - 2)}xd")
 
 
@@ -109,7 +110,8 @@ def summary_of(digest: Digest, tolerance: float | None, stuck: bool) -> bytes:
         digest.time,
         digest.count,
         roughness,
-        min(digest.maximum - digest.minimum, (digest.period or math.inf) / 2),
+        low if digest.period else digest.minimum,
+        high if digest.period else digest.maximum,
         tolerance or 0.0,
         stuck,
         bool(digest.history_bytes),

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from densiflow.models.alerts.layout import PEER
-from densiflow.models.alerts.measures import mostly_flat, spread, texture
+from densiflow.models.alerts.measures import doubt, mostly_flat, smoothness, spread, texture
 from densiflow.models.jit import lean_kernel
 from densiflow.models.positions import QUANTILES
 
-LEVEL_MARGIN, NOISE_MARGIN = 3.8, 5.0
+LEVEL_MARGIN, NOISE_MARGIN = 3.6, 4.7
 """Limits, as multiples of the usual root mean square."""
 NOISE_FLOOR = 0.25
 """The least limit on the logarithm of a ratio of roughnesses."""
@@ -19,20 +19,31 @@ MEMORY_WINDOWS, OFFSET_MEMORY_WINDOWS = 60.0, 15.0
 
 @lean_kernel
 def level_limit(summary: Any, lesson: Any, usual: float, floor: float) -> float:
-    """The limit on a distance whose root mean square is `usual`. Never 0."""
+    """The limit on a distance whose root mean square is `usual`. Never 0.
+
+    A few wild readings in a small window widen it as much as they move it, which `chance` allows for.
+    """
+    chance = 2.5 * spread(summary.quantiles) / math.sqrt(summary.count)
     rounding = 1e-12 * abs(summary.quantiles[QUANTILES // 2]) + 1e-200
-    return float(max(LEVEL_MARGIN * usual, floor, summary.tolerance, lesson.grain, rounding))
+    return float(max(LEVEL_MARGIN * usual, floor, chance, summary.tolerance, 0.75 * lesson.grain, rounding))
 
 
 @lean_kernel
-def noise_limit(lesson: Any, rule: np.int64, window_rounds: float) -> float:
-    """The limit on the logarithm of a ratio of roughnesses. It is never less than sampling would cause."""
-    sampling = 1 / math.sqrt(lesson.count)
-    smoothness = 1 - min(lesson.roughness / (lesson.spread + 1e-300), 1.0)
-    prior = 0.3 * smoothness + 1.3 * sampling
-    weight = 1 / (1 + lesson.noise_rounds[rule] / window_rounds) ** 2
-    usual = math.sqrt(weight * prior * prior + (1 - weight) * lesson.noise_square[rule])
-    return max(NOISE_MARGIN * max(usual, sampling), NOISE_FLOOR)
+def noise_limit(summary: Any, lesson: Any, rule: np.int64, window_rounds: float) -> float:
+    """The limit on the logarithm of a ratio of roughnesses. Sampling alone causes more with heavier tails."""
+    quantiles, seen = summary.quantiles, lesson.noise_rounds[rule] / window_rounds
+    tails = (quantiles[-1] - quantiles[0]) / (quantiles[-4] - quantiles[3] + 1e-300) / 2.4
+    sampling = min(max(tails, 1.0), 1.0 + 1 / (0.5 + seen / 20)) / math.sqrt(lesson.count)
+    learnt = math.sqrt(lesson.noise_square[rule]) * doubt(lesson, seen)
+    unseen = 0.4 * smoothness(lesson) / (1 + seen)
+    return max(NOISE_MARGIN * max(learnt, unseen, sampling), NOISE_FLOOR)
+
+
+@lean_kernel
+def widen(lesson: Any, rule: np.int64) -> None:
+    """Raise the limits by a fifth."""
+    lesson.level_square[rule] *= 1.44
+    lesson.noise_square[rule] *= 1.44
 
 
 @lean_kernel
@@ -63,7 +74,7 @@ def learn_window(lesson: Any, summary: Any, surge: float, window_rounds: float) 
     lesson.surge_square = _mean(lesson.surge_square, surge * surge, rounds, memory)
     lesson.grain *= 1 - 1 / memory
     if mostly_flat(summary.quantiles):
-        lesson.grain = max(lesson.grain, summary.range)
+        lesson.grain = max(lesson.grain, summary.high - summary.low)
     if not math.isnan(texture(summary)):
         lesson.texture_rounds += 1
         memory = OFFSET_MEMORY_WINDOWS * window_rounds

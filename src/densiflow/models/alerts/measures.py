@@ -10,8 +10,6 @@ from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import kernel, lean_kernel
 from densiflow.models.positions import QUANTILES
 
-PRIOR_WINDOWS = 1.0
-"""The weight of what sampling noise alone would cause, against what has been seen."""
 FULL_SHARE = 0.7
 """A window with fewer than this share of the usual readings covers other times than its peers' do."""
 
@@ -26,12 +24,18 @@ def turns(a: Floats, b: Floats, period: float) -> float:
 
 @lean_kernel
 def distance(a: Floats, b: Floats, period: float) -> float:
-    """The mean absolute difference of quantiles: Wasserstein-1, but for the outermost readings."""
-    shift = turns(a, b, period)
-    total = 0.0
-    for j in range(QUANTILES):
-        total += abs(a[j] - b[j] - shift)
-    return total / QUANTILES
+    """The mean absolute difference of quantiles: Wasserstein-1, but for the outermost readings.
+
+    On a circle the two may be cut in different places, so every way of pairing them in order is tried.
+    """
+    shift, least = turns(a, b, period), math.inf
+    reach = QUANTILES // 2 if period else 0
+    for turn in range(-reach, reach + 1):
+        total = 0.0
+        for j in range(QUANTILES):
+            total += abs(a[j] - b[(j + turn) % QUANTILES] - (j + turn) // QUANTILES * period - shift)
+        least = min(least, total)
+    return least / QUANTILES
 
 
 @lean_kernel
@@ -46,18 +50,42 @@ def spread(quantiles: Floats) -> float:
 
 
 @lean_kernel
-def mostly_flat(quantiles: Floats) -> bool:
-    """Whether about half of the readings or more are one value."""
-    for j in range(QUANTILES // 2):  # noqa: SIM110
-        if quantiles[j] == quantiles[j + QUANTILES // 2]:
+def flat(quantiles: Floats, sixteenths: np.int64) -> bool:
+    """Whether more than that many sixteenths of the readings are one value."""
+    for j in range(QUANTILES - sixteenths):  # noqa: SIM110
+        if quantiles[j] == quantiles[j + sixteenths]:
             return True
     return False
 
 
 @lean_kernel
+def mostly_flat(quantiles: Floats) -> bool:
+    return flat(quantiles, np.int64(12))
+
+
+@lean_kernel
+def at_rest(summary: Any, watch: Any) -> bool:
+    """Whether a member that mostly reads one value, as a rain gauge does, has still read it in this window."""
+    baseline = watch.held if watch.holding else summary.history
+    return mostly_flat(baseline) and summary.low <= baseline[QUANTILES // 2] <= summary.high
+
+
+@lean_kernel
+def smoothness(lesson: Any) -> float:
+    """0 if the member's readings are independent, near 1 if each lies close to the one before."""
+    return float(1 - min(lesson.roughness / (lesson.spread + 1e-300), 1.0))
+
+
+@lean_kernel
+def doubt(lesson: Any, windows: float) -> float:
+    """How much a usual size may have been understated by so few windows. Slow signals show theirs late."""
+    return 1 + (0.3 + 3 * smoothness(lesson)) / (0.5 + windows)
+
+
+@lean_kernel
 def texture(summary: Any) -> float:
     """The logarithm of the roughness; NaN where it would say nothing."""
-    if summary.roughness == 0 or mostly_flat(summary.quantiles):
+    if summary.roughness == 0 or flat(summary.quantiles, np.int64(8)):
         return math.nan
     return math.log(summary.roughness)
 
@@ -74,16 +102,12 @@ def surge(summary: Any, watch: Any, period: float) -> float:
 
 @lean_kernel
 def usual_distance(lesson: Any, rule: np.int64, window_rounds: float) -> float:
-    """The root mean square of a rule's distance: at first what sampling would cause, later what was seen.
-
-    Readings that follow each other closely, for their spread, are worth fewer independent ones.
-    """
-    independent = lesson.count * min(0.5 * (lesson.roughness / (lesson.spread + 1e-300)) ** 2, 1.0)
-    prior = lesson.spread * min(1.3 / math.sqrt(independent + 1e-9), 1.0)
+    """The root mean square of a rule's distance, generously while little was seen of it."""
     seen = lesson.level_rounds[rule] / window_rounds
-    weight = (PRIOR_WINDOWS / (PRIOR_WINDOWS + seen)) ** 2
+    learnt = math.sqrt(lesson.level_square[rule]) * doubt(lesson, seen)
+    unseen = lesson.spread * smoothness(lesson) * max(1 - seen * (3 if rule == PEER else 0.5), 0.0)
     sampling = 1.2 * min(lesson.roughness, 1.13 * lesson.spread) / math.sqrt(lesson.count + 1e-9)
-    return max(math.sqrt(weight * prior**2 + (1 - weight) * lesson.level_square[rule]), sampling)
+    return float(max(learnt, unseen, sampling))
 
 
 @lean_kernel

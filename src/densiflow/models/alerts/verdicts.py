@@ -11,10 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densiflow.models.alerts.layout import DRIFT, LATEST, PEER, TRUSTED, WAITING
-from densiflow.models.alerts.lessons import learn_offsets, learn_rule, learn_window, level_limit, noise_limit
+from densiflow.models.alerts.lessons import (
+    learn_offsets,
+    learn_rule,
+    learn_window,
+    level_limit,
+    noise_limit,
+    widen,
+)
 from densiflow.models.alerts.measures import (
     FULL_SHARE,
     alarmed,
+    at_rest,
     distance,
     drift_distance,
     surge,
@@ -29,7 +37,10 @@ from densiflow.models.positions import QUANTILES
 PEER_FLOOR, DRIFT_FLOOR = 0.3, 0.5
 """The least limits on distance, as shares of the spread. They are higher while a member is young."""
 CALM = 0.45
-"""Scores below this count towards resolving an alert, and scores above it against. A healthy one is about 0.25."""
+"""Scores below this count towards resolving an alert, and scores above it against. A healthy one is about 0.25.
+After a severe fault a third of its mean score is calm enough."""
+MARGINAL = 1.5
+"""An alert that resolves with a lower mean score than this was probably chance, and raises the limits."""
 SHARED = 0.6
 """The peers moved too if the distance from them is less than this share of the distance from history."""
 HABIT_MEMORY_WINDOWS = 2000.0
@@ -60,7 +71,9 @@ def _look(
 ) -> Look:
     usual = usual_distance(lesson, rule, rounds) * scale
     limit = level_limit(summary, lesson, usual, floor)
-    return Look(apart * scale, usual, limit, noise * scale, noise_limit(lesson, rule, rounds) * scale)
+    return Look(
+        apart * scale, usual, limit, noise * scale, noise_limit(summary, lesson, rule, rounds) * scale
+    )
 
 
 @lean_kernel
@@ -73,6 +86,7 @@ def _noise_score(summary: Any, noise: float, limit: float) -> float:
 @lean_kernel
 def _turn(
     summary: Any,
+    lesson: Any,
     watch: Any,
     rule: np.int64,
     look: Look,
@@ -86,13 +100,19 @@ def _turn(
     if watch.firing[rule]:
         score, needed = max(level, noise), window_rounds / 2
         if may_turn:
-            watch.streak[rule] = max(watch.streak[rule] + 1 - score / CALM, 0.0)
+            calm = min(max(watch.severity[rule] / 3, CALM), 1.0)
+            watch.streak[rule] = max(watch.streak[rule] + max(1 - score / calm, -2.0), 0.0)
+            if score >= 1:
+                watch.severity[rule] += (min(score, 6.0) - watch.severity[rule]) / window_rounds
     else:
         score = math.sqrt(level * level + noise * noise) if look.distance >= summary.tolerance else noise
         needed = window_rounds / 5
         watch.streak[rule] = watch.streak[rule] + 1 if may_turn and score >= 1 else 0.0
     if watch.streak[rule] < needed:
         return False
+    if watch.firing[rule] and watch.severity[rule] < MARGINAL:
+        widen(lesson, rule)
+    watch.severity[rule] = 1.0
     watch.firing[rule], watch.streak[rule] = 1 - watch.firing[rule], 0.0
     verdict.rule, verdict.firing, verdict.score = rule, watch.firing[rule], min(score, HIGHEST_SCORE)
     verdict.by_noise = level < min(noise, 1.0)
@@ -183,6 +203,7 @@ def judge(
             lessons[slot, WAITING] = lessons[slot, TRUSTED] = latest
             continue
 
+        before = made
         allowance = _allowance(summary, lesson, watch, reference, window_rounds)
         if late and reference.voters == 2:
             allowance += 2 * reference.gap
@@ -203,18 +224,19 @@ def judge(
         floor = (DRIFT_FLOOR + 2 * young) * lesson.spread
         drift = _look(summary, lesson, drift_rule, moved, noise, floor, 1.0, window_rounds)
 
+        excused = summary.stuck > 0 or at_rest(summary, watch)
         if has_peers:
             own = swing(summary, lesson, watch, window_rounds, period)
             other = reference.swings - own
             if watch.firing[PEER]:
-                limit, may_turn = peer.limit * min(max(reference.heat, 0.4), 1.0), steady
+                limit, may_turn = peer.limit * min(max(reference.heat, 0.6), 1.0), steady
             else:
                 unrest = max(math.sqrt(reference.heat), 1.0 if pair else reference.discord, 1.0)
                 innocent = pair and (reference.blamed > 0 or other > 2 * max(own, 1.0))
-                limit, may_turn = peer.limit * unrest + allowance * scale, not (innocent or summary.stuck)
+                limit, may_turn = peer.limit * unrest + allowance * scale, not (innocent or excused)
             level, noise = peer.distance / limit, _noise_score(summary, peer.noise, peer.noise_limit)
             verdict = verdicts[made]
-            if _turn(summary, watch, peer_rule, peer, level, noise, may_turn, window_rounds, verdict):
+            if _turn(summary, lesson, watch, peer_rule, peer, level, noise, may_turn, window_rounds, verdict):
                 watch.blamed = watch.firing[PEER] > 0 and (not pair or own > 2 * max(other, 1.0))
                 verdict.row, verdict.blamed = row, watch.blamed
                 for j in range(QUANTILES):
@@ -226,11 +248,14 @@ def judge(
             noise = _noise_score(summary, drift.noise, max(drift.noise_limit, watch.habit[1]))
             if has_peers and not (watch.firing[PEER] and watch.firing[DRIFT]):
                 level *= peer.distance - allowance * scale >= SHARED * moved
+                level *= reference.travel <= SHARED * max(moved - 2 * drift.usual, 0.0)
                 noise *= not abs(peer.noise) < SHARED * abs(drift.noise)
             informed = has_peers or (reference.complete > 0 and not late)
-            may_turn = steady if watch.firing[DRIFT] else informed and not summary.stuck
+            may_turn = steady if watch.firing[DRIFT] else informed and not excused
             verdict = verdicts[made]
-            if _turn(summary, watch, drift_rule, drift, level, noise, may_turn, window_rounds, verdict):
+            if _turn(
+                summary, lesson, watch, drift_rule, drift, level, noise, may_turn, window_rounds, verdict
+            ):
                 verdict.row = row
                 for j in range(QUANTILES):
                     verdict.expected[j] = watch.held[j] if watch.holding else summary.history[j]
@@ -238,7 +263,7 @@ def judge(
             _note_drift(watch, drift, window_rounds)
 
         _hold_baseline(summary, watch, drift.usual, period)
-        if alarmed(summary, watch) or (pair and reference.troubled):
+        if made > before or alarmed(summary, watch) or (pair and reference.troubled):
             lessons[slot, WAITING] = lessons[slot, LATEST] = lesson
             watch.lesson_age = 0
             continue
