@@ -33,7 +33,8 @@ def _unmix(values: Floats, counts: Floats, above: int, mean: float, count: float
         at_c = count * (spread * spread + a * b) / ((c - a) * (c - b))
         whole_a, whole_c = np.rint(at_a), np.rint(at_c)
         whole_b = count - whole_a - whole_c
-        fits = abs(at_a - whole_a) + abs(at_c - whole_c) < 1e-3 + 1e-6 * count
+        rounding = count * (1e-6 + 1e-15 * abs(mean) / min(b - a, c - b))
+        fits = abs(at_a - whole_a) + abs(at_c - whole_c) < min(1e-3 + rounding, 0.1)
         if fits and 0 <= whole_a < count and 0 <= whole_b < count and 0 <= whole_c < count:
             counts[first] += whole_a
             counts[first + 1] += whole_b
@@ -67,7 +68,7 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
     total = loose
     for count in counts:
         total += count
-    heavy = min(max(0.0249 * total, 9.5), max(0.149 * total, _REPEATED))
+    heavy = min(max(0.0349 * total, 9.5), max(0.149 * total, _REPEATED))
     repeated, light = 0, 0.0
     for count in counts:
         if count < _REPEATED:
@@ -123,7 +124,11 @@ def separate(pool: Floats, order: Ints) -> tuple[Floats, Floats, Floats, int, fl
             for row in range(4):
                 rest[row, wide] = pool[row, i]
             wide, narrowest = wide + 1, min(narrowest, spread)
-    step = min(step, 3 * narrowest)
+    on_grid = 0
+    for i in range(1, known):
+        on_grid += values[i] - values[i - 1] < 1.01 * step
+    if on_grid < 3:
+        step = min(step, 3 * narrowest)
 
     atoms = _choose(values, counts, rest, wide, step)
     size = wide

@@ -82,7 +82,8 @@ def deposit(
         if due == 0 and i < size - 1:
             edge = (highs[i] + lows[i + 1]) / 2 if stride == 1 else (means[i] + means[i + 1]) / 2
             edges[cells], due = min(max(edge, means[i]), means[i + 1]), stride
-            cells += edges[cells - 1] < edges[cells] < right
+            sliver = (highs[i] - lows[i]) / 1000
+            cells += edges[cells - 1] + sliver < edges[cells] < right - sliver
     edges[cells] = right
     held = np.empty(cells)
     for cell in range(cells):
@@ -118,9 +119,12 @@ def coarsen(edges: Floats, counts: Floats, wanted: float) -> int:
         needs[i] = math.sqrt(math.sqrt(edges[last + 1] - edges[first]) / math.sqrt(around + 1e-9))
         total += counts[i]
         typical += counts[i] / needs[i]
-    quota = 0.0
+    average = quota = 0.0
     for i in range(size):
-        needs[i] = counts[i] * min(max(needs[i] * typical / total, 0.5), 5.0)
+        needs[i] = min(needs[i] * typical / total, 5.0)
+        average += needs[i] * counts[i] / total
+    for i in range(size):
+        needs[i] = counts[i] * max(needs[i], 0.7 * average)
         quota += needs[i] / wanted
     cells, need, count, due = 0, 0.0, 0.0, quota
     for i in range(size):

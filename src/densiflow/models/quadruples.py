@@ -25,6 +25,8 @@ _RUNS = 44
 """About how many runs the other new values are grouped into, before clusters are merged."""
 _BREAK = 10.01
 """A run ends at a gap this many times the span of the three values on one side of it."""
+_CHASM = 1 / 40.01
+"""An empty interval of this share of the whole range is bridged only when nothing else is left."""
 _OVERSIZE = 0.1249
 """A cluster with a larger share of the readings stops growing."""
 _ATOM_PENALTY = 30.0
@@ -54,8 +56,8 @@ def _place(table: Floats, size: int, mean: float, count: float, variance: float,
 
 
 @kernel
-def _repetition(counts: Floats) -> tuple[float, float]:
-    """The sum of the distinct values' counts, and the count above which one repeats far more than most."""
+def _repetition(counts: Floats) -> tuple[float, float, float]:
+    """Of the distinct values' counts: the sum, a typical one, and the level of one that is far above most."""
     total = inverses = 0.0
     least = math.inf
     for count in counts:
@@ -63,7 +65,7 @@ def _repetition(counts: Floats) -> tuple[float, float]:
         inverses += 1 / count
         least = min(least, count)
     typical = len(counts) / inverses
-    return total, 2.9 * typical * (typical / least)
+    return total, typical, 1.9 * typical * (typical / least) ** 2
 
 
 @kernel
@@ -76,10 +78,10 @@ def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table
     size, old = len(values), 0.0
     for k in range(used):
         old += quadruples[k]["count"]
-    new, repeated = _repetition(counts)
-    notable = 0.0039 * (old + new)
+    new, typical, repeated = _repetition(counts)
+    notable = max(0.0039 * (old + new), 0.0099 * new)
     stands_out = max(repeated, min(notable, 0.029 * new))
-    longest, chasm = 1 + (size - 1) // _RUNS, (values[size - 1] - values[0]) / 24.01
+    full, chasm = ((size - 1) // _RUNS + 0.499) * typical, (values[size - 1] - values[0]) * 2 * _CHASM
     rows = taken = np.int64(0)
     for k in range(used + 1):
         mean, count, spread = math.inf, 0.0, 0.0
@@ -96,15 +98,15 @@ def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table
         while last < size and values[last] <= mean + reach:
             arriving += counts[last]
             last += 1
-        if spread > 0 and (count > _OVERSIZE * old or arriving > new * (4.01 * count / old + 0.0301)):
+        if spread > 0 and (count > _OVERSIZE * old or arriving > new * (2.51 * count / old + 0.0301)):
             first = last
 
         while taken < first:
             origin, weight, moment, squares = values[taken], counts[taken], 0.0, 0.0
             atom = weight > stands_out
-            stop = taken if atom else min(first, taken + longest, size - 2)
+            stop = taken if atom or size <= 1.5 * _RUNS else min(first, size - 2)
             taken += 1
-            while 2 < taken < stop and counts[taken] <= stands_out:
+            while 2 < taken < stop and weight < full and counts[taken] <= stands_out:
                 span = min(values[taken - 1] - values[taken - 3], values[taken + 2] - values[taken])
                 if values[taken] - values[taken - 1] > min(_BREAK * span, chasm):
                     break
@@ -152,7 +154,7 @@ def _log(ratio: float) -> float:
 
 
 @kernel
-def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float) -> int:
+def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float, chasm: float) -> int:
     """The loss of merging two clusters, rounded, with row `a` in the low bits: ties go to the first row.
 
     The loss is the rise in the sum of count × log variance. It has no unit, so a narrow mode gets as many
@@ -162,6 +164,9 @@ def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float) -> int:
     loss = count * _log(variance * zoom + 1) - table[a, _ENTROPY] - table[b, _ENTROPY]
     if count > _OVERSIZE * total:
         loss += count
+    distance = table[b, _MEAN] - table[a, _MEAN]
+    apart = distance * distance > 400.1 * (table[a, _VARIANCE] + table[b, _VARIANCE])
+    loss += 0.15 * total * (apart & (distance > chasm))
     return int(min(max(loss * (3e4 / total), 0.0), _MOST_LOSS) + 0.5) << _ROW_BITS | a
 
 
@@ -169,21 +174,23 @@ def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float) -> int:
 def _compress(table: Floats, size: int, quadruples: Records) -> int:
     """Merge the neighbours that lose least until CLUSTERS are left, and store those as quadruples."""
     before, after, keys = np.empty(size + 1, np.int64), np.empty(size, np.int64), np.empty(size, np.int32)
-    total, closest = 0.0, 1e100
+    total, finest = 0.0, 1e100
     for i in range(size):
         before[i], after[i], keys[i] = i - 1, i + 1, _NEVER
         total += table[i, _COUNT]
-        if i and table[i, _MEAN] > table[i - 1, _MEAN]:
-            closest = min(closest, table[i, _MEAN] - table[i - 1, _MEAN])
+        if i:
+            pair = (
+                (table[i, _MEAN] - table[i - 1, _MEAN]) ** 2 + table[i, _VARIANCE] + table[i - 1, _VARIANCE]
+            )
+            finest = min(finest, pair if pair > 0 else finest)
     if size > CLUSTERS:
-        zoom = 100 / (
-            closest * closest + 1e-200
-        )  # an exact value is as wide as a tenth of the least distance
+        chasm = (table[size - 1, _MEAN] - table[0, _MEAN]) * _CHASM
+        zoom = 100 / (finest + 1e-200)  # an exact value is a tenth as wide as the closest pair
         for i in range(size):
             entropy = _log(table[i, _VARIANCE] * zoom + 1) - _ATOM_PENALTY * table[i, _ATOM]
             table[i, _ENTROPY] = table[i, _COUNT] * entropy
             if i:
-                keys[i - 1] = _merge_key(table, i - 1, i, zoom, total)
+                keys[i - 1] = _merge_key(table, i - 1, i, zoom, total, chasm)
         for _ in range(size - CLUSTERS):
             least = np.int32(_NEVER)
             for i in range(size):
@@ -193,9 +200,9 @@ def _compress(table: Floats, size: int, quadruples: Records) -> int:
             table[a, _MEAN], table[a, _COUNT], table[a, _VARIANCE] = _merged(table, a, b)
             table[a, _ENTROPY] = table[a, _COUNT] * _log(table[a, _VARIANCE] * zoom + 1)
             after[a], before[after[b]], keys[b] = after[b], a, _NEVER
-            keys[a] = _merge_key(table, a, after[a], zoom, total) if after[a] < size else _NEVER
+            keys[a] = _merge_key(table, a, after[a], zoom, total, chasm) if after[a] < size else _NEVER
             if a:
-                keys[before[a]] = _merge_key(table, before[a], a, zoom, total)
+                keys[before[a]] = _merge_key(table, before[a], a, zoom, total, chasm)
     used = row = 0
     while row < size:
         quadruples[used]["mean"], quadruples[used]["count"] = table[row, _MEAN], table[row, _COUNT]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from densiflow.models.arrays import Floats
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density import MAX_BINS, Density
 from densiflow.models.jit import kernel
 from densiflow.models.rules import Kernel
@@ -17,7 +17,7 @@ _NORMAL_REACH = 6.0
 """Standard deviations that a normal kernel is drawn to. The 2e-9 of its mass beyond is shared out."""
 _UNIFORM_REACH = math.sqrt(3)
 _PROBES = 1024
-"""About how many points the mixture is looked at to place the edges."""
+"""At most how many points the mixture is looked at to place the edges."""
 
 
 @kernel
@@ -54,38 +54,36 @@ def _mixture_cdf(points: Floats, shares: Floats, means: Floats, spreads: Floats,
     return cdf
 
 
-def single_density(rows: Floats, kernel: Kernel, low: float, high: float) -> Density:
-    """The count-weighted mixture of one kernel per row, each with its row's mean and variance."""
-    counts, means, variances = rows[rows[:, 0] > 0].T
+def single_density(rows: Floats, kernel: Kernel) -> Density:
+    """The count-weighted mixture of one kernel per row, each with its row's mean and variance.
+
+    As published, the kernels are not cut at the readings' range. A row without variance is an atom.
+    """
+    counts, means, variances = rows[rows[:, 0] > 0].T.copy()
     shares, spreads = counts / counts.sum(), np.sqrt(variances)
     exact = spreads <= np.spacing(np.abs(means))
     values, which = np.unique(means[exact], return_inverse=True)
     masses = np.bincount(which, shares[exact]).astype(float)
     if exact.all():
-        return Density(values[:1].copy(), np.empty(0), values, masses)
+        return Density(values[:1], np.empty(0), values, masses)
     shares, means, spreads = shares[~exact], means[~exact], spreads[~exact]
     normal = kernel == "normal"
-    edges = _edges(shares, means, spreads, normal)
-    mass = np.diff(_mixture_cdf(edges, shares, means, spreads, normal)).clip(0)
-    return Density(edges, mass * (shares.sum() / mass.sum()), values, masses)
-
-
-def _edges(shares: Floats, means: Floats, spreads: Floats, normal: bool) -> Floats:
-    """Edges that follow the mixture: bins are narrow where its density changes fast."""
     reach = _NORMAL_REACH if normal else _UNIFORM_REACH
     steps = np.linspace(-reach, reach, max(_PROBES // len(means), 7) if normal else 2)
-    points = np.unique(means[:, None] + spreads[:, None] * steps)
-    if len(points) <= MAX_BINS + 1:
-        return points
-    widths = np.diff(points)
-    mass = np.diff(_mixture_cdf(points, shares, means, spreads, normal)).clip(0)
-    need = np.append(
-        0, np.sqrt(mass * widths / (widths + np.interp(points[1:], *_by_mean(means, spreads)))).cumsum()
-    )
-    chosen = np.searchsorted(need, np.linspace(0, need[-1], MAX_BINS)[:-1])
-    return points[np.unique(np.append(chosen, len(points) - 1))]
+    edges = np.unique(means[:, None] + spreads[:, None] * steps)
+    edges = edges[np.linspace(0, len(edges) - 1, min(len(edges), _PROBES)).round().astype(int)]
+    cdf = np.maximum.accumulate(_mixture_cdf(edges, shares, means, spreads, normal))
+    if len(edges) > MAX_BINS + 1:
+        chosen = _thin(edges, cdf)
+        edges, cdf = edges[chosen], cdf[chosen]
+    return Density(edges, np.diff(cdf) * (shares.sum() / (cdf[-1] - cdf[0])), values, masses)
 
 
-def _by_mean(means: Floats, spreads: Floats) -> tuple[Floats, Floats]:
-    order = np.argsort(means)
-    return means[order], spreads[order]
+def _thin(points: Floats, cdf: Floats) -> Ints:
+    """Which points to keep as edges: most where mass × the relative change in density is large."""
+    mass = np.diff(cdf)
+    height = mass / np.diff(points)
+    change = np.abs(np.diff(height)) / (height[1:] + height[:-1] + np.finfo(float).tiny)
+    need = np.append(0, np.sqrt((mass[1:] + mass[:-1]) * change).cumsum() + cdf[1:-1])
+    inner = np.searchsorted(need, np.linspace(0, need[-1], MAX_BINS + 1)[:-1])
+    return np.unique(np.append(inner, len(points) - 1))
