@@ -96,7 +96,7 @@ class Snapshot:
             *_pool(rows.slots[row], int(self._head["open"]), rows.period, self._indexes, self._used)
         )
         if sensor.table.shape.estimator == "single":
-            self.density = single_density(rows.singles[row, :-1], kernel, stats.low, stats.high)
+            self.density = single_density(rows.singles[row, :-1], kernel)
         else:
             clusters = rows.quadruples[row, :-1]
             self.density = clustered_density(clusters, self._used, stats.low, stats.high, stats.samples)
