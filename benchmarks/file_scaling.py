@@ -18,8 +18,10 @@ READ = """
 import sys, time
 from densiflow.config.settings import Settings
 from densiflow.formats.files import read_files
+start_s = time.process_time()
 with read_files([sys.argv[1]], Settings(), time.time()) as recording:
     assert sum(len(batch.readings) for batch in recording) == int(sys.argv[2])
+print(time.process_time() - start_s)
 """
 TO_PARQUET = "import duckdb, sys; duckdb.read_csv(sys.argv[1]).write_parquet(sys.argv[2])"
 
@@ -28,7 +30,11 @@ def write(path, rows):
     """Row by row, and Parquet in another process: a child's peak memory starts at its parent's."""
     if path.suffix == ".parquet":
         write(path.with_suffix(".csv"), rows)
-        subprocess.run([sys.executable, "-c", TO_PARQUET, path.with_suffix(".csv"), path], check=True)
+        subprocess.run(
+            [sys.executable, "-c", TO_PARQUET, path.with_suffix(".csv"), path],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
         return
     each = rows // SENSORS
     place = {
@@ -49,12 +55,14 @@ def cost(path, rows, replay):
     write(path, rows)
     command = ["-m", "densiflow", "replay", path, "--out", path.parent / "out"]
     process = subprocess.Popen(
-        [sys.executable, *(command if replay else ["-c", READ, path, str(rows)])], stdout=subprocess.DEVNULL
+        [sys.executable, *(command if replay else ["-c", READ, path, str(rows)])], stdout=subprocess.PIPE
     )
+    printed = process.stdout.read()
     _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         sys.exit(f"reading {path.name} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    seconds = usage.ru_utime + usage.ru_stime if replay else float(printed)
+    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def main():

@@ -77,3 +77,22 @@ def test_the_logger_example(write):
 def test_the_wide_example(write):
     path = write(["year,month,day,hour,vane_1,vane_2,rain", "2024,1,31,10,358,2,0"])
     assert read(path, config=EXAMPLES / "files-wide.toml").readings == [("vane_1", T, 358), ("vane_2", T, 2)]
+
+
+def test_numbers_are_taken_as_time_only_where_they_look_like_it(write):
+    assert read(write(["t,value", f"{T * 1000:.0f},1"])).times == [T]
+    assert read(write(["t,bytes,value", f"21.5,{T},1"])).times == [NOW]
+    assert read(write(["when,Ts,value", "2024-01-31 10:00,21.5,1"])).times == [T]
+
+
+def test_a_name_saved_as_a_float_is_the_same_name(write):
+    assert list(read(write(["sensor,value", "7,1", "7.0,1", "7.10,1", "v7.0,1"])).groups) == [
+        "7",
+        "7.10",
+        "v7.0",
+    ]
+
+
+def test_a_blank_line_in_a_single_column_is_an_empty_cell(write):
+    result = read(write(["value", "1,5", "", "2"]))
+    assert (result.values, result.empty) == ([1.5, 2], 1)

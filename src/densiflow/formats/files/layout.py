@@ -16,6 +16,8 @@ from densiflow.formats.files.text import name_key
 NAMED_AFTER_FILE = "the sensor is named after the file"
 SENSOR_NAMES = re.compile(r"(sensor|device|station|mote|node|meter|probe|host)[ _-]?(id|name)?")
 TIME_NAMES = re.compile(r"time|time[ _]?stamp|date[ _/]?time|ts|epoch|unix[ _]?time|[_@]time(stamp)?")
+_VAGUE_TIME_NAMES = re.compile(r"t|.*(time|stamp|epoch|date).*")
+_EPOCH = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")
 _QUANTITY_NAMES = re.compile(r"quantity|metric|variable|parameter")
 _TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 _LISTED = 40
@@ -150,7 +152,7 @@ class Layout:
             if len(days) != 1 or 2 * sum(bool(CLOCK.fullmatch(cell)) for cell in own) <= len(own):
                 return time
             clocks = list(time.positions)
-        elif named := [at for at in self._called(TIME_NAMES) if at not in clocks]:
+        elif named := self._named_as_time(dates, clocks):
             return Text("{}", (self._sole(named, "time"),))
         if len(days) == 1 and (time or len(dates) == 1):
             clocks = clocks or self._called(re.compile("hour"))
@@ -165,6 +167,12 @@ class Layout:
         self.notes.append(f"taking --time {shlex.quote(','.join(map(self._name, parts)))}")
         self._used.update(parts)
         return self._joined(parts)
+
+    def _named_as_time(self, dates: list[int], clocks: list[int]) -> list[int]:
+        """Beside a column of dates, or under a vaguer name, numbers must look like recent epoch times."""
+        epochs = self._free(_EPOCH.fullmatch)
+        named = [at for at in self._called(TIME_NAMES) if at in dates + epochs or not (dates or at in clocks)]
+        return named or [at for at in self._called(_VAGUE_TIME_NAMES) if at in epochs and not dates]
 
     def _joined(self, parts: list[int]) -> Text:
         """A date and a time of day; or year, month, day and any of hour, minute and second."""

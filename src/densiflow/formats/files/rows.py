@@ -139,7 +139,7 @@ class Rows:
             return _REFUSED
 
     def _stream(self, names: _Names, column: str) -> int:
-        sensor, group, quantity = map(str.strip, (names, "", "") if isinstance(names, str) else names)
+        sensor, group, quantity = map(_as_name, (names, "", "") if isinstance(names, str) else names)
         if self._layout.quantity and not quantity:
             raise Refusal("bad_name", "the quantity is empty")
         if self._source.wide:
@@ -172,6 +172,12 @@ class Rows:
                 raise refusal
             samples.append(sample)
         return samples
+
+
+def _as_name(cell: str) -> str:
+    """Data frames save the number 7 as 7.0. It is one name, as it is in JSON."""
+    name = cell.strip()
+    return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
 
 
 def _original(text: str) -> bytes:

@@ -105,7 +105,9 @@ class Delimited:
             elif not "".join(cells).strip() and width > 1:
                 pass
             elif len(cells) < named or "".join(cells[width:]).strip():
-                broken.append((first_row + at, original, f"{len(cells)} cells under a header of {width}"))
+                broken.append(
+                    (first_row + at, original, f"cells in the row: {len(cells)}; in the header: {width}")
+                )
             else:
                 rows.append(first_row + at)
                 kept += cells[:width] + [""] * (width - len(cells))
@@ -131,7 +133,7 @@ def _lines_from(start: int, lines: list[str], source: Iterator[str]) -> Iterator
 
 def _split(lines: list[str], separator: str) -> list[str] | None:
     try:
-        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True)) or [""]
     except csv.Error:
         return None
 
