@@ -1,4 +1,4 @@
-"""What can be checked of deploy/ without a container engine: that its files agree with each other and the code."""
+"""That the files in deploy/ agree with each other and with the code. No container engine is needed."""
 
 import json
 import re

@@ -29,7 +29,8 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 def tool(name):
-    assert (path := shutil.which(name)), f"this test needs {name} on PATH"
+    path = shutil.which(name)
+    assert path, f"this test needs {name} on PATH"
     return path
 
 
@@ -40,7 +41,7 @@ def promtool(*arguments, **options):
 
 @contextmanager
 def prometheus(folder, target):
-    """Runs on deploy/'s settings, sped up, with `target` in place of discovery. Gives a function for its API."""
+    """On deploy/'s settings, sped up, with `target` in place of discovery. Gives a function for its API."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]

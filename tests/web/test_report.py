@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from scipy.stats import norm
 
 from densiflow.web.report import Report
 from tests.web.browsing import opened
@@ -80,6 +81,16 @@ def test_an_outlier_does_not_flatten_the_density_and_zoom_reaches_it(report):
         page.mouse.move(box["x"] + 200, box["y"] + 100)
         page.mouse.up()
         assert 1000 < max(ticks(page, "now")) < 30_000
+
+
+def test_rounded_readings_are_drawn_as_a_curve_and_only_a_heavy_value_as_a_stem(report):
+    samples = np.append(np.round(20 + Z, 1), [15.0] * 500)
+    values, counts = np.unique(samples, return_counts=True)
+    atoms = list(zip(values.tolist(), (counts / len(samples)).tolist(), strict=True))
+    with report([renamed(density("", samples), "a", edges=[15.0], mass=[], atoms=atoms)]) as page:
+        expect(page.locator('#now [aria-label="dot"] circle')).to_have_count(1)
+        masses = page.evaluate("cellMasses(uncrowded(shown.sensor.shape, [10, 30]), [16, 24], 8)")
+        assert masses == pytest.approx(0.8 * np.diff(norm.cdf(np.arange(-4, 5))), abs=0.02)
 
 
 def test_light_and_dark(report):

@@ -119,3 +119,12 @@ def test_a_forgotten_sensor_leaves_and_its_old_alerts_do_not_bring_it_back():
     store.add(alert("a"))
     store.add(alert("a", state="resolved"))
     assert store.rows() == []
+
+
+def test_an_old_tombstone_read_late_does_not_hide_an_alert():
+    store = filled([density("a"), alert("a")])
+    store.remove("density", "a")
+    assert [row.firing for row in store.rows()] == [("peer",)]
+    assert store.matrix(store.rows()).sensors == []
+    store.add(alert("a", state="resolved"))
+    assert store.rows() == []

@@ -58,13 +58,13 @@ def _pumps(elapsed_s: Floats, random: np.random.Generator) -> Floats:
     vibration[:, [stream.sensor for stream in STREAMS].index(FAULTY)] += knocks * random.normal(
         2.4, 0.25, len(knocks)
     )
-    return vibration
+    return np.asarray(vibration)
 
 
 def _rooms(elapsed_s: Floats, random: np.random.Generator) -> Floats:
     """Degrees Celsius on two floors, all following one slow swing, which is nobody's fault."""
     usual = np.array([20.9, 21.0, 20.9, 22.4, 22.5, 22.4])
-    return usual + 0.6 * np.sin(elapsed_s / 14) + random.normal(0, 0.2, (len(elapsed_s), len(usual)))
+    return np.asarray(random.normal(usual + 0.6 * np.sin(elapsed_s / 14), 0.2))
 
 
 def _compressors(elapsed_s: Floats, random: np.random.Generator) -> Floats:

@@ -57,4 +57,4 @@ def _on_circle(slices: Floats, period: float) -> Floats:
     arcs = np.rint(slices * _ARCS / period).astype(int) % _ARCS
     cdfs = np.array([np.bincount(row, _SHARES, _ARCS).cumsum() for row in arcs])
     gaps = (cdfs[i + 1 :] - cdfs[i] for i in range(len(cdfs) - 1))
-    return period * np.concatenate([np.abs(g - np.median(g, 1, keepdims=True)).mean(1) for g in gaps])
+    return np.concatenate([period * np.abs(g - np.median(g, 1, keepdims=True)).mean(1) for g in gaps])

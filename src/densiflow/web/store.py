@@ -84,11 +84,15 @@ class Store:
             sensor.neighbours = _encode(record.neighbours[:NEIGHBOURS])
 
     def remove(self, output: str, name: str) -> None:
-        """Apply a tombstone."""
-        if output == "density":
-            self._sensors.pop(name, None)
-        elif output == "similarity" and name in self._sensors:
-            self._sensors[name].neighbours = b""
+        """Apply a tombstone. Topics are read in no common order, so it never outweighs a firing alert."""
+        if not (sensor := self._sensors.get(name)):
+            return
+        if output == "similarity":
+            sensor.neighbours = b""
+        elif output == "density" and sensor.row.firing:
+            sensor.density, sensor.row.spread = b"", ()
+        elif output == "density":
+            del self._sensors[name]
 
     def rows(self) -> list[Row]:
         """Firing sensors first, then those that have alerted, then by group and name."""
@@ -106,7 +110,7 @@ class Store:
         if not (sensor := self._sensors.get(name)):
             return None
         density = _density(sensor.density) if sensor.density else None
-        parts = [sensor.history.frames, *(pinned for _, pinned in sensor.episodes)]
+        parts = [bytes(sensor.history.frames), *(pinned for _, pinned in sensor.episodes)]
         merged = merge_frames(b"".join([*parts, frame(density) if density else b""]), frames)
         return Detail(density, self.neighbours(name), self.episodes(name), merged)
 

@@ -20,8 +20,10 @@ const VALUE_LABEL = "Reading (sensor’s unit)";
 /** Ticks that fit in `room` pixels, their format, and the width of the longest. */
 function axisTicks([low, high], room, period, horizontal) {
   const attempt = (count) => {
-    const ticks = d3.ticks(low, high, count);
-    const tickFormat = (value) => number(wrapped(value, period), d3.tickStep(low, high, count));
+    const eighths = period && high - low > period / 2;
+    const step = eighths ? period / (count < 5 ? 4 : 8) : d3.tickStep(low, high, count);
+    const ticks = eighths ? d3.range(Math.ceil(low / step) * step, high, step) : d3.ticks(low, high, count);
+    const tickFormat = (value) => number(wrapped(value, period), eighths ? step / 10 : step);
     return { ticks, tickFormat, labelPx: LETTER_PX * (d3.max(ticks, (tick) => tickFormat(tick).length) ?? 1) };
   };
   return attempt(Math.max(2, room / (horizontal ? attempt(6).labelPx + 44 : 46)));
@@ -38,7 +40,8 @@ function timeTicks([from, to], width) {
 }
 
 /** Densities on one axis, the first filled. Point masses are stems, read off a second axis. */
-function densityChart(series, range, width, onZoom) {
+function densityChart(sensors, range, width, onZoom) {
+  const series = sensors.map((one) => ({ ...one, shape: uncrowded(one.shape, range) }));
   const { period } = series[0];
   const cells = Math.round(width / 4);
   const step = (range[1] - range[0]) / cells;
@@ -115,7 +118,7 @@ function historyChart(sensor, peers, width) {
     const masses = cellMasses(shape, range, rows);
     // Point masses have a scale of their own, or one of them would outshine everything else.
     const [densest, heaviest] = [d3.max(masses), d3.max(shape.atoms, ([, mass]) => mass) ?? 0];
-    const strength = Math.min(1, shape.shares.at(-1) / heaviest);
+    const strength = heaviest ? Math.min(1, shape.shares.at(-1)) : 1;
     const shade = masses.map((mass) => (densest ? (strength * mass) / densest : 0));
     for (const [value, mass] of atomsWithin(shape, range)) {
       const row = Math.min(rows - 1, Math.floor((rows * (value - range[0])) / (range[1] - range[0])));
@@ -183,7 +186,7 @@ function matrixChart(matrix, chosen, firing, width, onChoose) {
   const own = sensors.indexOf(chosen);
   const name = (i) => shorten(sensors[i], 17);
   const labelPx = LETTER_PX * d3.max(indices, (i) => name(i).length) + 12;
-  const side = 236;
+  const [side, belowPx] = [236, Math.max(70, 0.6 * labelPx + 10)];
   // Label the chosen and the firing sensors, then as many others as fit between them.
   const labelled = [];
   for (const i of d3.sort(indices, (i) => (i === own ? 0 : firing.has(sensors[i]) ? 1 : 2))) {
@@ -197,11 +200,11 @@ function matrixChart(matrix, chosen, firing, width, onChoose) {
   const chart = Plot.plot({
     style: FRAME.style,
     width,
-    height: side + 4 + Math.max(70, 0.6 * labelPx),
+    height: side + 4 + belowPx,
     marginTop: 4,
     marginLeft: labelPx,
     marginRight: 14,
-    marginBottom: Math.max(70, 0.6 * labelPx),
+    marginBottom: belowPx,
     x: { type: "band", domain: indices, padding: n > 30 ? 0 : 0.05, round: false, axis: null },
     y: { type: "band", domain: indices, padding: n > 30 ? 0 : 0.08, round: false, axis: null },
     color: { type: "log", domain: range, clamp: true, interpolate: d3.piecewise(d3.interpolateLab, palette().distance) },

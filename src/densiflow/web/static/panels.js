@@ -51,6 +51,7 @@ function showDensities(sensor, peers, colour, zoom, onZoom) {
   }
   const own = { ...sensor, colour };
   const range = zoom ?? padded(mainRange(sensor.now), sensor.period);
+  const repeats = atomsWithin(sensor.shape, range).length;
   const outside = shareOutside(sensor.shape, range);
   $("#zoom").textContent = zoom ? "Reset zoom" : "Whole range";
   $("#zoom").onclick = () => onZoom(zoom ? null : padded([sensor.density.min, sensor.density.max, ...mainRange(sensor.now)], sensor.period));
@@ -58,7 +59,8 @@ function showDensities(sensor, peers, colour, zoom, onZoom) {
     "now",
     (width) => densityChart([own], range, width, onZoom),
     "Drag to zoom.",
-    sensor.shape.atoms.length > 0 && "Stems are values that repeat exactly.",
+    repeats > MOST_STEMS && `${repeats} repeated values are smoothed; zoom in to see each.`,
+    repeats > 0 && repeats <= MOST_STEMS && "Stems are values that repeat exactly.",
     outside > 0.0005 && `${d3.format(".2~p")(outside)} of readings lie outside this range.`,
     !sensor.exact && "Drawn from quantiles, to keep this report small.",
   );

@@ -15,15 +15,15 @@ function readFrames(base64) {
   });
 }
 
-/** Equal quantiles are a point mass. */
+/** Equal quantiles are a point mass. It also takes the steps up to it and on from it, which would fill a gap. */
 function frameShape({ quantiles, period }) {
   const shares = [0];
-  const atoms = new Map();
+  const atoms = new Map(quantiles.filter((value, i) => value === quantiles[i - 1]).map((value) => [value, 0]));
   for (let i = 1; i < LEVELS.length; i++) {
     const mass = (LEVELS[i] - LEVELS[i - 1]) / (LEVELS.at(-1) - LEVELS[0]);
-    const repeated = quantiles[i] === quantiles[i - 1];
-    if (repeated) atoms.set(quantiles[i], (atoms.get(quantiles[i]) ?? 0) + mass);
-    shares.push(shares.at(-1) + (repeated ? 0 : mass));
+    const ends = [quantiles[i - 1], quantiles[i]].filter((value) => atoms.has(value));
+    for (const value of ends) atoms.set(value, atoms.get(value) + mass / ends.length);
+    shares.push(shares.at(-1) + (ends.length ? 0 : mass));
   }
   return { edges: quantiles, shares, atoms: [...atoms], period };
 }
@@ -67,6 +67,31 @@ function atomsWithin({ atoms, period }, [low, high]) {
   return atoms
     .map(([value, mass]) => [nearest(value, (low + high) / 2, period), mass])
     .filter(([value]) => value >= low && value <= high);
+}
+
+const MOST_STEMS = 24;
+
+/** Rounded readings make a thicket of point masses. If more than fit lie in `range`, the light ones join the curve. */
+function uncrowded(shape, range) {
+  if (atomsWithin(shape, range).length <= MOST_STEMS) return shape;
+  const heavy = Math.max(0.05, 4 * d3.median(shape.atoms, ([, mass]) => mass));
+  const light = shape.atoms.filter(([, mass]) => mass < heavy);
+  const values = light.map(([value]) => value);
+  const [low, high] = d3.extent([...values, ...shape.edges]);
+  // Each becomes a triangle that reaches some way along its nearer side, so that gaps between modes stay empty.
+  const k = Math.ceil(light.length / 7);
+  const triangles = light.map(([value, mass], i) => {
+    const reach = d3.min([value - values[i - k], values[i + k] - value]);
+    const below = (x) => {
+      const u = clamp((x - value) / reach, -1, 1);
+      return 0.5 + u - (u * Math.abs(u)) / 2;
+    };
+    const corners = [-1, -0.5, 0, 0.5, 1].map((u) => clamp(value + u * reach, low, high));
+    return { corners, share: (x) => (mass * (below(x) - below(low))) / (below(high) - below(low)) };
+  });
+  const edges = d3.sort(new Set([...shape.edges, ...triangles.flatMap((triangle) => triangle.corners)]));
+  const shares = edges.map((x) => smoothShareBelow(shape, x) + d3.sum(triangles, (triangle) => triangle.share(x)));
+  return { ...shape, edges, shares, atoms: shape.atoms.filter(([, mass]) => mass >= heavy) };
 }
 
 function shareOutside(shape, range) {
