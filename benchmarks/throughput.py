@@ -98,7 +98,7 @@ def cluster_of(arguments: argparse.Namespace) -> Iterator[Cluster]:
 def main() -> None:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logging.getLogger("aiokafka").setLevel(logging.ERROR)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     planned = list(plan(arguments))
     results = {(scenario, peer): report.Series(job, []) for scenario, peer, job, _ in planned}
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from densiflow.local.kafka import LocalKafka
+from densiflow.local.kafka import LocalKafka, free_port
 
 PEM = serialization.Encoding.PEM
 PASSWORD = "s3cret-of-the-tests"
@@ -74,6 +74,7 @@ def secured(certificates):
         "MISNAMED": "SSL",
         "LOGIN": "SASL_SSL",
         "CLEAR": "SASL_PLAINTEXT",
+        "ASTRAY": "PLAINTEXT",
     }
     modules = "org.apache.kafka.common.security"
     properties = {
@@ -96,7 +97,10 @@ def secured(certificates):
         properties[f"listener.name.login.scram-sha-{bits}.sasl.jaas.config"] = (
             f"{modules}.scram.ScramLoginModule required;"
         )
-    with LocalKafka(listeners=listeners, properties=properties) as kafka:
+    kafka = LocalKafka(listeners=listeners, properties=properties)
+    advertised = {"PLAINTEXT": kafka.address, **kafka.addresses, "ASTRAY": f"127.0.0.1:{free_port()}"}
+    properties["advertised.listeners"] = ",".join(map("://".join, advertised.items()))
+    with kafka:
         admin = AdminClient({"bootstrap.servers": kafka.address})
         for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
             account = UserScramCredentialUpsertion(

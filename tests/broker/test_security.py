@@ -93,6 +93,7 @@ def test_both_libraries_trust_the_systems_authorities(
         ("TLS", {**CA, **LOGIN}, "takes no SASL login"),
         ("CLEAR", LOGIN, "does not answer in TLS"),
         ("TLS", {}, "may need TLS or a login"),
+        ("ASTRAY", {}, "sends its clients on to 127.0.0.1.*advertised.listeners"),
     ],
 )
 def test_each_refusal_has_its_own_message(

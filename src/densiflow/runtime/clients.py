@@ -2,9 +2,11 @@
 
 import logging
 import re
+import socket
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -14,6 +16,7 @@ from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 
 CONNECT_TIMEOUT_S = 8.0
+_ADVERTISED_TRIES = 4
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
@@ -45,14 +48,30 @@ def connect(settings: Settings, timeout_s: float = CONNECT_TIMEOUT_S) -> AdminCl
     wait_s = 0.5
     while (left_s := deadline - time.monotonic()) > 0:
         try:
-            admin.list_topics(timeout=min(wait_s, left_s))
-            return admin
+            cluster = admin.list_topics(timeout=min(wait_s, left_s))
         except KafkaException:
             admin.poll(0)
+        else:
+            _check_advertised(settings, [(str(node.host), node.port) for node in cluster.brokers.values()])
+            return admin
         if refusal := next(filter(None, (_refusal(settings, error) for error in errors)), None):
             raise DensiflowError(refusal)
         wait_s *= 2
     raise DensiflowError(f"cannot reach Kafka at {settings.broker}: {_absence(settings, errors, timeout_s)}")
+
+
+def _check_advertised(settings: Settings, addresses: Sequence[tuple[str, int]]) -> None:
+    """Clients go on to the addresses that the cluster names, which may work only inside its own network."""
+    tried = addresses[:_ADVERTISED_TRIES]
+    for address in tried:
+        with suppress(OSError), socket.create_connection(address, CONNECT_TIMEOUT_S / len(tried)):
+            return
+    if tried:
+        names = ", ".join(f"{host}:{port}" for host, port in tried)
+        raise DensiflowError(
+            f"Kafka at {settings.broker} sends its clients on to {names}, which cannot be reached from here. "
+            "Check the broker's advertised.listeners."
+        )
 
 
 def _refusal(settings: Settings, error: KafkaError) -> str | None:
