@@ -38,6 +38,8 @@ LESSON = _record(
     "roughness",
     "grain",  # the range of windows that hold mostly one value
     "surge_square",  # of the largest change of a quantile from one round to the next
+    ("recent", QUANTILES),  # the last window learnt from
+    "change_square",  # of the distance from the trusted lesson's `recent`
     "texture",  # the logarithm of the roughness
     "texture_rounds",
     ("offset", QUANTILES),  # from the group's quantiles
@@ -59,6 +61,7 @@ WATCH = _record(
     "blamed",
     ("firing", 2),
     ("streak", 2),  # the evidence so far for a change of `firing`, in rounds
+    ("since", 2),  # the position of the group's round in which the streak began
     ("severity", 2),  # the mean score while firing
     ("peak", 2),  # of the present drift; level and noise, here and below
     ("last_peak", 2),
@@ -67,6 +70,7 @@ WATCH = _record(
 """A member's alert state."""
 
 REFERENCE = _record(
+    "position",
     "voters",
     "complete",  # whether every reporting member had reached the round
     ("quantiles", QUANTILES),
@@ -77,7 +81,7 @@ REFERENCE = _record(
     "gap",  # that distance itself
     "surge",  # their unusually sudden move
     "travel",  # their unusually large distance from their histories
-    "swings",  # the sum of their distances from their histories, each over its usual
+    "swings",  # the sum of how unusual their windows are for themselves
     "troubled",  # how many are stuck or have a `peer` alert
     "blamed",
 )

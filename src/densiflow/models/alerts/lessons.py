@@ -34,6 +34,7 @@ def noise_limit(summary: Any, lesson: Any, rule: np.int64, window_rounds: float)
     quantiles, seen = summary.quantiles, lesson.noise_rounds[rule] / window_rounds
     tails = (quantiles[-1] - quantiles[0]) / (quantiles[-4] - quantiles[3] + 1e-300) / 2.4
     sampling = min(max(tails, 1.0), 1.0 + 1 / (0.5 + seen / 20)) / math.sqrt(lesson.count)
+    sampling *= math.sqrt(1 + 1 / (1 + seen))  # the usual roughness is itself an estimate
     learnt = math.sqrt(lesson.noise_square[rule]) * doubt(lesson, seen)
     unseen = 0.4 * smoothness(lesson) / (1 + seen)
     return max(NOISE_MARGIN * max(learnt, unseen, sampling), NOISE_FLOOR)
@@ -65,13 +66,16 @@ def learn_rule(lesson: Any, rule: np.int64, level: float, noise: float, window_r
 
 
 @lean_kernel
-def learn_window(lesson: Any, summary: Any, surge: float, window_rounds: float) -> None:
+def learn_window(lesson: Any, summary: Any, surge: float, change: float, window_rounds: float) -> None:
     lesson.rounds += 1
     rounds, memory = lesson.rounds, MEMORY_WINDOWS * window_rounds
     lesson.count = _mean(lesson.count, summary.count, rounds, 4 * window_rounds)
     lesson.spread = _mean(lesson.spread, spread(summary.quantiles), rounds, memory)
     lesson.roughness = _mean(lesson.roughness, summary.roughness, rounds, memory)
     lesson.surge_square = _mean(lesson.surge_square, surge * surge, rounds, memory)
+    lesson.change_square = _mean(lesson.change_square, change * change, rounds, memory)
+    for j in range(QUANTILES):
+        lesson.recent[j] = summary.quantiles[j]
     lesson.grain *= 1 - 1 / memory
     if mostly_flat(summary.quantiles):
         lesson.grain = max(lesson.grain, summary.high - summary.low)

@@ -79,7 +79,7 @@ def smoothness(lesson: Any) -> float:
 @lean_kernel
 def doubt(lesson: Any, windows: float) -> float:
     """How much a usual size may have been understated by so few windows. Slow signals show theirs late."""
-    return 1 + (0.3 + 3 * smoothness(lesson)) / (0.5 + windows)
+    return 1 + (0.3 + 4.5 * smoothness(lesson)) / (0.5 + windows)
 
 
 @lean_kernel
@@ -123,9 +123,11 @@ def drift_distance(summary: Any, watch: Any, period: float) -> float:
 
 @lean_kernel
 def swing(summary: Any, lesson: Any, watch: Any, window_rounds: float, period: float) -> float:
-    """How unusual the window is for the member itself, in level or in noise: about 1 on an ordinary day."""
+    """How unusual the window is beside the member's history, last window or roughness: about 1 as a rule."""
     usual = usual_distance(lesson, np.int64(DRIFT), window_rounds)
     level = min(drift_distance(summary, watch, period) / (usual + 1e-300), 1e6)
+    usual = math.sqrt(lesson.change_square + lesson.roughness**2 / lesson.count)
+    level = max(level, min(distance(summary.quantiles, lesson.recent, period) / (usual + 1e-300), 1e6))
     noise = abs(texture(summary) - lesson.texture)
     if math.isnan(noise) or not lesson.texture_rounds:
         return level

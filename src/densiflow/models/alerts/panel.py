@@ -138,7 +138,7 @@ class Panel:
             end += 0.75 * sorted(entry.stride for _, entry in heads)[len(heads) // 2]
             votes = {m: e.summary for m, e in heads if e.summary and e.position - e.stride <= end}
         reference = np.zeros(1, REFERENCE)
-        reference["complete"] = not self.awaited
+        reference["position"], reference["complete"] = end, not self.awaited
         behind = min((member.position for member in self.awaited), default=end)
         rows = [(member, entry.summary) for member, entry in self._take(end)]
         votes.update(rows)

@@ -26,7 +26,7 @@ class Runs(msgspec.Struct, array_like=True, gc=False):
     """The total from which the window holds nothing of a run that was stuck, or was about to be called so."""
     low: float = math.inf
     high: float = -math.inf
-    """The range of the last window that the present run did not fill half of."""
+    """The range of the last window seen."""
 
     def ends(self, digest: Digest) -> bool:
         """Whether the run seen last was broken before this digest."""
@@ -37,12 +37,9 @@ class Runs(msgspec.Struct, array_like=True, gc=False):
         count, added = digest.count, digest.total - self.total
         if self.ends(digest):
             self._end_run(count)
-        self.longest *= 1 - min(added / count, 1.0) / MEMORY_WINDOWS
-        self.run, self.total = digest.run, digest.total
-        if 2 * digest.run <= count:
-            self.low, self.high = digest.minimum, digest.maximum
-        if digest.run > 1 and not self.firing:
             self.resting = self._at_rest(digest)
+        self.longest *= 1 - min(added / count, 1.0) / MEMORY_WINDOWS
+        self.run, self.total, self.low, self.high = digest.run, digest.total, digest.minimum, digest.maximum
         often_flat = self.longest >= max(count / 2, LEAST_RUN)
         if not self.firing and (
             self.resting or often_flat or digest.total - digest.run < max(count / 2, LEAST_RUN)
@@ -62,20 +59,17 @@ class Runs(msgspec.Struct, array_like=True, gc=False):
             self.longest = 2 * self._limit(count) / MARGIN
         elif not self.resting or self.run == self.total:
             self.longest = max(self.longest, self.run)
-        self.resting = False
 
     def _at_rest(self, digest: Digest) -> bool:
         """A sensor comes to rest at the end of its usual range. One that leaps far beyond it has failed."""
-        value, usual = digest.last, digest.history
-        if self.low < value < self.high:
+        value = digest.last
+        if digest.minimum < value < digest.maximum:
             return False
-        if usual is None:
+        usual = digest.history
+        if usual is None or usual[4] == usual[-5]:
             return True
         low, high = float(usual[0]), float(usual[-1])
-        if usual[4] == usual[-5]:
+        reach = max(high - low, self.high - self.low)
+        if value == digest.minimum and min(low, self.low) - reach <= value <= low + 0.02 * reach:
             return True
-        reach = high - low
-        slack = 0.02 * reach
-        return (value <= self.low and low - reach <= value <= low + slack) or (
-            value >= self.high and high - slack <= value <= high + reach
-        )
+        return value == digest.maximum and high - 0.02 * reach <= value <= max(high, self.high) + reach

@@ -93,6 +93,7 @@ def _turn(
     level: float,
     noise: float,
     may_turn: bool,
+    position: float,
     window_rounds: float,
     verdict: Any,
 ) -> bool:
@@ -106,7 +107,10 @@ def _turn(
                 watch.severity[rule] += (min(score, 6.0) - watch.severity[rule]) / window_rounds
     else:
         score = math.sqrt(level * level + noise * noise) if look.distance >= summary.tolerance else noise
-        needed = window_rounds / 5
+        if watch.streak[rule] == 0:
+            watch.since[rule] = position
+        # The first member to see a move of the whole group is alone with it until the group's next round.
+        needed = window_rounds / 5 if position > watch.since[rule] or window_rounds < 3 else math.inf
         watch.streak[rule] = watch.streak[rule] + 1 if may_turn and score >= 1 else 0.0
     if watch.streak[rule] < needed:
         return False
@@ -199,7 +203,7 @@ def judge(
         if lesson.rounds == 0:
             if reference.voters:
                 learn_offsets(latest, summary, reference, window_rounds, period)
-            learn_window(latest, summary, jump, window_rounds)
+            learn_window(latest, summary, jump, jump, window_rounds)
             lessons[slot, WAITING] = lessons[slot, TRUSTED] = latest
             continue
 
@@ -236,7 +240,7 @@ def judge(
                 limit, may_turn = peer.limit * unrest + allowance * scale, not (innocent or excused)
             level, noise = peer.distance / limit, _noise_score(summary, peer.noise, peer.noise_limit)
             verdict = verdicts[made]
-            if _turn(summary, lesson, watch, peer_rule, peer, level, noise, may_turn, window_rounds, verdict):
+            if _turn(summary, lesson, watch, peer_rule, peer, level, noise, may_turn, reference.position, window_rounds, verdict):
                 watch.blamed = watch.firing[PEER] > 0 and (not pair or own > 2 * max(other, 1.0))
                 verdict.row, verdict.blamed = row, watch.blamed
                 for j in range(QUANTILES):
@@ -254,7 +258,7 @@ def judge(
             may_turn = steady if watch.firing[DRIFT] else informed and not excused
             verdict = verdicts[made]
             if _turn(
-                summary, lesson, watch, drift_rule, drift, level, noise, may_turn, window_rounds, verdict
+                summary, lesson, watch, drift_rule, drift, level, noise, may_turn, reference.position, window_rounds, verdict
             ):
                 verdict.row = row
                 for j in range(QUANTILES):
@@ -272,7 +276,10 @@ def judge(
             learn_rule(latest, peer_rule, min(apart, peer.limit / scale), peer.noise / scale, window_rounds)
         if summary.has_history:
             learn_rule(latest, drift_rule, min(moved, drift.limit), drift.noise, window_rounds)
-        learn_window(latest, summary, jump if steady else math.sqrt(latest.surge_square), window_rounds)
+        change = distance(summary.quantiles, lesson.recent, period)
+        if not steady:
+            jump, change = math.sqrt(latest.surge_square), math.sqrt(latest.change_square)
+        learn_window(latest, summary, jump, change, window_rounds)
         watch.lesson_age += 1
         if watch.lesson_age >= window_rounds / 2:
             lessons[slot, TRUSTED] = lessons[slot, WAITING]
