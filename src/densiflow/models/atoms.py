@@ -16,6 +16,8 @@ from densiflow.models.jit import kernel
 MEAN, COUNT, SPREAD, TILT = range(4)
 
 _REPEATED = 1.5
+_COARSE, _FEW = 5.01, 12
+"""A sensor can be discrete only if it has few distinct values, or its values recur this often on average."""
 _NEARBY = 8
 """A repeated value is compared with the readings within this many steps of the sensor's resolution."""
 
@@ -69,6 +71,7 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
     for count in counts:
         total += count
     heavy = min(max(0.0349 * total, 9.5), max(0.149 * total, _REPEATED))
+    coarse = len(values) <= _FEW or total - loose > _COARSE * len(values)
     repeated, light = 0, 0.0
     for count in counts:
         if count < _REPEATED:
@@ -76,8 +79,8 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
         else:
             repeated += 1
             light += count * (count < heavy)
-    least = _REPEATED if loose < 0.331 * light and repeated <= MAX_ATOMS else heavy
-    if size + len(values) - repeated <= max(repeated // 2, 1) and len(values) <= MAX_ATOMS:
+    least = _REPEATED if coarse and loose < 0.331 * light and repeated <= MAX_ATOMS else heavy
+    if size + len(values) - repeated <= max(coarse * repeated // 2, 1) and len(values) <= MAX_ATOMS:
         least = 0.0
     notable = max(max(_REPEATED, min(0.049 * total, 4.5)), 0.0029 * total)
     chosen = np.empty(len(values), np.bool_)

@@ -71,15 +71,19 @@ def stretches(counts: Floats, lows: Floats, highs: Floats) -> tuple[Ints, Floats
 def deposit(
     means: Floats, counts: Floats, lows: Floats, highs: Floats, left: float, right: float, most: float
 ) -> tuple[Floats, Floats]:
-    """The edges and counts of a histogram of at most about `most` cells, each a few clusters wide."""
+    """The edges and counts of a histogram of about `most` cells or fewer, each a few clusters wide."""
     size = len(means)
     stride = 1 + int((size - 1) / most)
-    edges, homes = np.empty(size + 1), np.empty(size, np.int64)
-    edges[0], cells, due = left, 1, stride
+    heavy = 0.0
+    for count in counts:
+        heavy += 3.01 * count / most
+    edges, homes = np.empty(size + 2), np.empty(size, np.int64)
+    edges[0], edges[1], due = left, lows[0], stride
+    cells = 2 if lows[0] - left > 2.01 * (highs[0] - lows[0]) and counts[0] > max(heavy, 9.5) else 1
     for i in range(size):
         homes[i] = cells - 1
         due -= 1
-        if due == 0 and i < size - 1:
+        if i < size - 1 and (due == 0 or counts[i] + counts[i + 1] > heavy):
             edge = (highs[i] + lows[i + 1]) / 2 if stride == 1 else (means[i] + means[i + 1]) / 2
             edges[cells], due = min(max(edge, means[i]), means[i + 1]), stride
             sliver = (highs[i] - lows[i]) / 1000

@@ -98,7 +98,7 @@ def _curve(pool: Floats, size: int, step: float, low: float, high: float, total:
         continuous += counts[i]
 
     starts, lefts, rights = stretches(counts, lows, highs)
-    curve, rows = np.empty((size + len(starts), 4)), np.int64(0)
+    curve, rows = np.empty((size + 2 * len(starts), 4)), np.int64(0)
     for stretch in range(len(starts) - 1):
         a, b, left = starts[stretch], starts[stretch + 1], lefts[stretch]
         count = 0.0

@@ -188,6 +188,9 @@ def _compress(table: Floats, size: int, quadruples: Records) -> int:
         zoom = 100 / (finest + 1e-200)  # an exact value is a tenth as wide as the closest pair
         for i in range(size):
             entropy = _log(table[i, _VARIANCE] * zoom + 1) - _ATOM_PENALTY * table[i, _ATOM]
+            if table[i, _VARIANCE] == 0 and 0 < i < size - 1:  # and wider where values are sparse
+                room = min(table[i, _MEAN] - table[i - 1, _MEAN], table[i + 1, _MEAN] - table[i, _MEAN])
+                entropy += _log(room * room * zoom / 100 + 1) / 2
             table[i, _ENTROPY] = table[i, _COUNT] * entropy
             if i:
                 keys[i - 1] = _merge_key(table, i - 1, i, zoom, total, chasm)

@@ -14,7 +14,7 @@ from densiflow.models.jit import kernel
 from densiflow.models.rules import Kernel
 
 _NORMAL_REACH = 6.0
-"""Standard deviations that a normal kernel is drawn to. The 2e-9 of its mass beyond is shared out."""
+"""Standard deviations that the normal kernels are drawn to. The little mass beyond is shared out."""
 _UNIFORM_REACH = math.sqrt(3)
 _PROBES = 1024
 """At most how many points the mixture is looked at to place the edges."""
@@ -68,8 +68,10 @@ def single_density(rows: Floats, kernel: Kernel) -> Density:
         return Density(values[:1], np.empty(0), values, masses)
     shares, means, spreads = shares[~exact], means[~exact], spreads[~exact]
     normal = kernel == "normal"
-    reach = _NORMAL_REACH if normal else _UNIFORM_REACH
-    steps = np.linspace(-reach, reach, max(_PROBES // len(means), 7) if normal else 2)
+    steps = np.array([-_UNIFORM_REACH, _UNIFORM_REACH])
+    if normal:  # the kernels take turns along one grid, so that equal ones are not probed at the same points
+        each = max(_PROBES // len(means), 7)
+        steps = np.linspace(-_NORMAL_REACH, _NORMAL_REACH, each * len(means)).reshape(each, -1).T
     edges = np.unique(means[:, None] + spreads[:, None] * steps)
     edges = edges[np.linspace(0, len(edges) - 1, min(len(edges), _PROBES)).round().astype(int)]
     cdf = np.maximum.accumulate(_mixture_cdf(edges, shares, means, spreads, normal))
