@@ -92,7 +92,7 @@ class BatchApp(faust.App):
     async def resubscribe(self, channel: TopicT, names: list[str]) -> None:
         """Point a channel, and the copy of it that its agent reads, at other topics now; Faust would wait 45 s."""
         conductor: Any = self.topics
-        for topic in (channel, *(copy for copy in conductor if copy._root is channel)):
+        for topic in [channel, *(copy for copy in conductor if copy.topics == channel.topics)]:
             topic.topics = names
         await self.consumer.subscribe(await conductor._update_indices())
 

@@ -9,7 +9,6 @@ import msgspec
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
     TopicPartition,
@@ -28,9 +27,10 @@ _Offsets = dict[tuple[str, int], int]
 class Backlog:
     """A sensor may look silent only because its readings wait in a partition, perhaps another worker's."""
 
-    def __init__(self, admin: AdminClient, group: str) -> None:
+    def __init__(self, admin: AdminClient, config: dict[str, Any], group: str) -> None:
         self._admin = admin
-        self._group = group
+        # It never joins. The admin call for a group's offsets crashes librdkafka while the coordinator loads.
+        self._offsets = Consumer({**config, "group.id": group, "enable.auto.commit": False})
         self._ends: deque[tuple[float, _Offsets]] = deque(maxlen=16)
         self._cleared_at = -CAUGHT_UP_WITHIN_S
 
@@ -42,7 +42,7 @@ class Backlog:
         """Compare the group's offsets with recent ends of the topics. It blocks."""
         try:
             self._ends.append((time.monotonic(), self._end_offsets(topics)))
-            committed = self._committed_offsets()
+            committed = self._committed_offsets(self._ends[-1][1])
         except KafkaException:
             return
         for seen_at, ends in self._ends:
@@ -60,10 +60,10 @@ class Backlog:
         )
         return {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
 
-    def _committed_offsets(self) -> _Offsets:
-        request = [ConsumerGroupTopicPartitions(self._group)]
-        answer = self._admin.list_consumer_group_offsets(request, request_timeout=_TIMEOUT_S)[self._group]
-        return {(tp.topic, tp.partition): tp.offset for tp in answer.result().topic_partitions}
+    def _committed_offsets(self, partitions: Iterable[tuple[str, int]]) -> _Offsets:
+        self._offsets.poll(0)
+        found = self._offsets.committed([TopicPartition(*tp) for tp in partitions], _TIMEOUT_S)
+        return {(tp.topic, tp.partition): max(0, tp.offset) for tp in found}
 
 
 class Alerting:

@@ -44,7 +44,7 @@ class Worker:
         self._config = client_config(app.settings)
         self._consumer = cast(BatchConsumer, app.consumer)
         self.sources = Sources(self._consumer, admin, self._config, context.topics.log("density"))
-        self._backlog = Backlog(admin, app.settings.app)
+        self._backlog = Backlog(admin, self._config, app.settings.app)
         self._keepers: dict[str, Keeper] = {}
         self._owned: dict[TP, asyncio.Task[None]] = {}
         self._generation: int | None = None
@@ -179,6 +179,7 @@ class Worker:
 
     async def _report(self) -> None:
         metrics, health, now = self.context.metrics, self._health, time.monotonic()
+        self._admin.poll(0)
         self.sources.poll()
         (health.expect if self.sources.waiting else health.finish)(_ROUTING)
         shards = list(self._shards())
