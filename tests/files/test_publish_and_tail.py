@@ -9,10 +9,11 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 
 import msgspec
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
@@ -135,9 +136,8 @@ def test_tail_in_a_pipe(broker, alerts):
     app, tail = alerts
     assert sensors(run(*tail, "--no-follow")) == ["pump-1", "fan\x1b[2J", "pump-2"]
     assert sensors(run(*tail, "--sensor", "pump-*", "-n", 2)) == ["pump-1", "pump-2"]
-    admin = admin_client(broker)
-    (answer,) = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(f"{app}.tail")]).values()
-    assert answer.result().topic_partitions == []
+    with closing(Consumer({"bootstrap.servers": broker, "group.id": f"{app}.tail"})) as consumer:
+        assert consumer.committed([TopicPartition(f"{app}.alerts", 0)], timeout=60)[0].offset < 0
 
 
 def test_tail_on_a_terminal_until_ctrl_c(alerts):
