@@ -61,8 +61,8 @@ def _stands_out(values: Floats, counts: Floats, i: int, wide: Floats, size: int,
 def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float) -> NDArray[np.bool_]:
     """Which exact values are atoms, given the first `size` columns of a pool of the wide clusters.
 
-    Heavy values are atoms, and so are those that stand out. If repeated values explain most of the other
-    readings too, the sensor is discrete, and they all are. A few strays among many atoms become atoms as well.
+    Heavy values are, and so are those that stand out. If repeated values explain most of the other readings
+    too, the sensor is discrete, and they all are. A few strays among many atoms become atoms as well.
     """
     loose = 0.0
     for i in range(size):
@@ -117,7 +117,7 @@ def separate(pool: Floats, order: Ints) -> tuple[Floats, Floats, Floats, int, fl
     values, counts = values[:known], counts[:known]
 
     rest = np.empty((4, len(order)))
-    wide = above = np.int64(0)
+    wide = above = int(np.int64(0))
     narrowest = math.inf
     for i in order:
         mean, count, spread = pool[MEAN, i], pool[COUNT, i], pool[SPREAD, i]

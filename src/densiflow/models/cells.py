@@ -55,8 +55,8 @@ def stretches(counts: Floats, lows: Floats, highs: Floats) -> tuple[Ints, Floats
             if start - end > 2 * min(
                 end - reach_down[max(i - 2, 0)], reach_up[min(i + 1, size - 1)] - start
             ) or (start > end and max(counts[i - 1], counts[i]) > 1.5):
-                below, gap_below = _spacing(counts, end, reach_down, i - 1, np.int64(-1))
-                above, gap_above = _spacing(counts, start, reach_up, i, np.int64(1))
+                below, gap_below = _spacing(counts, end, reach_down, i - 1, int(np.int64(-1)))
+                above, gap_above = _spacing(counts, start, reach_up, i, int(np.int64(1)))
                 if start - end > caution * min(gap_below, gap_above):
                     rights[found - 1] = end + 1.5 * min(below, 3 * above)
                     starts[found], lefts[found] = i, start - 1.5 * min(above, 3 * below)

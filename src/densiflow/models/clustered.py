@@ -30,7 +30,7 @@ _RIGHT, _MASS, _TILT, _NEED = range(4)
 def clustered_density(quadruples: Records, used: Ints, low: float, high: float, samples: int) -> Density:
     """The density of a window of at least one reading.
 
-    Row i of `quadruples` has `used[i]` in use. `low` and `high` are the window's least and greatest value, and
+    Row i of `quadruples` has `used[i]` in use. `low` and `high` are the window's least and greatest value.
     `samples` is its number of values: an uncertain reading has several, and counts 1 in all.
     """
     if low == high:
@@ -47,7 +47,7 @@ def clustered_density(quadruples: Records, used: Ints, low: float, high: float, 
 
 @kernel
 def _tilt(quadruples: Records, slot: int) -> float:
-    """How a cluster's density slopes, from -1 to 1, judged by the clusters that touch it in its sub-window."""
+    """How a cluster's density slopes, from -1 to 1, judged by those that touch it in its sub-window."""
     own = quadruples[slot]
     rise = run = 0.0
     for other in range(max(slot - 1, 0), min(slot + 2, len(quadruples))):
@@ -98,7 +98,7 @@ def _curve(pool: Floats, size: int, step: float, low: float, high: float, total:
         continuous += counts[i]
 
     starts, lefts, rights = stretches(counts, lows, highs)
-    curve, rows = np.empty((size + 2 * len(starts), 4)), np.int64(0)
+    curve, rows = np.empty((size + 2 * len(starts), 4)), int(np.int64(0))
     for stretch in range(len(starts) - 1):
         a, b, left = starts[stretch], starts[stretch + 1], lefts[stretch]
         count = 0.0

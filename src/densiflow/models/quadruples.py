@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats, Records
-from densiflow.models.jit import kernel
+from densiflow.models.jit import kernel, vector_kernel
 from densiflow.models.tally import tally
 
 QUADRUPLE = np.dtype([("mean", "<f8"), ("count", "<f4"), ("spread", "<f4")])
@@ -55,15 +55,15 @@ def _place(table: Floats, size: int, mean: float, count: float, variance: float,
     return size + 1
 
 
-@kernel
+@vector_kernel
 def _repetition(counts: Floats) -> tuple[float, float, float]:
     """Of the distinct values' counts: the sum, a typical one, and the level of one that is far above most."""
     total = inverses = 0.0
-    least = math.inf
-    for count in counts:
-        total += count
-        inverses += 1 / count
-        least = min(least, count)
+    least = counts[0]
+    for i in range(len(counts)):
+        total += counts[i]
+        inverses += 1 / counts[i]
+        least = counts[i] if counts[i] < least else least
     typical = len(counts) / inverses
     return total, typical, 1.9 * typical * (typical / least) ** 2
 
@@ -82,7 +82,7 @@ def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table
     notable = max(0.0039 * (old + new), 0.0099 * new)
     stands_out = max(repeated, min(notable, 0.029 * new))
     full, chasm = ((size - 1) // _RUNS + 0.499) * typical, (values[size - 1] - values[0]) * 2 * _CHASM
-    rows = taken = np.int64(0)
+    rows = taken = int(np.int64(0))  # a literal 0 would have each callee compiled twice
     for k in range(used + 1):
         mean, count, spread = math.inf, 0.0, 0.0
         if k < used:
@@ -198,7 +198,7 @@ def _compress(table: Floats, size: int, quadruples: Records) -> int:
             least = np.int32(_NEVER)
             for i in range(size):
                 least = min(least, keys[i])
-            a = least & ((1 << _ROW_BITS) - 1)
+            a = int(least) & ((1 << _ROW_BITS) - 1)
             b = after[a]
             table[a, _MEAN], table[a, _COUNT], table[a, _VARIANCE] = _merged(table, a, b)
             table[a, _ENTROPY] = table[a, _COUNT] * _log(table[a, _VARIANCE] * zoom + 1)
@@ -234,7 +234,7 @@ def remember(history: Records, used: int, expired: Records, expired_used: int, k
     total = 0.0
     for k in range(used):
         total += keep * history[k]["count"]
-    rows = old = new = np.int64(0)
+    rows = old = new = int(np.int64(0))
     last_spread = 0.0
     while old < used or new < expired_used:
         is_old = new == expired_used or (old < used and history[old]["mean"] <= expired[new]["mean"])
@@ -244,7 +244,7 @@ def remember(history: Records, used: int, expired: Records, expired_used: int, k
         if count < _FORGOTTEN:
             continue
         rows = _place(table, rows, mean, count, np.float64(spread) ** 2, spread == 0 and count > 2.9)
-        # A cluster that all but coincides with the one before joins it at once, which spares `_compress` work.
+        # A cluster that all but coincides with the one before joins it at once, to spare `_compress` work.
         if rows > 1 and mean - table[rows - 2, _MEAN] <= 2.01 * min(spread, last_spread):
             merged = _merged(table, rows - 2, rows - 1)
             if merged[2] == 0 or (

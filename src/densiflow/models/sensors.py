@@ -111,6 +111,11 @@ class DensityStage:
         for sensor in self._sensors.values():
             self._carry_out(conclude(sensor), sensor, float(now), sink)
 
+    def snapshot(self, name: str) -> Snapshot | None:
+        """The sensor's window as it stands, if it has one. Void after the stage's next call."""
+        sensor = self._sensors.get(name)
+        return None if sensor is None else self._snapshot(sensor, closing=False)
+
     def publish_all(self, now: float, sink: Sink) -> None:
         for sensor in self._sensors.values():
             self._publish(sensor, now, sink, closing=False)
@@ -184,9 +189,12 @@ class DensityStage:
         if sink is not None:
             self._publish(sensor, now, sink, closing=True)
 
-    def _publish(self, sensor: Sensor, now: float, sink: Sink, *, closing: bool) -> None:
+    def _snapshot(self, sensor: Sensor, *, closing: bool) -> Snapshot:
         view = rehearsal(sensor, self._scratch[sensor.table], with_held=not closing)
-        snapshot = Snapshot(view, self._rules.profile(sensor.profile).kernel)
+        return Snapshot(view, self._rules.profile(sensor.profile).kernel)
+
+    def _publish(self, sensor: Sensor, now: float, sink: Sink, *, closing: bool) -> None:
+        snapshot = self._snapshot(sensor, closing=closing)
         sink.publish(snapshot.record())
         sink.digest(snapshot.digest(closing=closing))
         head = sensor.head

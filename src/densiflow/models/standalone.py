@@ -1,6 +1,5 @@
 """One window with no Kafka and no settings, over the same code as the worker's."""
 
-import math
 import time
 from dataclasses import replace
 
@@ -67,12 +66,14 @@ class Window:
         flat, samples = _flatten(values)
         count, now = len(flat if samples is None else samples), time.time()
         try:
-            stamps = np.broadcast_to(np.asarray(now if times is None else times, np.float64), count)
+            stamps = np.full(count, np.asarray(now if times is None else times, np.float64))
         except (TypeError, ValueError):
             raise InputError("times must be epoch seconds, one for each reading.") from None
-        if not (np.abs(flat) <= MAGNITUDE).all():
+        if not _within(flat, -MAGNITUDE, MAGNITUDE):
             raise InputError(f"Values must be finite, and at most {MAGNITUDE:g} in magnitude.")
-        if np.asarray(times).dtype.kind == "M" or not ((stamps >= _EARLIEST_S) & (stamps <= _LATEST_S)).all():
+        if times is not None and (
+            np.asarray(times).dtype.kind == "M" or not _within(stamps, _EARLIEST_S, _LATEST_S)
+        ):
             raise InputError("times must be epoch seconds within the years 1 to 9999.")
         offsets = np.arange(self._fed, self._fed + count)
         self._fed += count
@@ -90,33 +91,31 @@ class Window:
         return replace(Density.from_record(record), samples=samples)
 
     def _published(self) -> tuple[DensityRecord, int]:
-        sink = _Records()
-        self._stage.publish_all(math.inf, sink)
-        if sink.density is None:
+        snapshot = self._stage.snapshot("window")
+        if snapshot is None:
             raise InputError("The window has no readings yet.")
-        return sink.density, sink.samples
+        return snapshot.record(), snapshot.statistics.samples
 
 
 class _Records:
-    """A sink for a sensor that has no peers."""
+    """A sink that keeps rejections alone."""
 
     def __init__(self) -> None:
-        self.density: DensityRecord | None = None
-        self.samples = 0
         self.rejected: list[RejectedRecord] = []
 
     def publish(self, record: OutputRecord) -> None:
-        if isinstance(record, DensityRecord):
-            self.density = record
-        elif isinstance(record, RejectedRecord):
+        if isinstance(record, RejectedRecord):
             self.rejected.append(record)
 
-    def digest(self, digest: Digest) -> None:
-        self.samples = digest.samples
+    def digest(self, digest: Digest) -> None: ...
 
     def leave(self, group: str, sensor: str, forgotten: bool) -> None: ...
 
     def tombstone(self, output: str, sensor: str) -> None: ...
+
+
+def _within(numbers: Floats, low: float, high: float) -> bool:
+    return bool(low <= numbers.min(initial=high) and numbers.max(initial=low) <= high)
 
 
 def _flatten(values: ArrayLike) -> tuple[Floats, Ints | None]:

@@ -43,14 +43,15 @@ def _add_moments(slot: np.void, values: Floats, weights: Floats, period: float) 
         shift += weight * (values[i] - origin)
         low, high = min(low, values[i]), max(high, values[i])
     shift /= count
-    for i in range(len(values)):
-        weight = weights[i] if len(weights) else 1.0
-        if period:
+    if period:
+        for i in range(len(values)):
+            weight = weights[i] if len(weights) else 1.0
             slot["mean"] += weight * math.cos(values[i] * (2 * math.pi / period))
             slot["squares"] += weight * math.sin(values[i] * (2 * math.pi / period))
-        else:
+    else:
+        for i in range(len(values)):
+            weight = weights[i] if len(weights) else 1.0
             squares += weight * (values[i] - origin - shift) * (values[i] - origin - shift)
-    if not period:
         distance, share = origin - slot["mean"] + shift, count / (slot["count"] + count)
         slot["mean"] += distance * share
         slot["squares"] += squares + distance * distance * share * slot["count"]
@@ -216,6 +217,54 @@ def closes_round(head: np.void, timed: bool, time: float) -> bool:
     return bool(np.floor(after * rounds / per) > np.floor(before * rounds / per))
 
 
+@lean_kernel
+def _run_end(
+    head: np.void, rows: Rows, streams: Ints, times: Floats, done: NDArray[np.bool_], last: int, latest: float
+) -> int:
+    """The end of the readings that follow `last`, just buffered in the open sub-window, and are as plain.
+
+    They are of the same stream, and their times never fall, so only the newest can cross a boundary.
+    """
+    stop, limit = last + 1, min(last + BUFFER - head["filled"], len(streams))
+    while (
+        stop < limit and streams[stop] == streams[last] and times[stop] >= times[stop - 1] and not done[stop]
+    ):
+        stop += 1
+    while stop > last + 1:
+        time, total = times[stop - 1], head["total"] + stop - last - 1
+        before, after = (head["newest"], time) if rows.timed else (head["total"] + 0.0, total + 0.0)
+        rounds, per = head["rounds"], head["per"]
+        if (
+            time <= latest
+            and not (rows.timed and time >= head["held_from"])
+            and math.floor((time if rows.timed else total - 1) * rows.ring / rows.size) == head["open"]
+            and np.floor(after * rounds / per) <= np.floor(before * rounds / per)
+        ):
+            break
+        stop -= (stop - last) // 2
+    return stop
+
+
+@lean_kernel
+def _add_run(head: np.void, buffer: Floats, times: Floats, values: Floats, period: float) -> None:
+    """Buffer and `_count` readings that follow one just counted, with the running figures in registers."""
+    free = buffer[head["filled"] :]
+    last, steps, run, newest, gap_s = head["last"], head["steps"], head["run"], head["newest"], head["gap_s"]
+    for i in range(len(values)):
+        value, gap = _wrap(values[i], period), times[i] - newest
+        step = abs(value - last)
+        steps += min(step, period - step) if period else step
+        run = (run if step == 0 else 0) + 1
+        if gap > 0:
+            if newest >= UNSET_UNTIL_S or times[i] < PRESENT_FROM_S:
+                gap_s = max(gap, gap_s - gap * (1 / GAP_MEMORY))
+            newest = times[i]
+        free[i] = last = value
+    head["last"], head["steps"], head["run"], head["newest"], head["gap_s"] = last, steps, run, newest, gap_s
+    head["filled"] += len(values)
+    head["total"] += len(values)
+
+
 @kernel
 def walk(
     rows: Rows,
@@ -238,7 +287,9 @@ def walk(
     """
     heads, clocks, buffers, tags = rows.heads, rows.clocks, rows.values, rows.tags
     size, ring, timed, period = rows.size, rows.ring, rows.timed, rows.period
-    for i in range(start, len(streams)):
+    ahead = start
+    while ahead < len(streams):
+        i, ahead = ahead, ahead + 1
         link, time = links[streams[i]], times[i]
         if done[i] or (link["table"] != table and link["table"] >= 0):
             continue
@@ -269,6 +320,13 @@ def walk(
                 tags[row, head["filled"]]["age"], head["tagged"] = min(age, ring), 1
             head["filled"] += 1
             _count(head, time, value, period, now)
+            if ahead < len(streams) and streams[ahead] == streams[i] and not (head["tagged"] or len(starts)):
+                ahead = _run_end(head, rows, streams, times, done, i, latest)
+                _add_run(head, buffers[row], times[i + 1 : ahead], values[i + 1 : ahead], period)
+                for j in range(i + 1, ahead):
+                    done[j] = True
+                if timed:
+                    clock["newest"] = max(times[ahead - 1], clock["newest"])
         else:
             add(rows, row, time, values[first:stop], origin, now)
         done[i] = True
