@@ -144,7 +144,7 @@ function historyChart(sensor, peers, width) {
     ...FRAME,
     width,
     height: 310,
-    marginLeft: y.labelPx + 16,
+    marginLeft: Math.max(36, y.labelPx + 16),
     marginRight: 26,
     marginBottom: 48,
     x: {
@@ -174,7 +174,7 @@ function historyChart(sensor, peers, width) {
 /** The ends of the matrix's logarithmic colour scale. */
 function distanceRange({ distances }) {
   const far = d3.max(distances) || 1;
-  return [clamp(d3.quantile(distances, 0.05), far / 1000, far / 4), far];
+  return [clamp(d3.quantile(distances.filter(Boolean), 0.05) ?? 0, far / 1000, far / 4), far];
 }
 
 function matrixChart(matrix, chosen, firing, width, onChoose) {
