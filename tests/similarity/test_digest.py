@@ -43,7 +43,7 @@ def test_summaries_and_history_follow_the_readings(digest):
     assert digest.summaries[:, STDDEV] == pytest.approx(sub_windows.std(axis=1), rel=1e-5)
     ranks = (sub_windows[:, :, np.newaxis] < digest.summaries[:, np.newaxis, FIRST_QUANTILE:]).mean(axis=1)
     assert np.abs(ranks - LEVELS).max() < 1 / 32, "a quantile is nearer another level than its own"
-    assert digest.history == pytest.approx(np.quantile(VALUES[:5000], LEVELS), abs=0.1)
+    assert (VALUES[:5000, np.newaxis] < digest.history).mean(axis=0) == pytest.approx(LEVELS, abs=1 / 32)
     assert snapshots([VALUES[:99]], 10_000).digests[0].history is None
 
 
