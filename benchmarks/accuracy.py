@@ -26,7 +26,7 @@ SIZES = [20, 100, 500, 10_000, 100_000, 1_000_000]
 
 
 def published(values, size=None, sub_windows=20, estimator="clustered", kernel="normal"):
-    """The last density that the pipeline publishes for these readings, in a window of `size` or of them all."""
+    """The last density published for these readings, in a window of `size` or of them all."""
     size = size or len(values)
     profile = Profile(Shape(size, False, sub_windows, estimator), every=size, kernel=kernel)
     records, order = [], np.arange(len(values))
@@ -87,7 +87,8 @@ def simulated(title, shapes):
 def by_size():
     """The mean error over the main distributions. A KDE of the larger windows would take too long."""
     print(
-        "\n| Readings | densiflow | scipy KDE | densiflow, normal | scipy KDE, normal |\n|--:|--:|--:|--:|--:|"
+        "\n| Readings | densiflow | scipy KDE | densiflow, normal | scipy KDE, normal |"
+        "\n|--:|--:|--:|--:|--:|"
     )
     for size in SIZES:
         seeds = 10 if size < READINGS else SEEDS
