@@ -1,7 +1,7 @@
 """Peer groups: the newest digest of every member, their similarity rounds and their alerts.
 
-Stored state has one value for each member (its digest and alert state) and one for each panel of the alerts. A
-value starts with a byte that gives its format.
+Stored state has one value for each member (its digest and alert state) and one for each panel of the
+alerts. A value starts with a byte that gives its format.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -120,7 +120,7 @@ class GroupStage:
             group.pace.urgent = True
 
     def due_rounds(self, now: float) -> list[Callable[[], list[SimilarityRecord]]]:
-        """One job for each group that is due, safe to run in a thread. Publish their records before asking again."""
+        """A job for each group that is due, for any thread. Publish their records before asking again."""
         refresh_s = self._rules.refresh_s
         due = [name for name, group in self._news.items() if group.pace.take(now, group.reporting, refresh_s)]
         self._running = set(due)
@@ -146,8 +146,8 @@ class GroupStage:
         for value in ours.values():
             if not value.startswith(_VERSION):
                 raise IncompatibleStateError(
-                    f"The stored peer groups are in format {int.from_bytes(value[:1])}, and this release reads "
-                    f"format {FORMAT}. Go back to the release that wrote them, or {_AFRESH}."
+                    f"The stored peer groups are in format {int.from_bytes(value[:1])}, and this release "
+                    f"reads format {FORMAT}. Go back to the release that wrote them, or {_AFRESH}."
                 )
         try:
             for key in sorted(ours):  # members come before panels
@@ -193,6 +193,6 @@ class GroupStage:
                 group=digest.group,
                 time=utc(digest.time),
                 reason="group_full",
-                detail=f"the group has {self._rules.max_group} members; this one gets no neighbours or alerts",
+                detail=f"the group already has {self._rules.max_group} members",
             )
         )

@@ -30,7 +30,7 @@ class Pace:
             self.oldest = now
 
     def take(self, now: float, active: int, refresh_s: float | None) -> bool:
-        """Whether a round is due in a group of `active` reporting members. If so, the news counts as published."""
+        """Whether a round is due among `active` members. If so, the news counts as published."""
         if not (self.urgent or self.closings >= max(active, 1) or self._waited(now, refresh_s)):
             return False
         self.urgent, self.closings, self.oldest, self.published = False, 0, None, True

@@ -10,7 +10,7 @@ from densiflow.models.positions import QUANTILES
 PEER, DRIFT = 0, 1
 """Indexes of the two rules."""
 TRUSTED, WAITING, LATEST = 0, 1, 2
-"""Indexes of a member's three lessons. It is judged by the trusted one, which is half a window to a window old."""
+"""A member's three lessons. It is judged by the trusted one, which is half a window to a window old."""
 
 
 def _record(*fields: str | tuple[str, int]) -> np.dtype[np.void]:

@@ -1,7 +1,7 @@
 """What is usual for a member: how it is learnt, and the limits that follow from it."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ LEVEL_MARGIN, NOISE_MARGIN = 3.6, 4.7
 NOISE_FLOOR = 0.25
 """The least limit on the logarithm of a ratio of roughnesses."""
 MEMORY_WINDOWS, OFFSET_MEMORY_WINDOWS = 60.0, 15.0
+
+
+class Look(NamedTuple):
+    """A window as one rule sees it."""
+
+    distance: float
+    usual: float
+    limit: float
+    noise: float
+    """The logarithm of the roughness over that expected; NaN if it says nothing."""
+    noise_limit: float
 
 
 @lean_kernel
@@ -54,12 +65,14 @@ def _mean(mean: float, value: float, rounds: float, memory_rounds: float) -> flo
 
 
 @lean_kernel
-def learn_rule(lesson: Any, rule: np.int64, level: float, noise: float, window_rounds: float) -> None:
+def learn_rule(lesson: Any, rule: np.int64, look: Look, scale: float, window_rounds: float) -> None:
+    """Learn from no more than the limits, so that a fault coming into the window teaches little."""
     memory = MEMORY_WINDOWS * window_rounds
+    level, noise = min(look.distance, look.limit) / scale, min(abs(look.noise), look.noise_limit) / scale
     lesson.level_rounds[rule] += 1
     rounds = lesson.level_rounds[rule]
     lesson.level_square[rule] = _mean(lesson.level_square[rule], level * level, rounds, memory)
-    if not math.isnan(noise):
+    if not math.isnan(look.noise):
         lesson.noise_rounds[rule] += 1
         rounds = lesson.noise_rounds[rule]
         lesson.noise_square[rule] = _mean(lesson.noise_square[rule], noise * noise, rounds, memory)

@@ -10,6 +10,8 @@ from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import kernel, lean_kernel
 from densiflow.models.positions import QUANTILES
 
+SUSPECT_SWING = 3.0
+"""A member whose window is this many times more unusual than most does not vote, so that half can fail."""
 FULL_SHARE = 0.7
 """A window with fewer than this share of the usual readings covers other times than its peers' do."""
 
@@ -65,7 +67,7 @@ def mostly_flat(quantiles: Floats) -> bool:
 
 @lean_kernel
 def at_rest(summary: Any, watch: Any) -> bool:
-    """Whether a member that mostly reads one value, as a rain gauge does, has still read it in this window."""
+    """Whether a member that mostly reads one value, as a rain gauge does, has read it in this window."""
     baseline = watch.held if watch.holding else summary.history
     return mostly_flat(baseline) and summary.low <= baseline[QUANTILES // 2] <= summary.high
 
@@ -177,6 +179,17 @@ def standing(summary: Any, lesson: Any, watch: Any) -> int:
     return 2 if watch.firing[PEER] or summary.stuck else 3
 
 
+@lean_kernel
+def calm_voters(rows: Ints, swings: Floats, voters: int, usual_swing: float) -> int:
+    """Keep the voters that have not themselves just changed far more than most did. Returns how many."""
+    kept = 0
+    for i in range(voters):
+        if swings[i] <= max(SUSPECT_SWING, SUSPECT_SWING * usual_swing):
+            rows[kept] = rows[i]
+            kept += 1
+    return kept
+
+
 @kernel
 def refer(
     summaries: Records,
@@ -210,8 +223,15 @@ def refer(
     if voters == 0:
         return
 
-    corrected = np.empty((voters, QUANTILES))
-    votes = np.empty((6, voters))
+    lower, middle = np.bool_(True), np.bool_(False)  # as literals, each would compile `median` anew
+    corrected, votes = np.empty((voters, QUANTILES)), np.empty((5, voters))
+    for i in range(voters if known else 0):
+        summary, lesson, watch = summaries[rows[i]], lessons[slots[rows[i]], TRUSTED], watches[slots[rows[i]]]
+        votes[0, i] = votes[1, i] = swing(summary, lesson, watch, window_rounds, period)
+        reference.swings += votes[0, i]
+    if known and voters >= 4:
+        voters = calm_voters(rows, votes[0], voters, median(votes[1], voters, lower))
+
     textures = 0
     for i in range(voters):
         summary, lesson, watch = summaries[rows[i]], lessons[slots[rows[i]], TRUSTED], watches[slots[rows[i]]]
@@ -229,10 +249,8 @@ def refer(
         votes[2, i] = votes[1, i] / lesson.spread if lesson.spread > 0 else 1.0
         votes[3, i] = surge(summary, watch, period) - 4 * math.sqrt(lesson.surge_square) if known else 0.0
         votes[4, i] = moved - 2 * usual
-        reference.swings += swing(summary, lesson, watch, window_rounds, period) if known else 0.0
         reference.troubled += watch.firing[PEER] + summary.stuck > 0
         reference.blamed += watch.blamed or summary.stuck
-    lower, middle = np.bool_(True), np.bool_(False)  # as literals, each would compile `median` anew
     reference.texture = median(votes[0], textures, middle) if textures >= min(voters, 2) else math.nan
     reference.spread = median(votes[1], voters, lower)
     reference.heat = median(votes[2], voters, lower)

@@ -1,8 +1,8 @@
 """Members that are compared with each other, and the bringing of their rounds into step.
 
-Digests arrive skewed, so each member's summaries wait in a queue. A summary has a position in event time: its
-round's boundary for timed windows, and its newest reading for count windows. A round of the panel takes the
-summaries up to a position. Those that come after their round was judged are compared with what the group did then.
+Digests arrive skewed, so each member's summaries wait in a queue. A summary has a position in event time:
+its round's boundary for timed windows, and its newest reading for count windows. A round of the panel takes
+the summaries up to a position. Those that come after their round are compared with what the group did then.
 """
 
 from bisect import bisect_left
@@ -20,7 +20,7 @@ from densiflow.models.alerts.verdicts import judge
 from densiflow.models.arrays import Ints, Records
 
 DEPTH = 1024
-"""How many rounds one member may be ahead before the others are no longer waited for, and behind to be judged."""
+"""The most rounds that a member may be ahead of those waited for, or behind and still be judged."""
 _LEAST_STRIDE_S = 1e-5
 
 
@@ -59,6 +59,8 @@ class Finding(NamedTuple):
 
 
 class Panel:
+    """The members of one group whose windows have one design. Arrays are indexed by their slots."""
+
     def __init__(self, group: str, design: Design) -> None:
         self.group, self.design = group, design
         self.members: list[Member] = []

@@ -23,7 +23,7 @@ class Runs(msgspec.Struct, array_like=True, gc=False):
     """The present run is at a limit of the sensor's range: dry, dark, off or saturated."""
     firing: bool = False
     spoilt_until: int = 0
-    """The total from which the window holds nothing of a run that was stuck, or was about to be called so."""
+    """The total from which the window holds nothing of a run that was stuck, or nearly so."""
     low: float = math.inf
     high: float = -math.inf
     """The range of the last window seen."""
@@ -33,7 +33,7 @@ class Runs(msgspec.Struct, array_like=True, gc=False):
         return digest.run < self.run + digest.total - self.total
 
     def score(self, digest: Digest) -> float:
-        """Take in a closing digest. Returns its run over the limit; 0 if such a run is normal for this sensor."""
+        """Take in a closing digest. Returns its run over the limit; 0 if any run is normal here."""
         count, added = digest.count, digest.total - self.total
         if self.ends(digest):
             self._end_run(count)

@@ -1,17 +1,18 @@
 """The `peer` and `drift` rules.
 
-Each rule looks at a window in two ways: its level (the distance between quantiles, which also shows a change of
-spread or shape) and its noise (the ratio of roughnesses). Each is divided by a limit learnt from the member
-itself, and the two quotients make the score. Nothing is learnt while an alert fires.
+Each rule looks at a window in two ways: its level (the distance between quantiles, which also shows a change
+of spread or shape) and its noise (the ratio of roughnesses). Each is divided by a limit learnt from the
+member itself, and the two quotients make the score. Nothing is learnt while an alert fires.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from densiflow.models.alerts.layout import DRIFT, LATEST, PEER, TRUSTED, WAITING
 from densiflow.models.alerts.lessons import (
+    Look,
     learn_offsets,
     learn_rule,
     learn_window,
@@ -37,25 +38,14 @@ from densiflow.models.positions import QUANTILES
 PEER_FLOOR, DRIFT_FLOOR = 0.3, 0.5
 """The least limits on distance, as shares of the spread. They are higher while a member is young."""
 CALM = 0.45
-"""Scores below this count towards resolving an alert, and scores above it against. A healthy one is about 0.25.
-After a severe fault a third of its mean score is calm enough."""
+"""Scores below this count towards resolving an alert, and higher ones against. A healthy one is about 0.25.
+After a severe fault, a third of its mean score is calm enough."""
 MARGINAL = 1.5
 """An alert that resolves with a lower mean score than this was probably chance, and raises the limits."""
 SHARED = 0.6
 """The peers moved too if the distance from them is less than this share of the distance from history."""
 HABIT_MEMORY_WINDOWS = 2000.0
 HIGHEST_SCORE = 1000.0
-
-
-class Look(NamedTuple):
-    """A window as one rule sees it."""
-
-    distance: float
-    usual: float
-    limit: float
-    noise: float
-    """The logarithm of the roughness over that expected; NaN if it says nothing."""
-    noise_limit: float
 
 
 @lean_kernel
@@ -129,9 +119,9 @@ def _turn(
 def _allowance(summary: Any, lesson: Any, watch: Any, reference: Any, window_rounds: float) -> float:
     """How much of the distance from the peers is not the member's doing.
 
-    While a sudden move of the group passes through the windows, a slight difference in timing is a large one in
-    quantiles. A lasting move exposes differences in gain that were too small to see. A window that lacks readings
-    covers other times than its peers' do.
+    While a sudden move of the group passes through the windows, a slight difference in timing is a large one
+    in quantiles. A lasting move exposes differences in gain that were too small to see. A window that lacks
+    readings covers other times than its peers' do.
     """
     watch.shaken_rounds -= 1
     if reference.surge >= watch.shaken or watch.shaken_rounds < 0:
@@ -240,7 +230,19 @@ def judge(
                 limit, may_turn = peer.limit * unrest + allowance * scale, not (innocent or excused)
             level, noise = peer.distance / limit, _noise_score(summary, peer.noise, peer.noise_limit)
             verdict = verdicts[made]
-            if _turn(summary, lesson, watch, peer_rule, peer, level, noise, may_turn, reference.position, window_rounds, verdict):
+            if _turn(
+                summary,
+                lesson,
+                watch,
+                peer_rule,
+                peer,
+                level,
+                noise,
+                may_turn,
+                reference.position,
+                window_rounds,
+                verdict,
+            ):
                 watch.blamed = watch.firing[PEER] > 0 and (not pair or own > 2 * max(other, 1.0))
                 verdict.row, verdict.blamed = row, watch.blamed
                 for j in range(QUANTILES):
@@ -258,7 +260,17 @@ def judge(
             may_turn = steady if watch.firing[DRIFT] else informed and not excused
             verdict = verdicts[made]
             if _turn(
-                summary, lesson, watch, drift_rule, drift, level, noise, may_turn, reference.position, window_rounds, verdict
+                summary,
+                lesson,
+                watch,
+                drift_rule,
+                drift,
+                level,
+                noise,
+                may_turn,
+                reference.position,
+                window_rounds,
+                verdict,
             ):
                 verdict.row = row
                 for j in range(QUANTILES):
@@ -273,12 +285,15 @@ def judge(
             continue
         if has_peers and steady:
             learn_offsets(latest, summary, reference, window_rounds, period)
-            learn_rule(latest, peer_rule, min(apart, peer.limit / scale), peer.noise / scale, window_rounds)
+            learn_rule(latest, peer_rule, peer, scale, window_rounds)
         if summary.has_history:
-            learn_rule(latest, drift_rule, min(moved, drift.limit), drift.noise, window_rounds)
+            learn_rule(latest, drift_rule, drift, 1.0, window_rounds)
         change = distance(summary.quantiles, lesson.recent, period)
-        if not steady:
-            jump, change = math.sqrt(latest.surge_square), math.sqrt(latest.change_square)
+        if (
+            not steady
+        ):  # one leap of the group teaches little, but a group that keeps leaping must become usual
+            jump = min(jump, lesson.spread + 2 * math.sqrt(lesson.surge_square))
+            change = min(change, lesson.spread + 2 * math.sqrt(lesson.change_square))
         learn_window(latest, summary, jump, change, window_rounds)
         watch.lesson_age += 1
         if watch.lesson_age >= window_rounds / 2:

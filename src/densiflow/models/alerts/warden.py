@@ -1,5 +1,6 @@
 """The alerts of all the groups of one state partition."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -14,11 +15,12 @@ from densiflow.models.records import AlertKind, AlertRecord, utc
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.sink import Sink
 
-PATIENCE_S = 2.0
-"""How long a stage that has caught up waits for the members that most of their group is ahead of."""
+PATIENCE_S, BUSY_PATIENCE_S = 2.0, 30.0
+"""How long most of a group waits for the rest: in a stage that has caught up, and in one that has not."""
 SPARE_SUMMARIES = 32_768
 """How many summaries may wait in a stage, beyond two for each member."""
 _SETTLED_ROUNDS = 3
+"""With the input complete, whoever is this far behind has a gap."""
 _KINDS: dict[int, AlertKind] = {PEER: "peer", DRIFT: "drift"}
 
 
@@ -45,6 +47,8 @@ def _design(profile: Profile) -> Design:
 
 
 class Warden:
+    """Keeps a panel for each group and kind of window, decides when to judge it, and publishes."""
+
     def __init__(self, rules: Rules) -> None:
         self.alerted = False
         """Set by every alert record."""
@@ -58,7 +62,7 @@ class Warden:
         self._queued = 0
 
     def observe(self, digest: Digest, newest: bool, sink: Sink) -> bool:
-        """Take in a digest, and say whether it changed anything. One that is not the `newest` can still close a round."""
+        """Take in a digest, and say if it changed anything. Even an older one can close a round."""
         member = self._members.get((digest.group, digest.sensor))
         if member is not None and member.panel.design != self._design_of(digest):
             if not newest:
@@ -106,11 +110,12 @@ class Warden:
             # Before its first round, a panel cannot know of the members that are still in the backlog.
             if panel.positions:
                 self._judge(panel, sink)
-            if not (caught_up and panel.has_quorum):
+            patience_s = PATIENCE_S if caught_up else BUSY_PATIENCE_S if panel.positions else math.inf
+            if not panel.has_quorum:
                 panel.waiting_since = None
             elif panel.waiting_since is None:
                 panel.waiting_since = now
-            elif now - panel.waiting_since >= PATIENCE_S:
+            elif now - panel.waiting_since >= patience_s:
                 self._judge(panel, sink, by_quorum=True)
 
     def settle(self, sink: Sink) -> None:
@@ -207,7 +212,7 @@ class Warden:
             )
 
     def _make_room(self, sink: Sink) -> None:
-        """Judge the complete rounds, then the oldest of the longest queues, until a quarter of the room is free."""
+        """Free a quarter of the room: judge complete rounds, then the oldest of the longest queues."""
         for panel in list(self._pending):
             if panel.positions:
                 self._judge(panel, sink)

@@ -1,0 +1,189 @@
+"""How often the alerts are right, through the real pipeline: `python -m benchmarks.alerts DATA`.
+
+DATA holds `beijing_air/` (a CSV file for each station) and `wsn_labelled/` (singlehop.csv and multihop.csv).
+"""
+
+import argparse
+import csv
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from scipy.special import kolmogorov
+
+from densiflow.models.arrays import Floats
+from densiflow.models.pipeline import Pipeline
+from densiflow.models.readings import Decoded, Readings, Stream
+from densiflow.models.records import AlertRecord, OutputRecord
+from densiflow.models.rules import Profile, Rules, Shape
+
+START_S = datetime(2016, 1, 1, tzinfo=UTC).timestamp()
+WINDOW_H, EVERY_H, FAULT_H = 72, 12, 5 * 72
+AIR = Profile(Shape(WINDOW_H * 3600.0, sub_windows=12), every=EVERY_H * 3600.0)
+FAULTS = ("offset", "gain", "stuck", "noise")
+KS_LEVEL = 0.01
+MOTE_STEP_S, MOTE_WINDOW = 5, 120
+
+Alert = tuple[int, int, AlertRecord]
+"""The sensor's row, the column at which it came, and the record."""
+
+
+def alerts_of(values: Floats, step_s: float, profile: Profile, groups: Sequence[str]) -> list[Alert]:
+    """Replay one row of evenly spaced readings for each sensor, NaN where there is none."""
+    alerts = []
+
+    def keep(record: OutputRecord) -> None:
+        if isinstance(record, AlertRecord):
+            alerts.append((int(record.sensor), round((record.time.timestamp() - START_S) / step_s), record))
+
+    columns, rows = map(np.ascontiguousarray, np.nonzero(np.isfinite(values.T)))
+    streams = [Stream(str(row), group) for row, group in enumerate(groups)]
+    times = START_S + columns * float(step_s)
+    pipeline = Pipeline(Rules({"": profile}, neighbours=1), keep)
+    pipeline.feed(Decoded(Readings(streams, rows, times, np.arange(len(rows)), values[rows, columns])))
+    pipeline.finish()
+    return alerts
+
+
+def ks_p_value(a: Floats, b: Floats) -> float:
+    """Of the two-sided, two-sample test, by its asymptotic distribution."""
+    a, b, both = np.sort(a), np.sort(b), np.sort(np.concatenate([a, b]))
+    gap = np.abs(a.searchsorted(both, "right") / len(a) - b.searchsorted(both, "right") / len(b)).max()
+    return float(kolmogorov(gap * math.sqrt(len(a) * len(b) / len(both))))
+
+
+def ks_onsets(values: Floats) -> list[tuple[int, int]]:
+    """Where a KS test of a station's window against its peers' pooled windows begins to reject."""
+    onsets, rejecting = [], set()
+    for end in range(WINDOW_H, values.shape[1] + 1, EVERY_H):
+        windows = [row[np.isfinite(row)] for row in values[:, end - WINDOW_H : end]]
+        for row, own in enumerate(windows):
+            peers = np.concatenate(windows[:row] + windows[row + 1 :])
+            if len(own) < 2 or len(peers) < 2:
+                continue
+            if ks_p_value(own, peers) >= KS_LEVEL:
+                rejecting.discard(row)
+            elif row not in rejecting:
+                rejecting.add(row)
+                onsets.append((row, end))
+    return onsets
+
+
+def inject(values: Floats, fault: str, starts: Sequence[int], random: np.random.Generator) -> Floats:
+    """Give each station the fault from its own start. The standard deviation is that of its whole series."""
+    faulty = values.copy()
+    for series, start in zip(faulty, starts, strict=True):
+        deviation, part = np.nanstd(series), series[start : start + FAULT_H]
+        if fault == "offset":
+            part += deviation
+        elif fault == "gain":
+            part *= 2
+        elif fault == "stuck":
+            part[:] = series[:start][np.isfinite(series[:start])][-1]
+        else:
+            part += random.normal(0, deviation, len(part))
+    return faulty
+
+
+def caught(onsets: Sequence[tuple[int, int]], starts: Sequence[int]) -> set[int]:
+    return {row for row, at in onsets if starts[row] <= at <= starts[row] + 2 * WINDOW_H}
+
+
+def ended_early(alerts: Sequence[Alert], row: int, start: int) -> bool:
+    """Whether the station's last alert resolved while its fault went on."""
+    firing = set()
+    for sensor, at, record in alerts:
+        if sensor == row and at < start + FAULT_H:
+            firing ^= {record.kind}
+            if at > start + WINDOW_H and not firing:
+                return True
+    return False
+
+
+def beijing(folder: Path, quantities: Sequence[str], faults: Sequence[str], seed: int) -> None:
+    stations = [list(csv.DictReader(path.read_text().splitlines())) for path in sorted(folder.glob("*.csv"))]
+    count, hours = len(stations), len(stations[0])
+    years = count * hours / 8766
+    totals = np.zeros(4, int)
+
+    def changes(values: Floats) -> list[Alert]:
+        return [a for a in alerts_of(values, 3600, AIR, [""] * count) if a[2].kind != "silent"]
+
+    def onsets(alerts: Sequence[Alert]) -> list[tuple[int, int]]:
+        return [(row, at) for row, at, record in alerts if record.state == "firing"]
+
+    for quantity in quantities:
+        random = np.random.default_rng([seed, *quantity.encode()])
+        values = np.array(
+            [[math.nan if r[quantity] == "NA" else float(r[quantity]) for r in s] for s in stations]
+        )
+        ours, theirs = len(onsets(changes(values))), len(ks_onsets(values))
+        print(
+            f"{quantity}, untouched: {ours / years:.2f} alerts a sensor-year (KS test {theirs / years:.1f})"
+        )
+        for fault in faults:
+            # One station at a time, from the second month on.
+            turn_h = (hours - 720) // count
+            starts = (
+                720 + random.permutation(count) * turn_h + random.integers(0, turn_h - FAULT_H, count)
+            ).tolist()
+            faulty = inject(values, fault, starts, random)
+            alerts = changes(faulty)
+            found = caught(onsets(alerts), starts)
+            early = sum(ended_early(alerts, row, starts[row]) for row in found)
+            by_ks = len(caught(ks_onsets(faulty), starts))
+            totals += (len(found), count, by_ks, early)
+            print(
+                f"  {fault}: caught {len(found)} of {count} (KS test {by_ks}); resolved early {early}",
+                flush=True,
+            )
+    if faults:
+        found, tried, by_ks, early = totals
+        print(f"Caught {found} of {tried} (KS test {by_ks}); resolved early {early}")
+
+
+def motes(path: Path, by_side: bool) -> None:
+    """An alert is inside an event if it is the event's mote's, while the event is in the window."""
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    mote, reading, label = (
+        np.array([int(row[key]) for row in rows]) for key in ("mote_id", "reading", "label")
+    )
+    sides = {int(row["mote_id"]): row["indoor"] if by_side else "" for row in rows}
+    events = {m: reading[(mote == m) & (label == 1)] for m in np.unique(mote[label == 1]).tolist()}
+    inside: dict[int, list[str]] = {m: [] for m in events}
+    outside = []
+    for quantity in ("temperature", "humidity"):
+        values = np.full((len(sides), reading.max() + 1), math.nan)
+        values[mote - 1, reading] = [float(row[quantity]) for row in rows]
+        profile = Profile(Shape(MOTE_WINDOW * MOTE_STEP_S))
+        for row, at, record in alerts_of(values, MOTE_STEP_S, profile, [sides[m] for m in sorted(sides)]):
+            event = events.get(row + 1)
+            if record.state != "firing":
+                continue
+            if event is not None and event[0] <= at <= event[-1] + MOTE_WINDOW:
+                inside[row + 1].append(f"{quantity} {record.kind} after {(at - event[0]) * MOTE_STEP_S} s")
+            else:
+                outside.append(f"mote {row + 1} {quantity} {record.kind} at reading {at}")
+    print(f"{path.name}, {'grouped by side of the wall' if by_side else 'as one group'}")
+    for number, found in inside.items():
+        print(f"  event at mote {number}: {', '.join(found) or 'MISSED'}")
+    print(f"  outside events: {', '.join(outside) or 'none'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--quantities", nargs="*", default=["TEMP", "PM2.5", "O3"])
+    parser.add_argument("--faults", nargs="*", choices=FAULTS, default=FAULTS)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    for name in ("singlehop.csv", "multihop.csv"):
+        for by_side in (True, False):
+            motes(arguments.data / "wsn_labelled" / name, by_side)
+    beijing(arguments.data / "beijing_air", arguments.quantities, arguments.faults, arguments.seed)
+
+
+if __name__ == "__main__":
+    main()
