@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from rich.console import Console
 
@@ -6,18 +8,19 @@ from densiflow.web.store import Store
 from tests.web.records import alert, density, small_fleet
 
 
-def printed(records, most, ascii_only=False):
+def printed(records, most, encoding="utf-8"):
     store, console = Store(100), Console(width=80)
     for record in records:
         store.add(record)
+    options = dataclasses.replace(console.options, encoding=encoding)
     with console.capture() as capture:
-        console.print(fleet_table(store, most, ascii_only=ascii_only))
+        console.print(fleet_table(store, most, options))
     return capture.get().splitlines()
 
 
-@pytest.mark.parametrize(("ascii_only", "peak"), [(False, "█"), (True, "@")])
-def test_the_alerting_sensor_is_first_and_its_density_lies_to_the_right_of_its_peers(ascii_only, peak):
-    _, _, faulty, healthy, more, reason = printed(small_fleet(), 2, ascii_only)
+@pytest.mark.parametrize(("encoding", "peak"), [("utf-8", "█"), ("ascii", "@")])
+def test_the_alerting_sensor_is_first_and_its_density_lies_to_the_right_of_its_peers(encoding, peak):
+    _, _, faulty, healthy, more, reason = printed(small_fleet(), 2, encoding)
     assert faulty.split()[0] == "pump-4" and faulty.split()[-1] == "PEER"
     assert faulty.index(peak) > healthy.index(peak) + 10
     assert (more, reason) == ("and 5 more on the page", "pump-4: 4.0 above its peers")

@@ -93,7 +93,7 @@ def _start_sending(feed: Feed, settings: Settings, cleanup: ExitStack, stop: thr
 
 def _table(console: Console, follower: Follower, rows: int) -> Group:
     with follower.lock:
-        return fleet_table(follower.store, rows, ascii_only=console.options.ascii_only)
+        return fleet_table(follower.store, rows, console.options)
 
 
 def _watch(console: Console, follower: Follower, status: Callable[[], str]) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from rich import box
-from rich.console import Group
+from rich.console import ConsoleOptions, Group
 from rich.table import Table
 from rich.text import Text
 
@@ -14,10 +14,12 @@ from densiflow.web.history import cdf_corners
 from densiflow.web.store import Row, Store
 
 _CELLS = 24
+_WIDE = 100
+"""A narrower terminal has no room for the group."""
 _FEW_READINGS = 20
 
 
-def fleet_table(store: Store, most: int, *, ascii_only: bool) -> Group:
+def fleet_table(store: Store, most: int, terminal: ConsoleOptions) -> Group:
     """The first `most` sensors, alerting ones first, and what their alerts say."""
     rows = store.rows()
     spans: dict[str, list[float]] = {}
@@ -34,7 +36,9 @@ def fleet_table(store: Store, most: int, *, ascii_only: bool) -> Group:
         if not detail or not detail.density:
             continue
         counts.append(detail.density.count)
-        sketch = _sketch(detail.density, spans[row.group], " .:-=+*#@" if ascii_only else " ▁▂▃▄▅▆▇█")
+        sketch = _sketch(
+            detail.density, spans[row.group], " .:-=+*#@" if terminal.ascii_only else " ▁▂▃▄▅▆▇█"
+        )
         table.add_row(
             Text(printable(row.sensor)),
             Text(printable(row.group), "dim"),
@@ -46,6 +50,8 @@ def fleet_table(store: Store, most: int, *, ascii_only: bool) -> Group:
         )
         firing = (episode for episode in detail.episodes if episode.end is None)
         notes += [Text(printable(f"{row.sensor}: {episode.reason}"), "red") for episode in firing]
+    if terminal.max_width < _WIDE:
+        del table.columns[1]
     notes = notes[:3]
     if len(rows) > most:
         notes.insert(0, Text(f"and {len(rows) - most:,} more on the page", "dim"))
