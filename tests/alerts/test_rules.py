@@ -72,9 +72,17 @@ def test_a_sensor_that_does_not_follow_its_fleet_is_named():
 
 
 def test_half_of_a_group_failing_at_once_is_told_from_the_other_half():
-    values = healthy(4, 8)
-    values[:2, 5 * WINDOW :] += 6
+    values = healthy(4, 13)
+    values[:2, 10 * WINDOW :] += 6
     assert told(replay(values)) == [(s, kind, "firing") for s in ("s0", "s1") for kind in ("drift", "peer")]
+
+
+def test_alerts_do_not_flap_when_only_one_member_is_left_healthy():
+    values = healthy(4, 20)
+    for sensor, start in enumerate([3, 6, 9]):
+        values[sensor, start * WINDOW :] += 5
+    alerts = replay(values)
+    assert {(alert.sensor, alert.state) for alert in alerts} == {(s, "firing") for s in ("s0", "s1", "s2")}
 
 
 def test_a_pair_that_moves_apart_evenly_is_said_to_disagree():

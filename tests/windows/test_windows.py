@@ -129,7 +129,7 @@ def test_a_digest_tells_of_steps_and_runs():
     rig = Rig(counted(1000))
     rig.send(T + np.arange(1000), values)
     digest = rig.digests[-1]
-    assert (digest.last, digest.run, digest.newest_count, digest.newest_min) == (2.5, 300, 50, 2.5)
+    assert (digest.last, digest.run) == (2.5, 300)
     assert digest.roughness == pytest.approx(np.abs(np.diff(values)).sum() / 1000)
     assert digest.summaries[:, 0].tolist() == list(range(20))
 

@@ -37,9 +37,6 @@ class Digest(msgspec.Struct, frozen=True, kw_only=True, array_like=True, gc=Fals
     minimum: float = 0.0
     maximum: float = 0.0
     period: float | None = None
-    newest_count: int = 0
-    newest_min: float = 0.0
-    newest_max: float = 0.0
     last: float = 0.0
     """The newest reading."""
     run: int = 1

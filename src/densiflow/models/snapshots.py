@@ -127,10 +127,9 @@ class Snapshot:
 
     def digest(self, *, closing: bool) -> Digest:
         sensor, head, stats = self._sensor, self._head, self.statistics
-        rows, shape = sensor.table.rows, sensor.table.shape
+        shape = sensor.table.shape
         position = self._time if shape.timed else float(head["total"])
         reached = math.floor(position * float(head["rounds"]) / float(head["per"]))
-        newest = rows.slots[sensor.row, int(head["open"]) % rows.ring]
         summaries, history = self._summaries()
         return make_digest(
             density=self.density,
@@ -151,9 +150,6 @@ class Snapshot:
             minimum=stats.low,
             maximum=stats.high,
             period=shape.period,
-            newest_count=round(float(newest["count"])),
-            newest_min=float(newest["low"]),
-            newest_max=float(newest["high"]),
             last=float(head["last"]),
             run=int(head["run"]),
             roughness=stats.roughness,

@@ -10,8 +10,9 @@ from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import kernel, lean_kernel
 from densiflow.models.positions import QUANTILES
 
-SUSPECT_SWING = 3.0
-"""A member whose window is this many times more unusual than most does not vote, so that half can fail."""
+SUSPECT_SWING, SUSPECT_WINDOWS = 4.0, 8.0
+"""A member whose window is this many times more unusual than most does not vote, so that half of a group can
+fail at once. It takes this many windows to know what is unusual."""
 FULL_SHARE = 0.7
 """A window with fewer than this share of the usual readings covers other times than its peers' do."""
 
@@ -202,8 +203,8 @@ def refer(
 ) -> None:
     """Fill in `references[0]` from one summary for each member, in `slots`, that has one for the round.
 
-    Healthy members vote, each less its usual offset. Members with an alert join them only to make up a pair,
-    and newcomers only if nobody else is there.
+    Healthy members vote, each less its usual offset. Members with an alert join them only in a pair or
+    if none is healthy, and newcomers only if nobody else is there.
     """
     reference = references[0]
     ranks = np.empty(len(slots), np.int64)
@@ -212,7 +213,7 @@ def refer(
         ranks[row] = standing(summaries[row], lessons[slots[row], TRUSTED], watches[slots[row]])
         healthy += ranks[row] == 3
         known += ranks[row] >= 2
-    least = 3 if healthy >= 2 else 2 if known else 1
+    least = 3 if healthy >= 2 or (healthy and known > 2) else 2 if known else 1
     rows = np.empty(len(slots), np.int64)
     voters = 0
     for row in range(len(slots)):
@@ -229,6 +230,7 @@ def refer(
         summary, lesson, watch = summaries[rows[i]], lessons[slots[rows[i]], TRUSTED], watches[slots[rows[i]]]
         votes[0, i] = votes[1, i] = swing(summary, lesson, watch, window_rounds, period)
         reference.swings += votes[0, i]
+        votes[0, i] *= lesson.rounds >= SUSPECT_WINDOWS * window_rounds
     if known and voters >= 4:
         voters = calm_voters(rows, votes[0], voters, median(votes[1], voters, lower))
 

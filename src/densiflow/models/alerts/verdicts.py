@@ -175,7 +175,7 @@ def judge(
     `verdicts` needs room for two for each summary. Returns how many were made.
     """
     reference = references[0]
-    has_peers, pair = reference.voters >= 2, reference.voters == 2 and not late
+    pair = reference.voters == 2 and not late
     peer_rule, drift_rule = (
         np.int64(PEER),
         np.int64(DRIFT),
@@ -198,6 +198,8 @@ def judge(
             continue
 
         before = made
+        rejoining = watch.firing[PEER] > 0 and reference.voters == 1 and not reference.troubled
+        has_peers = reference.voters >= 2 or rejoining
         allowance = _allowance(summary, lesson, watch, reference, window_rounds)
         if late and reference.voters == 2:
             allowance += 2 * reference.gap
