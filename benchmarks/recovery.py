@@ -1,7 +1,7 @@
 """Memory under a backlog, and the time to publish again after SIGKILL: `python -m benchmarks.recovery`.
 
-One worker with default settings drains simulated readings that fill every sub-window, and the history, of every
-sensor in one peer group. It is killed as soon as it has counted them, and another is started.
+One worker with default settings drains simulated readings that fill every sub-window, and the history, of
+every sensor in one peer group. It is killed as soon as it has counted them, and another is started.
 """
 
 import argparse
@@ -51,9 +51,7 @@ def main() -> None:
             while first.metric("densiflow_readings_total") < readings:
                 assert first.running and time.monotonic() < began + PATIENCE_S, first.log
                 time.sleep(1)
-            print(
-                f"drained {readings} readings in {time.monotonic() - began:.0f} s; peak {peak_mb(first):.0f} MB"
-            )
+            print(f"{readings} readings in {time.monotonic() - began:.0f} s; peak {peak_mb(first):.0f} MB")
 
         config = {"bootstrap.servers": kafka.address, "group.id": "watch", "enable.auto.commit": False}
         with closing(Consumer(config)) as output, start(kafka.address) as second:
@@ -70,7 +68,7 @@ def main() -> None:
                 lambda: second.metric("densiflow_similarity_seconds_count"), "a similarity round", PATIENCE_S
             )
             print(
-                f"after getting its partitions: first snapshot in {first_s:.1f} s, every sensor in {every_s:.1f} s; "
+                f"from the assignment: first snapshot {first_s:.1f} s, every sensor {every_s:.1f} s; "
                 f"peak {peak_mb(second):.0f} MB"
             )
 

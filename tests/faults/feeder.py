@@ -1,4 +1,4 @@
-"""Simulated readings for the fault harness, sent in every way that producers do, with a record of what was sent."""
+"""Simulated readings for the fault harness, sent in every way that producers do, and a tally of them."""
 
 import json
 import random

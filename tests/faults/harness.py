@@ -253,7 +253,7 @@ def check(broker, feeder, folder, patience_s):
     reasons = Counter(record["reason"] for record in records(broker, f"{APP}.rejected"))
     assert list(reasons.values()) == [feeder.unreadable], f"rejected {reasons}, expected {feeder.unreadable}"
     print(
-        f"{sum(map(len, states.values())) - len(states)} alerts and {feeder.unreadable} rejections, none twice"
+        f"{sum(map(len, states.values())) - len(states)} alerts, {feeder.unreadable} rejections, none twice"
     )
 
 

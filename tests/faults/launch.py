@@ -1,17 +1,19 @@
 """The real command line, with traps that kill or freeze the worker at exact moments.
 
-The harness arms a trap by making a file of its name in the folder $TRAPS. The first worker to get there takes the
-file, leaves its process id in `sprung`, and signals itself. $SABOTAGE removes a safeguard, to show that the
-harness notices.
+A file in the folder $TRAPS arms the trap of that name. The first worker to get there takes the file, leaves
+its process id in `sprung`, and signals itself. A `hang` trap holds for as long as its file is there.
+$SABOTAGE removes a safeguard, to show that the harness notices.
 """
 
 import os
 import signal
+import time
 import uuid
 from pathlib import Path
 
 from densiflow.cli.main import main
 from densiflow.models.routing import OffsetGuard
+from densiflow.runtime import changelog, keeper
 from densiflow.runtime.changelog import FencedWriter
 from densiflow.runtime.shard import HEADER_KEY, Shard
 
@@ -56,7 +58,18 @@ def commit(self, writes):
     real_commit(self, with_traps())
 
 
+def hang(name):
+    while (TRAPS / name).exists():
+        time.sleep(0.1)
+
+
+def read_changelog(*arguments):
+    hang("hang-in-recovery")
+    return changelog.read_changelog(*arguments)
+
+
 def apply(self, batch, now):
+    hang("hang-in-agent")
     if not self.recovered:
         trap("kill-in-recovery", signal.SIGKILL)
     real_apply(self, batch, now)
@@ -70,4 +83,5 @@ def admit(self, record):
 
 if __name__ == "__main__":
     FencedWriter.__init__, FencedWriter.commit, Shard.apply, OffsetGuard.admit = init, commit, apply, admit
+    keeper.read_changelog = read_changelog
     main()

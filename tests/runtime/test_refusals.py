@@ -4,7 +4,7 @@ import pytest
 
 from densiflow.local.kafka import free_port
 from densiflow.runtime.topics import RECORD_BYTES
-from tests.support.topics import configure_topic, create_topic, send, wait_for_totals
+from tests.support.topics import admin_client, configure_topic, create_topic, read_all, send, wait_for_totals
 from tests.support.workers import Worker, wait_for
 
 
@@ -66,3 +66,21 @@ def test_health_fails_while_checkpoints_are_refused_and_returns_with_them(broker
         configure_topic(broker, f"{app}-density-changelog", max_message_bytes=RECORD_BYTES)
         wait_for_totals(broker, app, {"a": 100})
         wait_for(lambda: worker.get("/healthz")[0] == 200, "/healthz to pass")
+
+
+def test_a_group_timeout_that_kafka_does_not_allow_is_one_message(broker, unique):
+    assert "group_timeout" in last_words(
+        Worker(broker, unique("app"), "--topic", unique("in"), group_timeout="2h")
+    )
+
+
+def test_a_deleted_changelog_is_refused_and_not_taken_for_empty_state(broker, unique):
+    app, topic = unique("app"), unique("in")
+    with Worker(broker, app, "--topic", topic) as worker:
+        worker.ready()
+        send(broker, topic, some_readings(0, 100))
+        wait_for_totals(broker, app, {"a": 100})
+        wait_for(lambda: not read_all(broker, f"{app}-readings"), "the log to be purged")
+    admin = admin_client(broker)
+    admin.delete_topics([f"{app}-density-changelog"])[f"{app}-density-changelog"].result()
+    assert "were deleted" in last_words(Worker(broker, app, "--topic", topic))

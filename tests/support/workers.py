@@ -27,7 +27,7 @@ def wait_for(condition, what="the condition", timeout_s=60):
 
 
 class Worker:
-    """`densiflow worker` with short timeouts. `settings` become DENSIFLOW_* variables; `flags` are passed on."""
+    """`densiflow worker` with short timeouts. `settings` become DENSIFLOW_* variables."""
 
     def __init__(self, broker, app, *flags, module="densiflow", env=None, **settings):
         self.http = f"127.0.0.1:{free_port()}"

@@ -62,7 +62,7 @@ class SimilarityShard(Shard):
                 self._rounds = self._spawn(self._run(rounds))
 
     async def _run(self, rounds: list[Round]) -> None:
-        """Score off the event loop. A sensor that left meanwhile must not get a record after its tombstone."""
+        """Score off the event loop. A sensor that left meanwhile gets no record after its tombstone."""
         with self.context.metrics.similarity_seconds.time():
             records = await asyncio.to_thread(lambda: [record for run in rounds for record in run()])
         for record in records:

@@ -36,7 +36,7 @@ WINDOWS: Flags = {
     "silence": flag("Alerts", "DURATION", "How long silence is normal. Default: learned per sensor."),
     "tolerance": flag("Alerts", "X", "A change smaller than X, in the sensor's unit, raises no alert."),
     "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor. Default: 10."),
-    "epsilon": flag("Similarity", "E", "Largest relative error of similar sensors. Default: by sample size."),
+    "epsilon": flag("Similarity", "E", "Largest relative error of similar sensors. Default: no bound."),
     "delta": flag("Similarity", "D", "Largest absolute error of similar sensors. Default: by sample size."),
 }
 MAPPING: Flags = {

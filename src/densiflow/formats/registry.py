@@ -146,7 +146,7 @@ class Registry:
     def _ask(self, request: Callable[[], T]) -> T:
         """Only a registry that works can say that a schema does not exist."""
         # The client's cache does not tell a schema's forms apart.
-        self._client.clear_caches()  # type: ignore[no-untyped-call]
+        self._client.clear_caches()
         try:
             try:
                 return request()

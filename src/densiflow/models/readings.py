@@ -10,7 +10,7 @@ from densiflow.models.records import RejectedRecord
 
 
 class Stream(msgspec.Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
-    """Whose reading it is. `sensor` alone is the identity: a reading that names a group moves the sensor there."""
+    """Whose reading it is. `sensor` alone is the identity: naming a group moves the sensor there."""
 
     sensor: str
     group: str
@@ -32,18 +32,18 @@ class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Readings:
     """Valid readings of one origin, in order. Values and times are finite.
 
-    `stream`, `time`, `offset` and `samples` have one entry a reading. An uncertain reading has several samples,
-    which stand side by side in `value`; it still counts as one reading.
+    `stream`, `time`, `offset` and `samples` have one entry a reading. An uncertain reading has several
+    samples, which stand side by side in `value`; it still counts as one reading.
     """
 
     streams: Sequence[Stream]
-    """May hold more than this batch uses. A supplier that passes the same list again has only appended to it."""
+    """May hold more than this batch uses. If the same list comes again, it has only been appended to."""
     stream: Ints
     """Index into `streams`."""
     time: Floats
     """Seconds since the epoch."""
     offset: Ints
-    """Kafka offset, which readings of one message share and which never decreases; or row number in a file."""
+    """The Kafka offset, which never decreases and which readings of one message share; or a file's row."""
     value: Floats
     samples: Ints | None = None
     """None if every reading has one sample."""

@@ -1,8 +1,8 @@
 """The hop from source partitions to state partitions: packs of readings, and the guard that makes it exact.
 
-A router may send anything twice, but it sends an origin's readings in order and without gaps. Each reading and
-each rejection carries a sequence number: its message's offset, then its place within that message. The highest
-number applied per origin therefore tells every repeat from every new one.
+A router may send anything twice, but it sends an origin's readings in order and without gaps. Each reading
+and each rejection carries a sequence number: its message's offset, then its place within that message. The
+highest number applied per origin therefore tells every repeat from every new one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,7 @@ _ROW = np.dtype([("sequence", "<i8"), ("time", "<f8"), ("stream", "<u2"), ("samp
 
 
 class Pack(msgspec.Struct, array_like=True, gc=False):
-    """Readings or rejections of one origin for one state partition. Its format version is the record's first byte."""
+    """Readings or rejections of one origin for one state partition. A byte before it gives its format."""
 
     origin: Origin
     streams: list[bytes] = []
@@ -126,7 +126,7 @@ class Admitted:
 
 
 class OffsetGuard:
-    """Opens one state partition's packs and drops what was applied before. It is stored with that partition."""
+    """Opens one state partition's packs and drops what was applied before. It is part of that state."""
 
     def __init__(self, stored: bytes | None = None) -> None:
         kept = msgspec.msgpack.decode(stored, type=list[tuple[Origin, int, int]]) if stored else []
@@ -142,7 +142,7 @@ class OffsetGuard:
     def admit(self, record: bytes) -> Admitted:
         if record[:1] != _VERSION:
             raise IncompatibleStateError(
-                f"a routed record has format {record[0]}, and this release reads format {FORMAT}: upgrade this worker"
+                f"a routed record has format {record[0]}, not {FORMAT}: upgrade this worker"
             )
         pack = _decode_pack(memoryview(record)[1:])
         origin = pack.origin
@@ -214,10 +214,10 @@ def _by_partition(stream: Ints, homes: Ints, partitions: int) -> tuple[Ints, Int
 
 @kernel
 def _gather(
-    chosen: Ints, stream: Ints, sequence: Ints, time: Floats, samples: Ints, first_sample: Ints, value: Floats,
-    scratch: Ints, rows: np.ndarray,
+    chosen: Ints, stream: Ints, sequence: Ints, time: Floats, samples: Ints, first_sample: Ints,
+    value: Floats, scratch: Ints, rows: np.ndarray,
 ) -> tuple[Ints, Floats]:  # fmt: skip
-    """Fill `rows`; return the streams that they number and their values. `scratch` is all -1 before and after."""
+    """Fill `rows`; return the streams they number, and their values. `scratch` is all -1 before and after."""
     distinct = np.empty(len(chosen), np.int64)
     found = size = 0
     for row, i in enumerate(chosen):

@@ -12,7 +12,7 @@ from densiflow.config.settings import Settings
 from densiflow.runtime.consumer import BatchTransport
 
 
-class _PassThrough(faust.Schema):
+class _PassThrough(faust.Schema[Any, Any]):
     """Faust's own decoding would build models named inside untrusted JSON."""
 
     def loads_key(self, app: Any, message: Any, **options: Any) -> None:
@@ -61,7 +61,7 @@ class _Assignor(PartitionAssignor):
 class BatchApp(faust.App):
     """It has no web server, producer or files of its own."""
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+    class BootStrategy(faust.app.BootStrategy):
         enable_web = False
         enable_kafka_producer = False
 
@@ -90,7 +90,7 @@ class BatchApp(faust.App):
         return self.topic(*names, schema=_PassThrough(), acks=False)
 
     async def resubscribe(self, channel: TopicT, names: list[str]) -> None:
-        """Point a channel, and the copy of it that its agent reads, at other topics now; Faust would wait 45 s."""
+        """Point a channel, and its agent's copy of it, at other topics now; Faust would wait 45 s."""
         conductor: Any = self.topics
         for topic in [channel, *(copy for copy in conductor if copy.topics == channel.topics)]:
             topic.topics = names
@@ -101,6 +101,7 @@ class BatchApp(faust.App):
 
     async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
         """Work goes on until the new assignment is known. Fencing makes that safe."""
+        await self.on_partitions_revoked.send(revoked)
 
     async def _stop_consumer(self) -> None:
         """The worker has ended its own fetch loop by now."""

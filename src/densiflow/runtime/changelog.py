@@ -1,4 +1,4 @@
-"""The broker-fenced writer of one state partition, and the reader of its changelog. Every call here blocks."""
+"""The broker-fenced writer of one state partition, and the reader of its changelog. Every call blocks."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,7 @@ class Write(NamedTuple):
 
 
 class FencedWriter:
-    """Making one shuts out, at the broker, every earlier writer of that name, and aborts what they left open."""
+    """Making one shuts out every earlier writer of that name at the broker, and aborts what it left open."""
 
     def __init__(self, config: dict[str, Any], name: str) -> None:
         self._producer = Producer(
@@ -66,6 +66,10 @@ class FencedWriter:
                         break
                     except BufferError:
                         producer.poll(0.01)
+                    except KafkaException as error:
+                        if error.args[0].code() == KafkaError._FATAL:
+                            producer.poll(0)  # Raises the cause, such as being fenced.
+                        raise
             producer.commit_transaction(TRANSACTION_TIMEOUT_S)
 
 

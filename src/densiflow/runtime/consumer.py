@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import aiokafka.client
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.structs import OffsetAndMetadata
@@ -32,6 +33,8 @@ class Cursor:
     paused: Callable[[], bool] = lambda: False
     end: int | None = None
     """The partition's end at the last fetch."""
+    in_gap: bool = False
+    """The partition no longer has `position`."""
 
     @property
     def lag(self) -> int:
@@ -44,12 +47,12 @@ class Cursor:
 
 @dataclass
 class Batch:
-    """The value of a Faust event. The agent handles it inside `with batch:`, and the next one waits for that."""
+    """The value of a Faust event. The agent handles it inside `with batch:`, which the next waits for."""
 
     cursor: Cursor
     messages: list[Any]
     stop: int
-    """The cursor's position once all messages are handled. Whatever it is not moved past is fetched again."""
+    """The cursor's position once all are handled. Whatever it is not moved past is fetched again."""
     handled: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
     def __enter__(self) -> None:
@@ -141,7 +144,7 @@ class BatchConsumer(driver.Consumer):
             if self.cursors.get(partition) is not cursor or cursor.paused():
                 return
             batch: Any = Batch(cursor, messages, stop)
-            fields = (topic, number, stop - 1, 0.0, 0, (), None, batch, None)
+            fields = (topic, number, stop - 1, 0.0, 0, None, None, batch, None)
             await self.callback(ConsumerMessage(*fields, tp=partition, generation_id=0))
             await batch.handled
             batch.messages = []  # Faust keeps the last event of each stream.
@@ -165,10 +168,15 @@ class BatchConsumer(driver.Consumer):
     async def committed_position(self, partition: TP) -> tuple[int, str] | None:
         """The group's offset and its note; (0, "") if it has none, None if the broker did not say."""
 
-        async def ask(consumer: AIOKafkaConsumer) -> tuple[int, str]:
-            key = TopicPartition(*partition)
-            offset, note = (await consumer._coordinator.fetch_committed_offsets([key])).get(key, (0, ""))
-            return offset, note or ""
+        # aiokafka's own call takes a coordinator that is still loading for a group with no offsets.
+        async def ask(consumer: AIOKafkaConsumer) -> tuple[int, str] | None:
+            group = consumer._coordinator
+            request = OffsetFetchRequest(group.group_id, [(partition.topic, [partition.partition])])
+            response = await group._send_req(request)
+            for _, answers in () if response.error_code else response.topics:
+                for _, offset, note, error_code in answers:
+                    return None if error_code else (max(0, offset), note or "")
+            return None
 
         return await self._try(ask)
 

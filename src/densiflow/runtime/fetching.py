@@ -1,19 +1,23 @@
 """Fetching whole record batches at stated offsets.
 
-aiokafka's own fetcher builds a Python object a record and keeps positions of its own. Here the reader states the
-offset with every request, so there is no seek that could race with a rebalance.
+aiokafka's own fetcher builds a Python object a record and keeps positions of its own. Here the reader states
+the offset with every request, so there is no seek that could race with a rebalance.
 """
 
 import asyncio
 import logging
 import random
+import struct
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
 from faust.types import TP
 
@@ -21,14 +25,22 @@ from densiflow.errors import DensiflowError
 
 log = logging.getLogger(__name__)
 
-# The broker holds a request for WAIT_MS unless it has MIN_BYTES, which keeps batches large under a light load.
+# The broker holds a request for WAIT_MS unless it has MIN_BYTES, so batches stay large under a light load.
 WAIT_MS = 100
 MIN_BYTES = 1 << 20
 PARTITION_BYTES = 1 << 20
 RESPONSE_BYTES = 16 << 20
 CHUNK_MESSAGES = 8192
+CHUNK_BYTES = 4 << 20
 _READ_COMMITTED = 1
 _RETRY_S = 0.25
+_WARN_EVERY_S = 30.0
+_REFUSALS = {
+    errors.GroupAuthorizationFailedError: "Kafka does not allow this client to use the app's consumer group",
+    errors.TopicAuthorizationFailedError: "Kafka does not allow this client to read a topic",
+    errors.InvalidSessionTimeoutError: "group_timeout is outside the range that the brokers allow",
+    errors.InconsistentGroupProtocolError: "another program uses the app's name as its consumer group",
+}
 
 
 @dataclass
@@ -40,21 +52,47 @@ class Fetched:
     stop: int
     end: int
     batches: list[Any] = field(default_factory=list)
+    data: bytes = b""
     reset: bool = False
     """`start` is not in the log, which now begins at `stop`."""
 
     def chunks(self) -> Iterator[tuple[list[Any], int]]:
-        """Runs of messages, each with the offset that follows it. Batches are decompressed only as they are needed."""
+        """Runs of messages, each with the offset that follows it. Batches are decompressed as needed."""
         messages: list[Any] = []
+        unpacked_bytes = 0
         for batch in self.batches:
-            if len(messages) >= CHUNK_MESSAGES:
+            if len(messages) >= CHUNK_MESSAGES or unpacked_bytes >= CHUNK_BYTES:
                 yield messages, messages[-1].offset + 1
-                messages = []
+                messages, unpacked_bytes = [], 0
+            try:
+                more = list(batch)
+            except UnicodeDecodeError:
+                more = _despite_bad_header_names(self.data, batch.base_offset)
             if batch.base_offset < self.start:
-                messages += [message for message in batch if message.offset >= self.start]
-            else:
-                messages += batch
+                more = [message for message in more if message.offset >= self.start]
+            if batch.compression_type:
+                unpacked_bytes += sum([len(message.value or b"") for message in more])
+            messages += more
         yield messages, self.stop
+
+
+class _Lenient(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return _Lenient(part) if isinstance(index, slice) else part
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+def _despite_bad_header_names(data: bytes, base_offset: int) -> list[Any]:
+    """Brokers accept a header whose name is not UTF-8, and aiokafka then gives up on the whole batch."""
+    at = 0
+    while (head := struct.unpack_from(">qi", data, at))[0] != base_offset:
+        at += 12 + head[1]
+    batch = iter(_DefaultRecordBatchPy(data[at : at + 12 + head[1]]))
+    batch._buffer = _Lenient(batch._buffer)
+    return list(iter(batch.__next__, None))
 
 
 class Fetcher:
@@ -63,16 +101,17 @@ class Fetcher:
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
         self._consumer = consumer
         self._client = consumer._client
+        self._quiet_until = 0.0
         self._requests: dict[int, asyncio.Task[list[Fetched]]] = {}
 
     async def fetch(self, positions: Mapping[TP, int]) -> list[Fetched]:
         """Whatever arrives next. It may answer the positions of an earlier call."""
-        self._consumer._coordinator.check_errors()
+        self._check_group()
         by_leader: dict[int, dict[TP, int]] = defaultdict(dict)
         for partition, offset in random.sample(list(positions.items()), len(positions)):
             leader = self._client.cluster.leader_for_partition(partition)
             if leader is None or leader < 0:
-                self._client.force_metadata_update()
+                self._trouble(f"{partition.topic} partition {partition.partition} has no leader")
             else:
                 by_leader[leader][partition] = offset
         for leader in by_leader.keys() - self._requests.keys():
@@ -91,36 +130,67 @@ class Fetcher:
         for partition, offset in positions.items():
             topics[partition.topic].append((partition.partition, offset, PARTITION_BYTES))
         request = FetchRequest(WAIT_MS, MIN_BYTES, RESPONSE_BYTES, _READ_COMMITTED, list(topics.items()))
-        results = []
         try:
             response = await self._client.send(leader, request)
-            for topic, answers in response.topics:
-                for number, code, _, stable_end, *rest in answers:
-                    partition = TP(topic, number)
-                    error, start = errors.for_code(code), positions[partition]
-                    if error is errors.NoError:
-                        aborted = rest[-3] if response.API_VERSION >= 11 else rest[-2]
-                        results.append(_committed(partition, start, stable_end, aborted or [], rest[-1]))
-                    elif error is errors.OffsetOutOfRangeError:
-                        key = TopicPartition(*partition)
-                        first = (await self._consumer.beginning_offsets([key]))[key]
-                        results.append(Fetched(partition, start, first, first, reset=True))
-                    elif error is errors.TopicAuthorizationFailedError:
-                        raise DensiflowError(f"Kafka does not allow this client to read the topic {topic}")
+            answers = [
+                await self._read(
+                    TP(topic, number), positions[TP(topic, number)], response.API_VERSION, *answer
+                )
+                for topic, partitions in response.topics
+                for number, *answer in partitions
+            ]
         except errors.KafkaError as error:
-            log.debug("fetching from broker %s failed: %r", leader, error)
+            self._trouble(f"cannot fetch from broker {leader}: {error}")
+            answers = []
+        results = [fetched for fetched in answers if fetched]
         if len(results) < len(positions):
-            self._client.force_metadata_update()
             await asyncio.sleep(_RETRY_S)
         return results
+
+    async def _read(self, partition: TP, start: int, version: int, code: int, *answer: Any) -> Fetched | None:
+        error = errors.for_code(code)
+        if error is errors.NoError:
+            _, stable_end, *_, data = answer
+            aborted = answer[-3] if version >= 11 else answer[-2]
+            with suppress(errors.CorruptRecordException):
+                return _committed(partition, start, stable_end, aborted or [], data or b"")
+            error = errors.CorruptRecordException
+        elif error is errors.OffsetOutOfRangeError:
+            key = TopicPartition(*partition)
+            first = (await self._consumer.beginning_offsets([key]))[key]
+            return Fetched(partition, start, first, first, reset=True)
+        elif error is errors.TopicAuthorizationFailedError:
+            raise DensiflowError(f"Kafka does not allow this client to read the topic {partition.topic}")
+        self._trouble(
+            f"cannot fetch {partition.topic} partition {partition.partition} at {start}: {error.__name__}"
+        )
+        return None
+
+    def _check_group(self) -> None:
+        """Raise what keeps this worker out of the group for good. aiokafka tries again after the rest."""
+        group = self._consumer._coordinator
+        try:
+            group.check_errors()
+        except errors.KafkaError as error:
+            if refusal := _REFUSALS.get(type(error)):
+                raise DensiflowError(f"{refusal} ({error})") from None
+            if group._coordination_task.done():
+                raise
+            self._trouble(f"the group's coordinator answered {error}")
+
+    def _trouble(self, what: str) -> None:
+        self._client.force_metadata_update()
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _WARN_EVERY_S
+            log.warning("%s; trying again", what)
 
 
 def _committed(partition: TP, start: int, end: int, aborted: list[tuple[int, int]], data: bytes) -> Fetched:
     """Leave out transaction markers and the batches of `aborted` (producer id, first offset) transactions."""
-    fetched = Fetched(partition, start, start, end)
+    fetched = Fetched(partition, start, start, end, data=data)
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting = set()
-    records = MemoryRecords(data or b"")
+    records = MemoryRecords(data)
     while records.has_next():
         batch = records.next_batch()
         if not hasattr(batch, "base_offset"):
@@ -128,7 +198,7 @@ def _committed(partition: TP, start: int, end: int, aborted: list[tuple[int, int
                 f"the topic {partition.topic} holds messages in the format of Kafka 0.10 or older"
             )
         if not batch.validate_crc():
-            raise errors.CorruptRecordException(f"bad checksum in {partition} at offset {batch.base_offset}")
+            raise errors.CorruptRecordException
         while upcoming and upcoming[-1][1] < batch.next_offset:
             aborting.add(upcoming.pop()[0])
         if batch.is_control_batch:

@@ -70,7 +70,7 @@ class Alerting:
     """Follows the alerts topic, because a sensor's alerts and its density are seldom on one worker."""
 
     def __init__(self, config: dict[str, Any], topic: str, partitions: int) -> None:
-        self._firing: set[tuple[str, str]] = set()
+        self._firing: set[tuple[str, str, str]] = set()
         self._consumer = Consumer(
             {
                 **config,
@@ -94,5 +94,5 @@ class Alerting:
             except ValueError:
                 continue
             change = self._firing.add if alert.state == "firing" else self._firing.discard
-            change((alert.sensor, alert.kind))
-        return {sensor for sensor, _ in self._firing} if news else None
+            change((alert.sensor, alert.group, alert.kind))
+        return {sensor for sensor, *_ in self._firing} if news else None

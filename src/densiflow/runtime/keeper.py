@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 from faust.types import TP, TableT
 
+from densiflow.errors import DensiflowError
 from densiflow.runtime.changelog import FencedWriter, LostPartitionError, read_changelog
 from densiflow.runtime.consumer import BatchConsumer
 from densiflow.runtime.health import Health
@@ -22,16 +23,20 @@ log = logging.getLogger(__name__)
 
 COMMIT_EVERY_S = 0.25
 _POLL_S = 0.05
-_LONGEST_RETRY_S = 5.0
+_STABLE_S = 60.0
 
 OpenShard = Callable[[Context, int, str, dict[bytes, bytes]], Shard]
 
 
+class _GapError(LostPartitionError):
+    """The log does not reach back to the shard's position."""
+
+
 @dataclass(frozen=True)
 class Keeper:
-    """Keeps the owned partitions of one Faust table. `table[partition]` is there while that partition is open."""
+    """Keeps the owned partitions of one Faust table. `table[partition]` exists while that one is open."""
 
-    table: TableT
+    table: TableT[int, Shard]
     open_shard: OpenShard
     context: Context
     consumer: BatchConsumer
@@ -45,7 +50,7 @@ class Keeper:
     async def keep(self, partition: TP) -> None:
         """Run until cancelled, or until `stopping` and a last checkpoint."""
         work = f"{self.table.name} partition {partition.partition}"
-        retry_s = COMMIT_EVERY_S
+        failures = gaps = 0
         try:
             while not self.stopping.is_set():
                 self.health.expect(work)
@@ -55,21 +60,22 @@ class Keeper:
                         await self._own(partition, work)
                         continue
                 except LostPartitionError as error:
+                    if time.monotonic() - began > _STABLE_S:
+                        failures = gaps = 0
+                    failures, gaps = failures + 1, gaps + isinstance(error, _GapError)
+                    # One gap may only mean that another owner has purged the log since this one loaded.
+                    if gaps > 2:
+                        raise self._state_lost(error) from None
                     self.context.metrics.fenced.inc(error.fenced)
                     log.warning("%s: %s; it will be restored from its changelog", work, error)
-                    retry_s = (
-                        COMMIT_EVERY_S
-                        if time.monotonic() - began > 60
-                        else min(2 * retry_s, _LONGEST_RETRY_S)
-                    )
-                await asyncio.sleep(retry_s)
+                await asyncio.sleep(COMMIT_EVERY_S * 2 ** min(failures, 4))
         finally:
             for step in (work, f"output of {work}", f"checkpoint of {work}"):
                 self.health.finish(step)
 
     async def _own(self, partition: TP, work: str) -> None:
         # The order matters. Fence first, so that the changelog cannot change after it is read. Then confirm
-        # ownership, so that a worker that was frozen before it fenced writes nothing. From there on, a freeze is
+        # ownership, so that a worker that was frozen before it fenced writes nothing. After that, a freeze is
         # harmless: the next owner's fence makes the broker refuse this writer.
         began = time.monotonic()
         topics, number = self.context.topics, partition.partition
@@ -86,7 +92,7 @@ class Keeper:
                 await asyncio.sleep(_POLL_S)
                 if shard.cursor.position != position:
                     self.health.advance(work)
-                if shard.outbox.full:
+                if shard.outbox.full or shard.cursor.in_gap:
                     await self._commit(shard, writer, work, checkpoint=shard.urgent)
             self.health.finish(work)
             self.context.metrics.recovery_seconds.observe(time.monotonic() - began)
@@ -126,6 +132,8 @@ class Keeper:
         await self._commit(shard, writer, work, checkpoint=True)
 
     async def _commit(self, shard: Shard, writer: FencedWriter, work: str, *, checkpoint: bool) -> None:
+        if shard.cursor.in_gap:
+            raise _GapError(f"{shard.cursor.partition.topic} has no offset {shard.cursor.position}")
         began = time.monotonic()
         if writes := shard.transaction(checkpoint):
             step = f"{'checkpoint' if checkpoint else 'output'} of {work}"
@@ -137,6 +145,13 @@ class Keeper:
                 self._purge(shard.cursor.partition, shard.checkpoint_position)
         if checkpoint:
             self.health.finish(f"checkpoint of {work}")
+
+    def _state_lost(self, error: LostPartitionError) -> DensiflowError:
+        changelog = self.context.topics.changelog(self.table.name)
+        return DensiflowError(
+            f"{error}, so either its records or {changelog} were deleted. Start afresh under a new --app, or "
+            f"delete {self.context.topics.log(self.table.name)} to go on without what was lost"
+        )
 
     def _purge(self, partition: TP, before: int) -> None:
         def report(answer: Any) -> None:

@@ -35,8 +35,8 @@ class RejectionWatch:
             self._quiet_until = now + _REPEAT_S
             example = self._example
             log.error(
-                "%d of the last %d inputs were rejected. For example, %s (%r) at %s partition %s offset %s: %r. "
-                "Try the settings with `densiflow check`.",
+                "%d of the last %d inputs were rejected. For example, %s (%r) at %s partition %s "
+                "offset %s: %r. Try the settings with `densiflow check`.",
                 self._rejected, seen, example.reason, example.detail, example.topic, example.partition,
                 example.offset, example.original[:_EXAMPLE_BYTES] if example.original else example.sensor,
             )  # fmt: skip

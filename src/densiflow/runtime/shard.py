@@ -84,7 +84,7 @@ class Shard(ABC):
 
     @property
     def recovered(self) -> bool:
-        return self.cursor.position >= self._header.published
+        return self.cursor.end is not None and self.cursor.position >= self._header.published
 
     @property
     def checkpoint_position(self) -> int:
@@ -119,12 +119,12 @@ def _read_header(stored: bytes | None, partitions: int, log_id: str) -> Header:
     header = msgspec.json.decode(stored, type=Header) if stored else Header(FORMAT, partitions, log_id)
     if header.format != FORMAT:
         raise IncompatibleStateError(
-            f"the stored state has format {header.format}, and this release reads format {FORMAT}: upgrade densiflow"
+            f"the stored state has format {header.format}, not {FORMAT}: upgrade densiflow"
         )
     if header.partitions != partitions:
         raise IncompatibleStateError(
-            f"the state was stored in {header.partitions} partitions, but its topics now have {partitions}, and "
-            "it cannot be repartitioned: start afresh under a new --app"
+            f"the state was stored in {header.partitions} partitions, but its topics now have "
+            f"{partitions}, and it cannot be repartitioned: start afresh under a new --app"
         )
     # Positions mean nothing in a log that was deleted and made again.
     return header if header.log_id == log_id else Header(FORMAT, partitions, log_id)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,11 +16,13 @@ from faust.types import TP
 from densiflow.errors import DensiflowError
 from densiflow.models.readings import Origin
 from densiflow.runtime.consumer import Batch, BatchConsumer, Cursor
+from densiflow.runtime.health import Health
 from densiflow.runtime.topics import RECORD_BYTES, describe
 
 log = logging.getLogger(__name__)
 
 UNACKNOWLEDGED_BYTES = 32 << 20
+_WRITING = "writing routed readings"
 _RETRY_S = 0.25
 _DESCRIBE_TIMEOUT_S = 2.0
 
@@ -47,17 +49,24 @@ class Source:
 
 class Sources:
     def __init__(
-        self, consumer: BatchConsumer, admin: AdminClient, config: dict[str, Any], log_topic: str
+        self,
+        consumer: BatchConsumer,
+        admin: AdminClient,
+        config: dict[str, Any],
+        health: Health,
+        log_topic: str,
     ) -> None:
         self.open: dict[TP, Source] = {}
+        self.opening: set[TP] = set()
         self.paused_until = 0.0
+        self._health = health
         self._consumer = consumer
         self._admin = admin
         self._log_topic = log_topic
         self._unacknowledged_bytes = 0
         self._failure: KafkaError | None = None
-        # The offset guard relies on packs arriving in order with none missing: retry for ever, one request at a
-        # time, and send nothing after a refusal.
+        # The offset guard relies on packs arriving in order with none missing: retry for ever, one request
+        # at a time, and send nothing after a refusal.
         self._producer = Producer(
             {
                 **config,
@@ -75,26 +84,32 @@ class Sources:
     async def keep(self, partition: TP) -> None:
         """Hold a cursor on the partition until cancelled."""
         while True:
-            topic_id = (await self._topic_ids([partition.topic]) or {}).get(partition.topic)
-            committed = topic_id and await self._consumer.committed_position(partition)
-            if not topic_id or not committed:
-                await asyncio.sleep(_RETRY_S)
-                continue
-            # An offset's note names the topic it was committed for. One set by hand has no note.
-            offset, note = committed
-            cursor = Cursor(partition, offset if note in ("", topic_id) else 0, self._paused)
-            source = self.open[partition] = Source(Origin(*partition, topic_id), cursor)
-            self._consumer.cursors[partition] = cursor
+            self.opening.add(partition)
+            try:
+                source = self.open[partition] = await self._open(partition)
+            finally:
+                self.opening.remove(partition)
+            self._consumer.cursors[partition] = source.cursor
             try:
                 await source.replaced.wait()
                 log.warning("the topic %s was deleted; partition %d will be read from its start", *partition)
             finally:
                 del self.open[partition], self._consumer.cursors[partition]
 
-    async def confirm(self, partitions: Sequence[TP]) -> set[TP]:
-        """Those that are still of the topic they were opened on, and so were the records just fetched from them.
+    async def _open(self, partition: TP) -> Source:
+        while True:
+            topic_id = (await self._topic_ids([partition.topic]) or {}).get(partition.topic)
+            if topic_id and (committed := await self._consumer.committed_position(partition)):
+                # An offset's note names the topic it was committed for. One set by hand has no note.
+                offset, note = committed
+                cursor = Cursor(partition, offset if note in ("", topic_id) else 0, self._paused)
+                return Source(Origin(*partition, topic_id), cursor)
+            await asyncio.sleep(_RETRY_S)
 
-        Offsets start again in a topic that is deleted and made anew, and a fetch does not say which one answered.
+    async def confirm(self, partitions: Iterable[TP]) -> set[TP]:
+        """Those still of the topic they were opened on, as the records just fetched from them then are.
+
+        Offsets start again in a topic that is made anew, and a fetch does not say which one answered.
         """
         sources = [self.open[partition] for partition in partitions if partition in self.open]
         ids = await self._topic_ids({source.origin.topic for source in sources}) if sources else None
@@ -111,6 +126,7 @@ class Sources:
         sent = _Sent(source.cursor.position)
         source.sent.append(sent)
         for partition, pack in packs:
+            self._health.expect(_WRITING)
             sent.waiting += 1
             self._unacknowledged_bytes += len(pack)
             acknowledge = partial(self._acknowledge, sent, len(pack))
@@ -137,6 +153,7 @@ class Sources:
         if error is None:
             sent.waiting -= 1
             self._unacknowledged_bytes -= size
+            (self._health.advance if self.waiting else self._health.finish)(_WRITING)
         else:
             self._failure = self._failure or error
 

@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from aiokafka.partitioner import murmur2
@@ -79,7 +79,10 @@ def ensure_topics(admin: AdminClient, settings: Settings) -> Topics:
         _check_partitions(found, internal, partitions)
         found = _create(admin, wanted, found.keys(), partitions)
         _check_partitions(found, internal, partitions)
-        _check_configs(admin, internal)
+        if problem := next(_misconfigured(admin, internal), None):
+            raise DensiflowError(f"state could be lost, because {problem}")
+        for problem in _misconfigured(admin, outputs):
+            log.warning("a sensor's last record may expire, because %s", problem)
     except KafkaException as error:
         raise DensiflowError(f"cannot set up the topics of {settings.app}: {error.args[0].str()}") from None
     return Topics(settings.app, partitions)
@@ -95,7 +98,7 @@ class TopicWatch:
         self._missing: set[str] = set()
 
     def sources(self) -> list[str]:
-        """The topics to read now. It blocks, and raises once one of the application's own has been deleted."""
+        """The topics to read now. It blocks, and raises once one of the application's own is deleted."""
         # One broker's answer can be out of date, so a topic must be missing twice running.
         missing = self._own - describe(self._admin, self._own).keys()
         if deleted := missing & self._missing:
@@ -157,14 +160,11 @@ def _check_partitions(
             )
 
 
-def _check_configs(admin: AdminClient, wanted: Mapping[str, Mapping[str, str]]) -> None:
+def _misconfigured(admin: AdminClient, wanted: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in wanted]
     for resource, answer in admin.describe_configs(resources, request_timeout=_TIMEOUT_S).items():
         actual = answer.result()
         for key in _CHECKED:
             value = wanted[resource.name].get(key)
             if value is not None and actual[key].value != value:
-                raise DensiflowError(
-                    f"{resource.name} has {key}={actual[key].value}, which can lose state: "
-                    f"set {key}={value} on that topic"
-                )
+                yield f"{resource.name} has {key}={actual[key].value}: set {key}={value} on that topic"

@@ -14,6 +14,7 @@ from faust.types import TP, TableT
 from densiflow.runtime.app import BatchApp
 from densiflow.runtime.clients import client_config
 from densiflow.runtime.consumer import BatchConsumer
+from densiflow.runtime.feed import feed_agents
 from densiflow.runtime.fleet import Alerting, Backlog
 from densiflow.runtime.health import Health
 from densiflow.runtime.keeper import Keeper, OpenShard
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _STOP_TIMEOUT_S = 15.0
 _LEAVE_TIMEOUT_S = 5.0
-_JOINING, _FETCHING, _ROUTING = "joining the group", "fetching", "writing routed readings"
+_JOINING = "joining the group"
 
 
 class Worker:
@@ -43,7 +44,7 @@ class Worker:
         self._health = health
         self._config = client_config(app.settings)
         self._consumer = cast(BatchConsumer, app.consumer)
-        self.sources = Sources(self._consumer, admin, self._config, context.topics.log("density"))
+        self.sources = Sources(self._consumer, admin, self._config, health, context.topics.log("density"))
         self._backlog = Backlog(admin, self._config, app.settings.app)
         self._keepers: dict[str, Keeper] = {}
         self._owned: dict[TP, asyncio.Task[None]] = {}
@@ -52,9 +53,10 @@ class Worker:
         self._closing = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
+        app.on_partitions_revoked.connect(self._await_assignment, weak=False)
         app.on_partitions_assigned.connect(self._follow_assignment, weak=False)
 
-    def table(self, stage: str, open_shard: OpenShard) -> TableT:
+    def table(self, stage: str, open_shard: OpenShard) -> TableT[int, Any]:
         """A Faust table from partition to Shard, backed by the stage's changelog and fed by its log."""
         topics = self.context.topics
         table = self.app.Table(stage, partitions=topics.partitions)
@@ -91,7 +93,7 @@ class Worker:
         alerts = topics.output("alerts")
         found = await asyncio.to_thread(describe, self._admin, [alerts])
         alerting = Alerting(self._config, alerts, len(found[alerts].partitions))
-        self.spawn(self._feed_agents())
+        self.spawn(feed_agents(self._consumer, self.sources, self._health, self.stopping))
         self.spawn(self._repeat(0.2, self._report))
         self.spawn(self._repeat(1.0, self._commit_positions))
         self.spawn(self._repeat(1.0, lambda: self._watch_fleet(alerting)))
@@ -113,7 +115,11 @@ class Worker:
             await step()
             await asyncio.sleep(every_s)
 
-    async def _follow_assignment(self, sender: object, assigned: set[TP], **signal: object) -> None:
+    async def _await_assignment(self, *signal: Any, **more: Any) -> None:
+        self._health.expect(_JOINING)
+
+    async def _follow_assignment(self, app: Any, /, *sent: Any, **more: Any) -> None:
+        (assigned,) = sent
         # What stays assigned stays in memory, unless a generation was missed: another worker may have had it.
         generation = self.app.generation
         kept = assigned if self._generation == generation - 1 else set()
@@ -133,25 +139,6 @@ class Worker:
         state = sorted({partition.partition for partition in assigned if partition.topic in self._keepers})
         log.info("generation %d: this worker owns state partitions %s", generation, state)
 
-    async def _feed_agents(self) -> None:
-        while not self.stopping.is_set():
-            self._health.expect(_FETCHING)
-            answers = await self._consumer.fetch()
-            moved = [cursor.partition for cursor, fetched in answers if fetched.stop != fetched.start]
-            confirmed = await self.sources.confirm(moved)
-            if answers or not self._consumer.cursors or time.monotonic() < self.sources.paused_until:
-                self._health.finish(_FETCHING)
-            for cursor, fetched in answers:
-                partition = cursor.partition
-                if self.stopping.is_set():
-                    return
-                if partition.topic in self._keepers or partition in confirmed or partition not in moved:
-                    if fetched.reset and fetched.start:
-                        log.warning("%s partition %d no longer has offset %d; going on from %d",
-                                    *partition, fetched.start, fetched.stop)  # fmt: skip
-                    self._health.advance(_FETCHING)
-                    await self._consumer.deliver(cursor, fetched)
-
     async def _commit_positions(self) -> None:
         """Offsets of the internal topics are committed only to show lag; recovery reads the changelog."""
         self.sources.poll()
@@ -170,7 +157,7 @@ class Worker:
         )
 
     async def _watch_topics(self) -> None:
-        await self.sources.confirm(list(self.sources.open))
+        await self.sources.confirm(self.sources.open)
         with suppress(KafkaException):
             names = await asyncio.to_thread(self._topic_watch.sources)
             if names != sorted(self.source_topics.topics):
@@ -181,7 +168,6 @@ class Worker:
         metrics, health, now = self.context.metrics, self._health, time.monotonic()
         self._admin.poll(0)
         self.sources.poll()
-        (health.expect if self.sources.waiting else health.finish)(_ROUTING)
         shards = list(self._shards())
         opened = self._generation is not None and self._owned.keys() == self._consumer.cursors.keys()
         ready = opened and all(shard.recovered for shard in shards) and not self.stopping.is_set()

@@ -22,7 +22,7 @@ def turns(a: Floats, b: Floats, period: float) -> float:
     """The multiple of the period that brings quantiles `b` nearest to `a`; 0 without a period."""
     if period == 0:
         return 0.0
-    return period * math.floor((a[QUANTILES // 2] - b[QUANTILES // 2]) / period + 0.5)
+    return float(period * math.floor((a[QUANTILES // 2] - b[QUANTILES // 2]) / period + 0.5))
 
 
 @lean_kernel
