@@ -20,7 +20,7 @@ def main(broker: str, app: str) -> None:
     decode, count = msgspec.json.Decoder(Reading).decode, 0
     while True:
         if messages := consumer.consume(2000, timeout=0.1):
-            count += len([decode(message.value()) for message in messages])
+            count += len([decode(message.value()) for message in messages if not message.error()])
             print(count, flush=True)
 
 
