@@ -8,10 +8,11 @@ import numba
 import numpy as np
 import pytest
 
-from densiflow.models.pipeline import Pipeline, warm_up
+from densiflow.models.pipeline import Pipeline
 from densiflow.models.readings import Decoded, Stream
 from densiflow.models.records import AlertRecord, DensityRecord, RejectedRecord, SimilarityRecord
 from densiflow.models.rules import Profile, Rules
+from densiflow.models.warm_up import warm_up
 from tests.windows.rig import NOW, YEAR, A, Rig, T, counted, readings_of, timed
 
 STREAMS = [Stream("a", "g"), Stream("b", "g"), Stream("c", "g")]

@@ -13,8 +13,7 @@ from densiflow.agents.route import add_route_agent
 from densiflow.agents.similarity import add_similarity_agent
 from densiflow.config.settings import Settings
 from densiflow.formats.decoder import Decoder
-from densiflow.models.pipeline import warm_up
-from densiflow.models.routing import warm_up_routing
+from densiflow.local.kernels import load_kernels
 from densiflow.runtime.app import BatchApp
 from densiflow.runtime.clients import connect
 from densiflow.runtime.health import Health
@@ -37,8 +36,7 @@ def run_worker(settings: Settings) -> None:
     admin = connect(settings)
     context = Context(rules, ensure_topics(admin, settings), metrics)
     log.info("connected to %s; metrics at http://%s/metrics", settings.broker, address)
-    warm_up(rules)
-    warm_up_routing()
+    load_kernels(rules, lambda: log.info("compiling the numeric kernels; later starts skip this"))
 
     # Batches are tens of thousands of short-lived objects, which would set off the collector all the time.
     gc.freeze()

@@ -29,7 +29,8 @@ def replay(
     from densiflow.cli.results import Results
     from densiflow.cli.summary import Summary
     from densiflow.formats.files import read_files
-    from densiflow.models.pipeline import Pipeline, warm_up
+    from densiflow.local.kernels import load_kernels
+    from densiflow.models.pipeline import Pipeline
 
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
     summary = Summary(rules)
@@ -37,8 +38,7 @@ def replay(
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         task = progress.add_task("Reading", total=None)
         with read_files(files, settings, now) as recording, results:
-            progress.update(task, description="Loading (the first run compiles)")
-            warm_up(rules)
+            load_kernels(rules, lambda: progress.update(task, description="Compiling (first run only)"))
             progress.update(task, description="Replaying", total=recording.rows)
             pipeline = Pipeline(rules, results.add, now)
             for decoded in recording:

@@ -1,9 +1,40 @@
-"""`python -m densiflow.local.kernels` fills numba's cache for a worker with this environment."""
+"""Filling numba's cache on several cores. `python -m densiflow.local.kernels` does it ahead of time."""
 
-from densiflow.config.settings import load_settings
-from densiflow.models.pipeline import warm_up
-from densiflow.models.routing import warm_up_routing
+import gc
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from densiflow.local.java import TiedProcess
+from densiflow.models.rules import Rules
+from densiflow.models.warm_up import PARTS, is_warm, warm_up
+
+
+def load_kernels(rules: Rules, on_compile: Callable[[], object] = lambda: None) -> None:
+    """Load every kernel that these rules need. The first time, call `on_compile` and compile them."""
+    if not is_warm():
+        on_compile()
+        # What a helper fails to compile is compiled by `warm_up`, which also reports the error.
+        helpers = min(os.cpu_count() or 1, len(PARTS))
+        with ExitStack() as cleanup:
+            output, started = cleanup.enter_context(tempfile.TemporaryFile()), []
+            for first in range(helpers):
+                parts = map(str, range(first, len(PARTS), helpers))
+                started.append(TiedProcess([sys.executable, "-m", "densiflow.local.kernels", *parts], output))
+                cleanup.callback(started[-1].end, 0)
+            for helper in started:
+                helper.child.wait()
+    warm_up(rules)
+
 
 if __name__ == "__main__":
-    warm_up(load_settings().rules(live=True))
-    warm_up_routing()
+    if sys.argv[1:]:
+        gc.disable()  # numba makes millions of objects, and looking through them takes an eighth of its time.
+        for part in sys.argv[1:]:
+            PARTS[int(part)]()
+    else:
+        from densiflow.config.settings import load_settings
+
+        load_kernels(load_settings().rules(live=True))

@@ -40,6 +40,12 @@ def lean_kernel(function: Callable[P, R]) -> Callable[P, R]:
     return kernel(function, _nrt=False)
 
 
+def is_cached(compiled: Any) -> bool:
+    """Whether the disk holds this kernel for the present sources and processor."""
+    cache, target = compiled._cache, compiled.targetctx.codegen().magic_tuple()
+    return any(key[1] == target for key in cache._cache_file._load_index())
+
+
 @cache
 def _fingerprint(file: str) -> str:
     return hashlib.sha256(Path(file).read_bytes()).hexdigest()

@@ -12,7 +12,7 @@ from densiflow.models.arrays import Ints
 from densiflow.models.digest import Digest
 from densiflow.models.groups import GroupStage
 from densiflow.models.limits import CLOCK_AHEAD_S
-from densiflow.models.readings import Decoded, Origin, Readings, Stream
+from densiflow.models.readings import Decoded, Origin, Readings
 from densiflow.models.records import OutputRecord
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.sensors import DensityStage, SensorBudget
@@ -150,18 +150,3 @@ def _part(readings: Readings, starts: Ints | None, start: int, stop: int) -> Rea
 def _beat_s(profile: Profile) -> float:
     usual_s = profile.shape.step / 2 if profile.shape.timed else 60.0
     return min(usual_s, (profile.silence_s or math.inf) / 4)
-
-
-def warm_up(rules: Rules) -> None:
-    """Compile, or load from disk, every kernel that the stages can reach under these rules."""
-    random = np.random.default_rng(0)
-    kinds = {(p.shape.estimator, p.shape.period, p.kernel): p for p in rules.profiles.values()}
-    for profile in kinds.values():
-        small = Profile(replace(profile.shape, size=200.0, timed=True, sub_windows=2), kernel=profile.kernel)
-        pipeline = Pipeline(replace(rules, profiles={"": small}), lambda record: None, now=0.0)
-        # Enough sensors and rounds to reach the search for neighbours, history and the alert rules.
-        streams = [Stream(str(number), "") for number in range(2 * min(rules.neighbours or 0, 20) + 4)]
-        order = np.arange(600 * len(streams))
-        values = random.normal(size=len(order))
-        pipeline.feed(Decoded(Readings(streams, order % len(streams), order / len(streams), order, values)))
-        pipeline.finish()

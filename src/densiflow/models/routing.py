@@ -180,14 +180,6 @@ class _StreamTable(dict[bytes, int]):
         return index
 
 
-def warm_up_routing() -> None:
-    """Compile this module's kernels."""
-    zeros = np.zeros(1, np.int64)
-    readings = Readings([Stream("", "")], zeros, np.zeros(1), zeros, np.zeros(1))
-    for _, record in Router(1, len).route(Origin(""), Decoded(readings)):
-        OffsetGuard().admit(record)
-
-
 @kernel
 def _sequence(offset: Ints) -> Ints:
     sequence = np.empty(len(offset), np.int64)

@@ -22,3 +22,15 @@ class Sink(Protocol):
 
     def tombstone(self, output: str, sensor: str) -> None:
         """Delete a sensor from a compacted output: "density" or "similarity"."""
+
+
+class Discard:
+    """A sink that keeps nothing."""
+
+    def publish(self, record: OutputRecord) -> None: ...
+
+    def digest(self, digest: "Digest") -> None: ...
+
+    def leave(self, group: str, sensor: str, forgotten: bool) -> None: ...
+
+    def tombstone(self, output: str, sensor: str) -> None: ...

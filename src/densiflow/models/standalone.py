@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from densiflow.errors import InputError
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density import Density
-from densiflow.models.digest import Digest
 from densiflow.models.limits import MAGNITUDE, SAMPLES_PER_MESSAGE
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.records import DensityRecord, OutputRecord, RejectedRecord
 from densiflow.models.rules import Estimator, Kernel, Profile, Rules, Shape
 from densiflow.models.sensors import DensityStage, SensorBudget
+from densiflow.models.sink import Discard
 
 _ORIGIN = Origin("window")
 _NO_ROUNDS = 1e300
@@ -97,7 +97,7 @@ class Window:
         return snapshot.record(), snapshot.statistics.samples
 
 
-class _Records:
+class _Records(Discard):
     """A sink that keeps rejections alone."""
 
     def __init__(self) -> None:
@@ -106,12 +106,6 @@ class _Records:
     def publish(self, record: OutputRecord) -> None:
         if isinstance(record, RejectedRecord):
             self.rejected.append(record)
-
-    def digest(self, digest: Digest) -> None: ...
-
-    def leave(self, group: str, sensor: str, forgotten: bool) -> None: ...
-
-    def tombstone(self, output: str, sensor: str) -> None: ...
 
 
 def _within(numbers: Floats, low: float, high: float) -> bool:
