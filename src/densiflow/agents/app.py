@@ -17,6 +17,7 @@ from densiflow.local.kernels import load_kernels
 from densiflow.runtime.app import BatchApp
 from densiflow.runtime.clients import connect
 from densiflow.runtime.health import Health
+from densiflow.runtime.memory import tune_allocators
 from densiflow.runtime.shard import Context
 from densiflow.runtime.topics import ensure_topics
 from densiflow.runtime.worker import Worker
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 def run_worker(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Threads of Faust and of Kafka's clients may be left when it returns."""
+    tune_allocators()
     rules, decoder = settings.rules(live=True), Decoder(settings)
     metrics, health = Metrics(settings), Health(settings.stall_timeout)
     metrics.ready.set_function(lambda: health.ready)
@@ -38,9 +40,7 @@ def run_worker(settings: Settings) -> None:
     log.info("connected to %s; metrics at http://%s/metrics", settings.broker, address)
     load_kernels(rules, lambda: log.info("compiling the numeric kernels; later starts skip this"))
 
-    # Batches are tens of thousands of short-lived objects, which would set off the collector all the time.
     gc.freeze()
-    gc.set_threshold(100_000)
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     # Every partition of each table may be waiting on Kafka at once.

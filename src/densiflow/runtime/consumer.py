@@ -17,6 +17,7 @@ from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
 from densiflow.runtime.fetching import Fetched, Fetcher
+from densiflow.runtime.topics import Topics
 
 T = TypeVar("T")
 
@@ -95,7 +96,7 @@ class BatchThread(driver.AIOKafkaConsumerThread):
         await super().on_start()
         consumer = self._ensure_consumer()
         await consumer._fetcher.close()
-        self.fetcher = Fetcher(consumer)
+        self.fetcher = Fetcher(consumer, Topics(self.app.conf.id).log("similarity"))
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust's stall warnings read the fetcher that is closed above; `Health` watches progress instead."""

@@ -26,7 +26,7 @@ from densiflow.errors import DensiflowError
 log = logging.getLogger(__name__)
 
 # The broker holds a request for WAIT_MS unless it has MIN_BYTES, so batches stay large under a light load.
-WAIT_MS = 100
+WAIT_MS = 150
 MIN_BYTES = 1 << 20
 PARTITION_BYTES = 1 << 20
 RESPONSE_BYTES = 16 << 20
@@ -98,7 +98,9 @@ def _despite_bad_header_names(data: bytes, base_offset: int) -> list[Any]:
 class Fetcher:
     """Keeps one request in flight per broker, so that a slow broker delays only its own partitions."""
 
-    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, digests_topic: str) -> None:
+        # One partition may get the digests made from all the others, so it is read in larger steps.
+        self._digests_topic = digests_topic
         self._consumer = consumer
         self._client = consumer._client
         self._quiet_until = 0.0
@@ -128,7 +130,8 @@ class Fetcher:
     async def _request(self, leader: int, positions: dict[TP, int]) -> list[Fetched]:
         topics = defaultdict(list)
         for partition, offset in positions.items():
-            topics[partition.topic].append((partition.partition, offset, PARTITION_BYTES))
+            size = RESPONSE_BYTES // 2 if partition.topic == self._digests_topic else PARTITION_BYTES
+            topics[partition.topic].append((partition.partition, offset, size))
         request = FetchRequest(WAIT_MS, MIN_BYTES, RESPONSE_BYTES, _READ_COMMITTED, list(topics.items()))
         try:
             response = await self._client.send(leader, request)
