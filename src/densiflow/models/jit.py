@@ -19,6 +19,7 @@ def kernel(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     numba drops a cached kernel only when its own file changes, although the machine code includes the kernels
     it calls. The cache is therefore stamped with every file that kernels were imported from, by name.
     """
+    options = {"_nrt": True, **options}  # Stated, or a kernel would inherit it from a lean caller.
     compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     if not numba.config.DISABLE_JIT:
         files = {inspect.getfile(function)}
@@ -36,7 +37,7 @@ def vector_kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def lean_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """A kernel that allocates nothing, and so need not count references: views and calls cost nothing."""
+    """A kernel that allocates nothing itself, and so need not count references: views and calls cost nothing."""
     return kernel(function, _nrt=False)
 
 

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats, Records
-from densiflow.models.jit import kernel, vector_kernel
+from densiflow.models.jit import kernel, lean_kernel, vector_kernel
 from densiflow.models.tally import tally
 
 QUADRUPLE = np.dtype([("mean", "<f8"), ("count", "<f4"), ("spread", "<f4")])
@@ -42,7 +42,7 @@ _MOST_LOSS = 2e6
 _NEVER = 2**31 - 1
 
 
-@kernel
+@lean_kernel
 def _place(table: Floats, size: int, mean: float, count: float, variance: float, atom: bool) -> int:
     """Insert a cluster in order of mean; return the new number of rows."""
     row = size
@@ -68,7 +68,7 @@ def _repetition(counts: Floats) -> tuple[float, float, float]:
     return total, typical, 1.9 * typical * (typical / least) ** 2
 
 
-@kernel
+@lean_kernel
 def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table: Floats) -> int:
     """Fill the table with the old clusters, grown by the new values they cover, and runs of the others.
 
@@ -135,7 +135,7 @@ def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table
     return rows
 
 
-@kernel
+@lean_kernel
 def _merged(table: Floats, a: int, b: int) -> tuple[float, float, float]:
     """The mean, count and variance of two clusters together."""
     count = table[a, _COUNT] + table[b, _COUNT]
@@ -153,7 +153,7 @@ def _log(ratio: float) -> float:
     return float((bits * 2.0**-52 - 1023 + 0.3466 * mantissa * (1 - mantissa)) * math.log(2))
 
 
-@kernel
+@lean_kernel
 def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float, chasm: float) -> int:
     """The loss of merging two clusters, rounded, with row `a` in the low bits: ties go to the first row.
 

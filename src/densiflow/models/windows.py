@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints, Records
-from densiflow.models.jit import kernel, lean_kernel
+from densiflow.models.jit import kernel, lean_kernel, vector_kernel
 from densiflow.models.quadruples import absorb, remember
 from densiflow.models.single import add_reading, merge_expired
 from densiflow.models.tables import BUFFER, ORIGINS, TAGGED_BUFFER, Rows
@@ -31,7 +31,7 @@ def _touch(head: np.void, slot: int, ring: int) -> None:
     head["unsaved_halves"] |= 1 << (2 * slot // ring)
 
 
-@kernel
+@vector_kernel
 def _add_moments(slot: np.void, values: Floats, weights: Floats, period: float) -> None:
     """Chan's update of count, mean and squared deviations, from two passes over the new values."""
     origin = values[0]
@@ -41,7 +41,7 @@ def _add_moments(slot: np.void, values: Floats, weights: Floats, period: float) 
         weight = weights[i] if len(weights) else 1.0
         count += weight
         shift += weight * (values[i] - origin)
-        low, high = min(low, values[i]), max(high, values[i])
+        low, high = values[i] if values[i] < low else low, values[i] if values[i] > high else high
     shift /= count
     if period:
         for i in range(len(values)):
@@ -60,40 +60,52 @@ def _add_moments(slot: np.void, values: Floats, weights: Floats, period: float) 
     slot["low"], slot["high"] = low, high
 
 
+@lean_kernel
+def _compress(rows: Rows, row: int, age: int, values: Floats, weights: Floats) -> None:
+    """Merge values into the sub-window that is `age` before the open one, or into history."""
+    head, ring = rows.heads[row], rows.ring
+    place = ring if age == ring else (head["open"] - age) % ring
+    slot = rows.slots[row, place]
+    if place < ring:
+        _add_moments(slot, values, weights, rows.period)
+        if age:
+            _touch(head, place, ring)
+    if rows.singles.shape[2]:
+        for i in range(len(values)):
+            add_reading(rows.singles[row, place], values[i], weights[i] if len(weights) else 1.0)
+    else:
+        slot["used"] = absorb(rows.quadruples[row, place], slot["used"], values, weights)
+
+
 @kernel
-def flush(rows: Rows, row: int) -> None:
-    """Compress the buffered values, each into its own sub-window or into history."""
-    head, ring, buffer, tags = rows.heads[row], rows.ring, rows.values[row], rows.tags[row]
-    left = head["filled"]
+def _compress_tagged(rows: Rows, row: int) -> None:
+    """Compress a buffer that holds values of several ages or weights, one age at a time."""
+    buffer, tags, left = rows.values[row], rows.tags[row], rows.heads[row]["filled"]
     spare = np.empty((2, BUFFER))
     while left:
-        age = tags[0]["age"]
-        values, weights, taken = buffer[:left], spare[1][:0], left
-        if head["tagged"]:
-            taken = 0
-            for i in range(left):
-                extra, own_age = tags[i]["extra_samples"], tags[i]["age"]
-                tags[i]["extra_samples"] = tags[i]["age"] = 0
-                if own_age == age:
-                    spare[0, taken], spare[1, taken] = buffer[i], 1 / (1 + extra)
-                    taken += 1
-                else:
-                    buffer[i - taken] = buffer[i]
-                    tags[i - taken]["extra_samples"], tags[i - taken]["age"] = extra, own_age
-            values, weights = spare[0][:taken], spare[1][:taken]
+        age, taken = tags[0]["age"], 0
+        for i in range(left):
+            extra, own_age = tags[i]["extra_samples"], tags[i]["age"]
+            tags[i]["extra_samples"] = tags[i]["age"] = 0
+            if own_age == age:
+                spare[0, taken], spare[1, taken] = buffer[i], 1 / (1 + extra)
+                taken += 1
+            else:
+                buffer[i - taken] = buffer[i]
+                tags[i - taken]["extra_samples"], tags[i - taken]["age"] = extra, own_age
         left -= taken
-        place = ring if age == ring else (head["open"] - age) % ring
-        slot = rows.slots[row, place]
-        if place < ring:
-            _add_moments(slot, values, weights, rows.period)
-            if age:
-                _touch(head, place, ring)
-        if rows.singles.shape[2]:
-            for i in range(taken):
-                add_reading(rows.singles[row, place], values[i], weights[i] if len(weights) else 1.0)
-        else:
-            slot["used"] = absorb(rows.quadruples[row, place], slot["used"], values, weights)
-    rows.slots[row, head["open"] % ring]["steps"] += head["steps"]
+        _compress(rows, row, int(np.int64(age)), spare[0][:taken], spare[1][:taken])
+
+
+@lean_kernel
+def flush(rows: Rows, row: int) -> None:
+    """Compress the buffered values, each into its own sub-window or into history."""
+    head, buffer = rows.heads[row], rows.values[row]
+    if head["tagged"]:
+        _compress_tagged(rows, row)
+    elif head["filled"]:
+        _compress(rows, row, int(np.int64(0)), buffer[: head["filled"]], buffer[:0])
+    rows.slots[row, head["open"] % rows.ring]["steps"] += head["steps"]
     head["filled"] = head["tagged"] = 0
     head["steps"] = 0.0
 
@@ -113,7 +125,7 @@ def _expire_single(singles: Floats, index: int, newest: int, keep: float) -> Non
     expired[0] = expired[1] = expired[2] = 0.0
 
 
-@kernel
+@lean_kernel
 def _advance(rows: Rows, row: int, index: int) -> None:
     """Open sub-window `index`, and fold those that expire into history. The buffer must be empty."""
     head, ring, slots, quadruples = rows.heads[row], rows.ring, rows.slots[row], rows.quadruples[row]
@@ -181,7 +193,7 @@ def _clock_of(clocks: Records, row: int, origin: int) -> int:
     return behind
 
 
-@kernel
+@lean_kernel
 def add(rows: Rows, row: int, time: float, samples: Floats, origin: int, now: float) -> None:
     """Count one reading whose time has been accepted. `origin` is any number but 0."""
     head, ring, period = rows.heads[row], rows.ring, rows.period
@@ -226,9 +238,17 @@ def _run_end(
     They are of the same stream, and their times never fall, so only the newest can cross a boundary.
     """
     stop, limit = last + 1, min(last + BUFFER - head["filled"], len(streams))
-    while (
-        stop < limit and streams[stop] == streams[last] and times[stop] >= times[stop - 1] and not done[stop]
-    ):
+    # Slices indexed from 0 spare the loop numba's checks for negative indexes.
+    ahead, earlier, later, counted = (
+        streams[stop:limit],
+        times[last:limit],
+        times[stop:limit],
+        done[stop:limit],
+    )
+    stream = streams[last]
+    for i in range(len(ahead)):
+        if (ahead[i] != stream) | (later[i] < earlier[i]) | counted[i]:
+            break
         stop += 1
     while stop > last + 1:
         time, total = times[stop - 1], head["total"] + stop - last - 1
@@ -265,7 +285,7 @@ def _add_run(head: np.void, buffer: Floats, times: Floats, values: Floats, perio
     head["total"] += len(values)
 
 
-@kernel
+@lean_kernel
 def walk(
     rows: Rows,
     table: int,
@@ -323,8 +343,9 @@ def walk(
             if ahead < len(streams) and streams[ahead] == streams[i] and not (head["tagged"] or len(starts)):
                 ahead = _run_end(head, rows, streams, times, done, i, latest)
                 _add_run(head, buffers[row], times[i + 1 : ahead], values[i + 1 : ahead], period)
-                for j in range(i + 1, ahead):
-                    done[j] = True
+                counted = done[i + 1 : ahead]
+                for j in range(len(counted)):
+                    counted[j] = True
                 if timed:
                     clock["newest"] = max(times[ahead - 1], clock["newest"])
         else:
