@@ -194,3 +194,20 @@ def test_state_that_cannot_be_read_is_refused(spoil, message):
     stored = {key: spoil(value) for key, value in fed(story()[:8])[0].changes()}
     with pytest.raises(IncompatibleStateError, match=message):
         GroupStage(RULES).restore(stored)
+
+
+@pytest.mark.parametrize("every", [WINDOW / 10, WINDOW / 2])
+def test_digests_left_in_the_log_by_another_cadence_do_not_blind_the_alerts(every):
+    """After a crash, or with a backlog, a restart with a new --every meets digests made with the old one."""
+    rules = replace(RULES, profiles={"": replace(RULES.profiles[""], every=every)})
+    values = healthy(4, 14)
+    values[0, 11 * WINDOW :] += 12
+    old = digests_of(values[:, : 3 * WINDOW])
+    new = [digest for digest in digests_of(values, rules) if digest.total >= 3 * WINDOW]
+    stage, sink = GroupStage(rules), Recorder()
+    stage.restore(dict(fed(old[:-8])[0].changes()))
+    for digests in (old[-8:], new):
+        for digest in digests:
+            stage.apply(digest, 0, sink)
+        stage.settle(0, sink)
+    assert told(sink.records) == [("s0", "drift", "firing"), ("s0", "peer", "firing")]

@@ -46,6 +46,11 @@ def _design(profile: Profile) -> Design:
     return Design(shape.timed, float(shape.size), float(profile.cadence), float(shape.period or 0))
 
 
+def _of_another_cadence(digest: Digest, design: Design) -> bool:
+    """A timed round ends within a cadence of its newest reading, unless an earlier --every numbered it."""
+    return design.timed and abs(digest.round - digest.time / design.cadence) > 2
+
+
 class Warden:
     """Keeps a panel for each group and kind of window, decides when to judge it, and publishes."""
 
@@ -76,6 +81,8 @@ class Warden:
         if not digest.closing or digest.total <= member.runs.total:
             return newest
         self._check_stuck(member, digest, sink)
+        if _of_another_cadence(digest, member.panel.design):
+            return True
         tolerance = self._rules.profile(digest.profile).tolerance
         stuck = digest.total < member.runs.spoilt_until
         summary = b"" if digest.status == "warming" else summary_of(digest, tolerance, stuck)
