@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from densiflow.runtime.changelog import FencedWriter
 from tests.support.replay import replay, without_status
 from tests.support.topics import admin_client, create_topic, newest, records, send, wait_for_totals
 from tests.support.workers import Worker, wait_for
@@ -47,6 +48,17 @@ def test_two_workers_one_killed_and_restarted_end_as_replay_does(broker, unique,
             wait_for(lambda: newest(broker, f"{app}.similarity") == similarities, "the similarity of replay")
             assert restarted.stop() == 0
     assert [peer["sensor"] for peer in similarities["pump-0"]["neighbours"][:3]] == sensors[1:4]
+
+
+def test_a_fenced_worker_says_so_once_and_carries_on(broker, unique):
+    app, topic = unique("app"), unique("in")
+    with Worker(broker, app, "--topic", topic, partitions=1) as worker:
+        worker.ready()
+        FencedWriter({"bootstrap.servers": broker}, f"{app}-density-0")
+        send(broker, topic, readings(["pump"], 0, 30))
+        wait_for_totals(broker, app, {"pump": 30})
+        (complaint,) = [line for line in worker.log.splitlines() if " INFO " not in line]
+        assert "WARNING density partition 0" in complaint
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,8 @@ def worker(
     logging.getLogger("densiflow").setLevel(logging.INFO)
     for library in _LIBRARY_LOGS:
         logging.getLogger(library).setLevel(logging.getLogger().level)
+    # librdkafka calls being fenced CRITICAL. It is routine, and the worker reports what matters itself.
+    logging.getLogger("densiflow.librdkafka").disabled = not verbose
     from densiflow.agents.app import run_worker
 
     status = 1
