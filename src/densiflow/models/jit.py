@@ -37,7 +37,7 @@ def vector_kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def lean_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """A kernel that allocates nothing itself, and so need not count references: views and calls cost nothing."""
+    """A kernel that allocates nothing itself, and so need not count references: views cost nothing."""
     return kernel(function, _nrt=False)
 
 
