@@ -131,6 +131,9 @@ class Fleet:
             # The values before the tombstones can only have gone by compaction.
             return tombstoned and not any(m.key() in tombstoned for m in messages if m.value() is not None)
 
+        wait_for(
+            lambda: forgotten(self._kafka.address), "the fleeting sensors to be forgotten", timeout_s=240
+        )
         wait_for(compacted_with_tombstones, "compaction", timeout_s=240)
         self.kill_all()
 
@@ -218,12 +221,13 @@ def run(faults, readings, seed, sabotage=None, patience_s=240):
         feeder.flush()
         check(broker, feeder, folder, patience_s)
         if FAULTS[-1] in faults:
-            for output in ("density", "similarity"):
-                last = newest(broker, f"{APP}.{output}")
-                assert all(last[sensor] is None for sensor in FLEETING), (
-                    f"a forgotten sensor is back in {output}"
-                )
+            assert forgotten(broker), "a forgotten sensor is back"
         return feeder.totals.total()
+
+
+def forgotten(broker):
+    outputs = [newest(broker, f"{APP}.{output}") for output in ("density", "similarity")]
+    return all(last[sensor] is None for last in outputs for sensor in FLEETING)
 
 
 def check(broker, feeder, folder, patience_s):

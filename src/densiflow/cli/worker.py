@@ -28,6 +28,7 @@ WORKER: Flags = {
 
 # Faust logs under the module of each subclass.
 _LIBRARY_LOGS = ("densiflow.librdkafka", "densiflow.runtime.app", "densiflow.runtime.consumer")
+_SILENT = logging.CRITICAL + 1
 
 
 @with_settings(KAFKA, TOPICS, WINDOWS, MAPPING, WORKER)
@@ -39,7 +40,7 @@ def worker(
 ) -> None:
     """Run one stream worker. Start more with the same --app to share the load."""
     logging.basicConfig(
-        level=logging.INFO if verbose else logging.CRITICAL, format="%(asctime)s %(levelname)s %(message)s"
+        level=logging.INFO if verbose else _SILENT, format="%(asctime)s %(levelname)s %(message)s"
     )
     logging.getLogger("densiflow").setLevel(logging.INFO)
     for library in _LIBRARY_LOGS:
