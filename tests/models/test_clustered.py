@@ -181,3 +181,10 @@ def test_smoothing_does_not_bias_a_log_quadratic_density(shape):
 @pytest.mark.parametrize("seed", range(5))
 def test_chance_repeats_among_a_few_hundred_rounded_readings_are_not_atoms(seed):
     assert estimate(np.round(0.5 * normal(288, seed) - 18, 2)).atom_masses.sum() < 0.05
+
+
+@pytest.mark.parametrize(("size", "steps"), [(720, 30), (1200, 30), (2000, 20), (10_000, 15)])
+def test_rounded_readings_are_not_split_into_chance_atoms_and_a_hump(size, steps):
+    for seed in range(5):
+        share = estimate(np.round(20 + 0.01 * steps * normal(size, seed), 2)).atom_masses.sum()
+        assert share < 0.05 or share > 0.99

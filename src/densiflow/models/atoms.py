@@ -67,7 +67,7 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
     loose = 0.0
     for i in range(size):
         loose += wide[COUNT, i]
-    total = loose
+    total = blurred = loose
     for count in counts:
         total += count
     heavy = min(max(0.0349 * total, 9.5), max(0.149 * total, _REPEATED))
@@ -79,7 +79,9 @@ def _choose(values: Floats, counts: Floats, wide: Floats, size: int, step: float
         else:
             repeated += 1
             light += count * (count < heavy)
-    least = _REPEATED if coarse and loose < 0.331 * light and repeated <= MAX_ATOMS else heavy
+    # With more values than atoms can hold, or many lost in wide clusters, the rest would be a false hump.
+    resolved = len(values) <= MAX_ATOMS and blurred < 0.151 * light
+    least = _REPEATED if coarse and resolved and loose < 0.331 * light else heavy
     if size + len(values) - repeated <= max(coarse * repeated // 2, 1) and len(values) <= MAX_ATOMS:
         least = 0.0
     notable = max(max(_REPEATED, min(0.049 * total, 4.5)), 0.0029 * total)
