@@ -78,3 +78,9 @@ def test_one_json_array(write):
     for indent in (1, None):
         with pytest.raises(DensiflowError, match="not JSON Lines"):
             read(write(json.dumps(documents, indent=indent), "a.json"))
+
+
+def test_the_default_names_match_in_any_letter_case(write):
+    line = '{"Sensor": "a", "TIME": 1700000000, "Value": 2.5, "Group": "pumps"}'
+    result = read(write([line], "data.jsonl"))
+    assert (result.readings, result.groups) == ([("a", 1_700_000_000, 2.5)], {"a": "pumps"})

@@ -119,7 +119,8 @@ class Summary:
         example = printable(self._examples[reason])
         return (
             f"no reading was accepted; most were rejected as {reason} ({example}). "
-            f"See {out / 'rejected.jsonl'}, and check --value, --sensor and --time."
+            f"See {out / 'rejected.jsonl'}, and check --value, --sensor and --time: "
+            "`densiflow check FILE` suggests them."
         )
 
     def _table(self) -> Table:

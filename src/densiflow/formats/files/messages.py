@@ -102,6 +102,12 @@ class Messages:
                 self.notes.append(f"taking --{what} {found[0]}")
             elif what == "sensor":
                 self.notes.append(f"{NAMED_AFTER_FILE}; if a field names it, add --sensor PATH")
+        for what, given in (("value", source.value), ("group", [source.group])):
+            found = [name for name in fields if name.lower() == what]
+            if given == [what] and len(found) == 1 and found != given:
+                path = [f"value={found[0]}"] if what == "value" else found[0]
+                source = source.model_copy(update={what: path})
+                self.notes.append(f"taking --{what} {found[0]}")
         return source
 
     def _lines(self) -> Iterator[_Line]:
