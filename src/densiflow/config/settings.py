@@ -187,7 +187,8 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
         # pydantic-settings lays the variables under what it is given, key by key, so they are given again.
         return Settings(**_merge(_merge(values, EnvSettingsSource(Settings)()), flags or {}))
     except ValidationError as error:
-        raise DensiflowError("wrong setting: " + "; ".join(map(_describe, error.errors()))) from None
+        faults = dict.fromkeys(map(_describe, error.errors()))
+        raise DensiflowError("wrong setting: " + "; ".join(faults)) from None
     except SettingsError as error:
         raise DensiflowError(f"wrong variable: {error}") from None
 
@@ -207,6 +208,8 @@ def _describe(error: Mapping[str, Any]) -> str:
         what = _describe_unknown(parts)
     elif parts == ["app"]:
         what = "use ASCII letters, digits, dots, dashes and underscores, as in a topic's name"
+    elif parts[:1] == ["neighbours"]:
+        parts, what = parts[:1], "give a whole number above 0, or all"
     elif parts == ["sources"]:
         what = "each source is a [[sources]] table, with double brackets"
     else:

@@ -25,6 +25,8 @@ class Span:
 def parse_span(value: object) -> Span:
     if isinstance(value, Span):
         return value
+    if re.fullmatch(r"[\d.]+\s*M", str(value).strip()):
+        raise ValueError(f"{value!r} could mean minutes (1m), months (30d) or millions (1000000): write one")
     text = str(value).strip().lower()
     if re.fullmatch(r"\d+", text):
         span = Span(float(text), timed=False)
