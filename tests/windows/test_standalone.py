@@ -74,3 +74,10 @@ def test_bad_input_is_refused_whole(values, times):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError):
         Window(**settings)
+
+
+def test_masked_values_and_a_duration_as_text_are_refused():
+    with pytest.raises(InputError, match="Masked"):
+        Window(10).feed(np.ma.masked_equal([1.0, -9999.0], -9999))
+    with pytest.raises(InputError, match="seconds="):
+        Window("1h")

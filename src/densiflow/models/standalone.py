@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,8 +42,8 @@ class Window:
         kernel: Kernel = "normal",
         period: float | None = None,
     ) -> None:
-        if (size is None) == (seconds is None):
-            raise InputError("A window needs either a size in readings or a length in seconds.")
+        if (size is None) == (seconds is None) or not isinstance(seconds if size is None else size, Real):
+            raise InputError("A window needs one number: a size in readings, or seconds= for a length.")
         span = float(size or seconds or 0)
         if not 0.001 <= span <= 1e12 or (size is not None and not span.is_integer()):
             raise InputError("A window is 1 to 10^12 whole readings, or 0.001 to 10^12 seconds.")
@@ -114,6 +115,8 @@ def _within(numbers: Floats, low: float, high: float) -> bool:
 
 def _flatten(values: ArrayLike) -> tuple[Floats, Ints | None]:
     """All samples side by side, and how many each reading has."""
+    if np.ma.is_masked(values):
+        raise InputError("Masked values are not readings: leave them out, as with values.compressed().")
     try:
         if isinstance(values, list | tuple) and not all(map(np.isscalar, values)):
             readings = [np.asarray(reading, np.float64).reshape(np.size(reading)) for reading in values]
