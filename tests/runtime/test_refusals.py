@@ -12,6 +12,7 @@ def last_words(worker):
     with worker:
         assert worker.process.wait(120) == 1
         assert "Traceback" not in worker.log
+        assert "cannot fetch from broker" not in worker.log
         return worker.log.splitlines()[-1]
 
 

@@ -182,6 +182,8 @@ class Fetcher:
             self._trouble(f"the group's coordinator answered {error}")
 
     def _trouble(self, what: str) -> None:
+        if self._consumer._closed:  # Stopping cuts off the request in flight.
+            return
         self._client.force_metadata_update()
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _WARN_EVERY_S
