@@ -49,6 +49,10 @@ def test_a_member_that_always_lags_is_compared_with_its_own_times(late, rules):
     assert told(live(lagging(digests_of(fleet(), rules), late, 2 * WINDOW), rules)) == FAULT
 
 
+def test_a_newcomer_is_not_judged_for_rounds_that_were_over_before_it_came():
+    assert live(lagging(digests_of(fleet()), "s0", 20 * WINDOW)) == []
+
+
 def test_a_dead_member_does_not_hold_up_the_rest():
     values = fleet()
     values[3, 2 * WINDOW :] = np.nan
