@@ -5,8 +5,8 @@ a sub-window. densiflow runs with its defaults, so it also compares the sensors,
 the clock and writes transactionally; the others do none of that, and count at least once. The bare loop only
 decodes. benchmarks/peers/harness.py says what is measured. Kafka Streams needs Maven and JDK 17.
 
-A quick comparison: --scenarios drain --peers densiflow bare --repeats 1
-With full windows, which make snapshots dearer for all: --warm-up 10000
+The warm-up fills every window, which makes snapshots dearer for all.
+A quick comparison: --scenarios drain --peers densiflow bare --repeats 1 --warm-up 1000
 """
 
 import argparse
@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeats", type=int, help="runs of each (default: 3 where a ratio depends on it, else 1)")
     for flag, default, text in [
         ("--sensors", 1000, "sensors"),
-        ("--warm-up", 1000, "readings a sensor before a backlog is measured"),
+        ("--warm-up", 10_000, "readings a sensor before a backlog is measured"),
         ("--readings", 2000, "measured readings a sensor, when draining"),
         ("--fleet", 10_000, "sensors in the large fleet"),
         ("--fleet-readings", 1000, "measured readings a sensor in the large fleet"),

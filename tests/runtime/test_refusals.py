@@ -85,3 +85,13 @@ def test_a_deleted_changelog_is_refused_and_not_taken_for_empty_state(broker, un
     admin = admin_client(broker)
     admin.delete_topics([f"{app}-density-changelog"])[f"{app}-density-changelog"].result()
     assert "were deleted" in last_words(Worker(broker, app, "--topic", topic))
+
+
+def test_a_changed_window_is_refused_before_it_can_be_given_the_empty_partitions(broker, unique):
+    app, topic = unique("app"), unique("in")
+    with Worker(broker, app, "--topic", topic) as worker:
+        worker.ready()
+        send(broker, topic, some_readings(0, 100))
+        wait_for_totals(broker, app, {"a": 100})
+        assert "3600s (now 7200s)" in last_words(Worker(broker, app, "--topic", topic, "--window", "2h"))
+        assert worker.metric("densiflow_rebalances_total") == 1

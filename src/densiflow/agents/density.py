@@ -11,6 +11,7 @@ from densiflow.models.routing import OffsetGuard
 from densiflow.models.sensors import DensityStage, SensorBudget
 from densiflow.runtime.consumer import Batch
 from densiflow.runtime.rejections import RejectionWatch
+from densiflow.runtime.shapes import note_of
 from densiflow.runtime.shard import Context, Shard
 from densiflow.runtime.worker import Worker
 
@@ -85,6 +86,9 @@ class DensityShard(Shard):
     @property
     def urgent(self) -> bool:
         return self.stage.urgent
+
+    def note(self) -> str:
+        return note_of(self.stage.profiles(), self.context.rules)
 
     def close(self) -> None:
         super().close()

@@ -13,7 +13,7 @@ from densiflow.models.limits import ORIGINAL_BYTES
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.reasons import Refusal
 from densiflow.models.records import RejectedRecord, utc
-from densiflow.models.rules import Rules
+from densiflow.models.rules import Rules, Shape
 from densiflow.models.sink import Sink
 from densiflow.models.snapshots import Snapshot, rehearsal
 from densiflow.models.tables import Table
@@ -120,6 +120,10 @@ class DensityStage:
         for sensor in self._sensors.values():
             self._publish(sensor, now, sink, closing=False)
 
+    def profiles(self) -> set[str]:
+        """Those that the sensors have."""
+        return {sensor.profile for sensor in self._sensors.values()}
+
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         """The state that has changed since the last call, to be stored atomically. None deletes a key."""
         items: dict[bytes, bytes | None] = dict.fromkeys(self._deleted)
@@ -135,7 +139,9 @@ class DensityStage:
             if key.startswith(stored.CORE):
                 name = key[1:].decode()
                 core = stored.read_core(name, value)
-                stored.check_shape(name, core, self._rules.profile(core.profile).shape)
+                stored.check_shape(
+                    f"sensor {name!r}", Shape(*core.shape), self._rules.profile(core.profile).shape
+                )
                 sensor = self._admit(name, core.group, core.profile)
                 stored.load(sensor, core, items)
                 sensor.head["unpublished"] = 1

@@ -75,13 +75,12 @@ def read_core(name: str, value: bytes) -> Core:
         raise _damaged(name) from error
 
 
-def check_shape(name: str, core: Core, wanted: Shape) -> None:
-    stored = Shape(*core.shape)
+def check_shape(owner: str, stored: Shape, wanted: Shape) -> None:
     if stored != wanted:
         old, new = _settings(stored), _settings(wanted)
         differences = ", ".join(f"{key} {old[key]} (now {new[key]})" for key in old if old[key] != new[key])
         raise IncompatibleStateError(
-            f"The stored state of sensor {name!r} was written with {differences}. "
+            f"The stored state of {owner} was written with {differences}. "
             f"Restore the old setting, or {_AFRESH}."
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _one_reading() -> Readings:
 
 def _digests(round_: int) -> list[Digest]:
     density = Density(np.arange(2.0), np.ones(1), np.empty(0), np.empty(0))
-    fields = {"group": "", "round": round_, "time": 180.0 * round_, "total": 100 * round_ + 1}
+    fields: dict[str, Any] = {"group": "", "round": round_, "time": 180.0 * round_, "total": 100 * round_ + 1}
     return [make_digest(density=density, sensor=name, count=9, samples=9, **fields) for name in "abc"]
 
 

@@ -78,6 +78,10 @@ class Shard(ABC):
     def urgent(self) -> bool:
         """Whether the waiting output must be committed together with the state."""
 
+    def note(self) -> str:
+        """Committed beside the log's offset."""
+        return ""
+
     def close(self) -> None:
         self.context.metrics.drop_partition(self.series)
         self.cursor.paused = lambda: True

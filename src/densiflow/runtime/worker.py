@@ -140,9 +140,11 @@ class Worker:
         log.info("generation %d: this worker owns state partitions %s", generation, state)
 
     async def _commit_positions(self) -> None:
-        """Offsets of the internal topics are committed only to show lag; recovery reads the changelog."""
+        """Offsets of the internal topics are for lag and for their notes; recovery reads the changelog."""
         self.sources.poll()
-        positions = {partition: (cursor.position, "") for partition, cursor in self._consumer.cursors.items()}
+        positions = {
+            shard.cursor.partition: (shard.cursor.position, shard.note()) for shard in self._shards()
+        }
         for partition, source in self.sources.open.items():
             positions[partition] = (source.safe_position(), source.origin.topic_id)
         changed = dict(positions.items() - self._committed.items())
