@@ -85,7 +85,7 @@ class Summary:
             console.print(Text(printable(text), style), soft_wrap=True)
 
         for note in notes:
-            say(f"Note: {note}", "dim")
+            say(f"Note: {note}", "yellow")
         rejected = self._rejected.total()
         say(
             f"{rows:,} read = {self.accepted:,} accepted + {rejected:,} rejected + {self._empty:,} empty",
