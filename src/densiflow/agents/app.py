@@ -15,10 +15,9 @@ from densiflow.config.settings import Settings
 from densiflow.formats.decoder import Decoder
 from densiflow.local.kernels import load_kernels
 from densiflow.runtime.app import BatchApp
-from densiflow.runtime.clients import client_config, connect
+from densiflow.runtime.clients import connect
 from densiflow.runtime.health import Health
 from densiflow.runtime.memory import tune_allocators
-from densiflow.runtime.shapes import check_noted_shapes
 from densiflow.runtime.shard import Context
 from densiflow.runtime.topics import ensure_topics
 from densiflow.runtime.worker import Worker
@@ -38,7 +37,6 @@ def run_worker(settings: Settings) -> None:
     address = serve(settings.http, metrics.registry, health)
     admin = connect(settings)
     context = Context(rules, ensure_topics(admin, settings), metrics)
-    check_noted_shapes(client_config(settings), context.topics, rules)
     log.info("connected to %s; metrics at http://%s/metrics", settings.broker, address)
     load_kernels(rules, lambda: log.info("compiling the numeric kernels; later starts skip this"))
 

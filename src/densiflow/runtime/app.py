@@ -29,7 +29,7 @@ class _KeptTables(TableManager):
     """Of the consumer group, at the last assignment."""
 
     async def on_start(self) -> None:
-        self._tables_registered.set()
+        pass
 
     async def on_stop(self) -> None:
         pass
@@ -84,6 +84,10 @@ class BatchApp(faust.App):
     @property
     def generation(self) -> int:
         return cast(_KeptTables, self.tables).generation
+
+    def join_group(self) -> None:
+        """Call it after `start`. Faust subscribes once the tables are registered."""
+        cast(_KeptTables, self.tables)._tables_registered.set()
 
     def batch_topic(self, names: Iterable[str]) -> TopicT:
         """A channel whose events are `Batch` objects. Offsets are committed by the worker, not by acks."""

@@ -1,7 +1,8 @@
 """Faust's Kafka driver, changed to hand agents one event per batch from explicit cursors."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -166,18 +167,26 @@ class BatchConsumer(driver.Consumer):
 
         return await self._try(ask) or False
 
-    async def committed_position(self, partition: TP) -> tuple[int, str] | None:
-        """The group's offset and its note; (0, "") if it has none, None if the broker did not say."""
+    async def committed_positions(self, partitions: Collection[TP]) -> dict[TP, tuple[int, str]] | None:
+        """The group's offsets and their notes: (0, "") where it has none. None if the broker did not say.
 
-        # aiokafka's own call takes a coordinator that is still loading for a group with no offsets.
-        async def ask(consumer: AIOKafkaConsumer) -> tuple[int, str] | None:
-            group = consumer._coordinator
-            request = OffsetFetchRequest(group.group_id, [(partition.topic, [partition.partition])])
-            response = await group._send_req(request)
-            for _, answers in () if response.error_code else response.topics:
-                for _, offset, note, error_code in answers:
-                    return None if error_code else (max(0, offset), note or "")
-            return None
+        aiokafka's own call takes a coordinator that is still loading for a group with no offsets. Of
+        confluent-kafka's two, one crashes on such a coordinator and the other reads past the end of a note.
+        """
+
+        async def ask(consumer: AIOKafkaConsumer) -> dict[TP, tuple[int, str]] | None:
+            group, topics = consumer._coordinator, defaultdict(list)
+            for topic, number in partitions:
+                topics[topic].append(number)
+            await group.ensure_coordinator_known()
+            response = await group._send_req(OffsetFetchRequest(group.group_id, list(topics.items())))
+            found = {
+                TP(topic, number): (max(0, offset), note or "")
+                for topic, answers in response.topics
+                for number, offset, note, error_code in answers
+                if not error_code
+            }
+            return found if not response.error_code and len(found) == len(partitions) else None
 
         return await self._try(ask)
 

@@ -1,5 +1,6 @@
 """What a worker knows of the whole fleet: whether it keeps up, and which sensors are alerting."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -14,23 +15,24 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
+from faust.types import TP
 
 from densiflow.models.records import AlertRecord
+from densiflow.runtime.consumer import BatchConsumer
 from densiflow.runtime.topics import describe
 
 CAUGHT_UP_WITHIN_S = 5.0
 _TIMEOUT_S = 3.0
 
-_Offsets = dict[tuple[str, int], int]
+_Offsets = dict[TP, int]
 
 
 class Backlog:
     """A sensor may look silent only because its readings wait in a partition, perhaps another worker's."""
 
-    def __init__(self, admin: AdminClient, config: dict[str, Any], group: str) -> None:
+    def __init__(self, admin: AdminClient, consumer: BatchConsumer) -> None:
         self._admin = admin
-        # It never joins. The admin call for a group's offsets crashes librdkafka while the coordinator loads.
-        self._offsets = Consumer({**config, "group.id": group, "enable.auto.commit": False})
+        self._consumer = consumer
         self._ends: deque[tuple[float, _Offsets]] = deque(maxlen=16)
         self._cleared_at = -CAUGHT_UP_WITHIN_S
 
@@ -38,16 +40,16 @@ class Backlog:
         """Whether the fleet has handled everything that was written a few seconds ago."""
         return time.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
 
-    def measure(self, topics: Iterable[str]) -> None:
-        """Compare the group's offsets with recent ends of the topics. It blocks."""
+    async def measure(self, topics: Iterable[str]) -> None:
+        """Compare the group's offsets with recent ends of the topics."""
         try:
-            self._ends.append((time.monotonic(), self._end_offsets(topics)))
-            committed = self._committed_offsets(self._ends[-1][1])
+            self._ends.append((time.monotonic(), await asyncio.to_thread(self._end_offsets, topics)))
         except KafkaException:
             return
-        for seen_at, ends in self._ends:
-            if all(committed.get(partition, 0) >= end for partition, end in ends.items()):
-                self._cleared_at = seen_at
+        if committed := await self._consumer.committed_positions(self._ends[-1][1]):
+            for seen_at, ends in self._ends:
+                if all(committed[tp][0] >= end for tp, end in ends.items() if tp in committed):
+                    self._cleared_at = seen_at
 
     def _end_offsets(self, topics: Iterable[str]) -> _Offsets:
         latest = {
@@ -58,12 +60,7 @@ class Backlog:
         answers = self._admin.list_offsets(
             latest, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=_TIMEOUT_S
         )
-        return {(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
-
-    def _committed_offsets(self, partitions: Iterable[tuple[str, int]]) -> _Offsets:
-        self._offsets.poll(0)
-        found = self._offsets.committed([TopicPartition(*tp) for tp in partitions], _TIMEOUT_S)
-        return {(tp.topic, tp.partition): max(0, tp.offset) for tp in found}
+        return {TP(tp.topic, tp.partition): answer.result().offset for tp, answer in answers.items()}
 
 
 class Alerting:

@@ -4,15 +4,17 @@ Stored sensors are checked as they load, but a worker that was given only empty 
 would store new ones in another shape. So each partition notes its shapes beside its committed offset.
 """
 
+import asyncio
+import time
 from collections.abc import Iterable
-from contextlib import closing, suppress
-from typing import Any
+from contextlib import suppress
 
 import msgspec
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from faust.types import TP
 
 from densiflow.models.rules import Rules, Shape
 from densiflow.models.stored import check_shape
+from densiflow.runtime.consumer import BatchConsumer
 from densiflow.runtime.topics import Topics
 
 _NOTE_BYTES = 3000  # Brokers allow 4,096 by default.
@@ -31,13 +33,15 @@ def note_of(profiles: Iterable[str], rules: Rules) -> str:
     return note.decode()
 
 
-def check_noted_shapes(config: dict[str, Any], topics: Topics, rules: Rules) -> None:
-    """Raise IncompatibleStateError if any partition holds another shape. It blocks."""
-    partitions = [TopicPartition(topics.log("density"), number) for number in range(topics.partitions)]
-    consumer = Consumer({**config, "group.id": topics.app, "enable.auto.commit": False})
-    # A coordinator that does not answer is reported by the attempt to join.
-    with closing(consumer), suppress(KafkaException):
-        for committed in consumer.committed(partitions, _TIMEOUT_S):
-            with suppress(msgspec.DecodeError):  # An offset set by hand has no note.
-                for name, shape in msgspec.json.decode(committed.metadata or "", type=_Note).shapes.items():
-                    check_shape(f"partition {committed.partition}", shape, rules.profile(name).shape)
+async def check_noted_shapes(consumer: BatchConsumer, topics: Topics, rules: Rules) -> None:
+    """Raise IncompatibleStateError if any partition holds another shape."""
+    partitions = [TP(topics.log("density"), number) for number in range(topics.partitions)]
+    deadline = time.monotonic() + _TIMEOUT_S
+    while (committed := await consumer.committed_positions(partitions)) is None:
+        if time.monotonic() > deadline:
+            return  # The attempt to join will say what is wrong with the coordinator.
+        await asyncio.sleep(0.1)
+    for partition, (_, note) in committed.items():
+        with suppress(msgspec.DecodeError):  # An offset set by hand has no note.
+            for name, shape in msgspec.json.decode(note, type=_Note).shapes.items():
+                check_shape(f"partition {partition.partition}", shape, rules.profile(name).shape)

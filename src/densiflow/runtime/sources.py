@@ -99,9 +99,9 @@ class Sources:
     async def _open(self, partition: TP) -> Source:
         while True:
             topic_id = (await self._topic_ids([partition.topic]) or {}).get(partition.topic)
-            if topic_id and (committed := await self._consumer.committed_position(partition)):
+            if topic_id and (committed := await self._consumer.committed_positions([partition])):
                 # An offset's note names the topic it was committed for. One set by hand has no note.
-                offset, note = committed
+                offset, note = committed[partition]
                 cursor = Cursor(partition, offset if note in ("", topic_id) else 0, self._paused)
                 return Source(Origin(*partition, topic_id), cursor)
             await asyncio.sleep(_RETRY_S)

@@ -19,6 +19,7 @@ from densiflow.runtime.fleet import Alerting, Backlog
 from densiflow.runtime.health import Health
 from densiflow.runtime.keeper import Keeper, OpenShard
 from densiflow.runtime.rejections import RejectionWatch
+from densiflow.runtime.shapes import check_noted_shapes
 from densiflow.runtime.shard import Context, Shard
 from densiflow.runtime.sources import Sources
 from densiflow.runtime.topics import TopicWatch, describe
@@ -45,7 +46,7 @@ class Worker:
         self._config = client_config(app.settings)
         self._consumer = cast(BatchConsumer, app.consumer)
         self.sources = Sources(self._consumer, admin, self._config, health, context.topics.log("density"))
-        self._backlog = Backlog(admin, self._config, app.settings.app)
+        self._backlog = Backlog(admin, self._consumer)
         self._keepers: dict[str, Keeper] = {}
         self._owned: dict[TP, asyncio.Task[None]] = {}
         self._generation: int | None = None
@@ -90,6 +91,8 @@ class Worker:
     async def _run_app(self) -> None:
         await self.app.start()
         topics = self.context.topics
+        await check_noted_shapes(self._consumer, topics, self.context.rules)
+        self.app.join_group()
         alerts = topics.output("alerts")
         found = await asyncio.to_thread(describe, self._admin, [alerts])
         alerting = Alerting(self._config, alerts, len(found[alerts].partitions))
@@ -154,9 +157,7 @@ class Worker:
     async def _watch_fleet(self, alerting: Alerting) -> None:
         if (sensors := alerting.poll()) is not None:
             self.context.metrics.set_alerting(sensors)
-        await asyncio.to_thread(
-            self._backlog.measure, [*self.source_topics.topics, self.context.topics.log("density")]
-        )
+        await self._backlog.measure([*self.source_topics.topics, self.context.topics.log("density")])
 
     async def _watch_topics(self) -> None:
         await self.sources.confirm(self.sources.open)
