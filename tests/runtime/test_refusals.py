@@ -1,5 +1,7 @@
 """What a worker refuses to do, and how it reports that it is stuck."""
 
+import time
+
 import pytest
 
 from densiflow.local.kafka import free_port
@@ -93,5 +95,7 @@ def test_a_changed_window_is_refused_before_it_can_be_given_the_empty_partitions
         worker.ready()
         send(broker, topic, some_readings(0, 100))
         wait_for_totals(broker, app, {"a": 100})
+        time.sleep(2)  # Offsets and their notes are committed once a second.
         assert "3600s (now 7200s)" in last_words(Worker(broker, app, "--topic", topic, "--window", "2h"))
+        time.sleep(2)  # Had the other joined, a heartbeat would have said so by now.
         assert worker.metric("densiflow_rebalances_total") == 1

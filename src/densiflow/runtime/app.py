@@ -34,6 +34,10 @@ class _KeptTables(TableManager):
     async def on_stop(self) -> None:
         pass
 
+    async def wait_until_tables_registered(self) -> None:
+        """Faust's own wait also ends when the app stops, and the consumer would then join on its way out."""
+        await self._tables_registered.wait()
+
     async def wait_until_recovery_completed(self) -> bool:
         return False
 
