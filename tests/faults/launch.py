@@ -86,10 +86,10 @@ def apply(self, batch, now):
     real_apply(self, batch, now)
 
 
-def admit(self, record):
+def admit(self, *arguments):
     if SABOTAGE == "guard":
         self._applied.clear()
-    return real_admit(self, record)
+    return real_admit(self, *arguments)
 
 
 if __name__ == "__main__":

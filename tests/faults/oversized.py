@@ -21,11 +21,11 @@ _FIELDS = 5000
 
 
 def one_off_names(scale):
-    return (_json(sensor=f"uuid-{n}", value=1) for n in range(int(220_000 * scale)))
+    return (_json(sensor=f"uuid-{n}", value=1) for n in range(int(2_000_000 * scale)))
 
 
 def long_names_in_groups_of_one(scale):
-    return (_json(sensor=f"{n:x>240}", group=f"{n:y>240}", value=1) for n in range(int(220_000 * scale)))
+    return (_json(sensor=f"{n:x>240}", group=f"{n:y>240}", value=1) for n in range(int(2_000_000 * scale)))
 
 
 def new_fields_in_every_message(scale):

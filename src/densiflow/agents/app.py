@@ -38,7 +38,7 @@ def run_worker(settings: Settings) -> None:
     tune_allocators()
     rules = within_budget(settings.rules(live=True), settings.memory)
     births = BirthLog(settings)
-    decoder, clock = Decoder(settings, births), Clock()
+    decoder, clock = Decoder(settings, births, rules.max_sensors), Clock()
     receiver = Receiver(settings) if settings.webhook else None
     metrics, health = Metrics(settings), Health(settings.stall_timeout, clock)
     metrics.ready.set_function(lambda: not health.not_ready())

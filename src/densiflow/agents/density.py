@@ -19,6 +19,7 @@ from densiflow.models.stages.route import OffsetGuard
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.driver.cursor import Batch
+from densiflow.runtime.memory import sensors_allowed
 from densiflow.runtime.shapes import note_of
 from densiflow.runtime.state.contents import Contents
 from densiflow.runtime.state.outbox import Outbox
@@ -40,6 +41,13 @@ def add_density_agent(worker: Worker, commands: Commands) -> None:
     )
     windows = worker.table("density", open_windows)
     worker.metrics.sensors.set_function(lambda: len(windows))
+
+    async def share_budget(app: Any, /, *sent: Any, **more: Any) -> None:
+        (assigned,) = sent
+        owned = sum(partition.topic == windows.log_topic for partition in assigned)
+        budget.limit = sensors_allowed(worker.rules, owned, worker.topics.partitions)
+
+    worker.app.on_partitions_assigned.connect(share_budget, weak=False)
 
     @worker.app.agent(worker.app.batch_topic([windows.log_topic]))
     async def density(packs: StreamT[Batch]) -> None:
@@ -71,7 +79,7 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     def apply(self, record: Any, now: float, quiet: bool) -> None:
         """Drop a pack's repeats and count the rest. A round that closes gives a snapshot and a digest."""
-        admitted, outbox = self._guard.admit(record.value), self._outbox
+        admitted, outbox = self._guard.admit(record.value, len(self._stage)), self._outbox
         rejected_before = outbox.published["rejected"]
         if len(admitted.readings):
             # Times are judged by the clock of their routing, which is the same when the log is applied again.

@@ -81,6 +81,8 @@ class Rules:
     carry_over: bool = False
     """Whether a stored window of another shape starts afresh, with its total, at its next reading."""
     max_sensors: int = 1_000_000
+    fitting_sensors: int = sys.maxsize
+    """How many a worker's memory allows for."""
     max_group: int = 1_000_000
     max_members: int = sys.maxsize
     """Of all the groups of a worker."""

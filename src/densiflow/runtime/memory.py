@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import math
 import platform
 from contextlib import suppress
 from dataclasses import replace
@@ -33,9 +34,16 @@ def within_budget(rules: Rules, budget: int | None) -> Rules:
     sensors = max((budget - _BASE_BYTES) // largest, _FEWEST)
     if sensors < rules.max_sensors:
         log.info("%d MiB of memory allow for %d sensors", budget >> 20, sensors)
-    return replace(
-        rules, max_sensors=min(rules.max_sensors, sensors), max_members=_MEMBERS_A_SENSOR * sensors
-    )
+    most, members = min(rules.max_sensors, sensors), _MEMBERS_A_SENSOR * sensors
+    return replace(rules, max_sensors=most, fitting_sensors=sensors, max_members=members)
+
+
+def sensors_allowed(rules: Rules, owned: int, partitions: int) -> int:
+    """For a worker that owns so many state partitions. It leaves room for its share of a lost worker's."""
+    if not 0 < owned < partitions:
+        return rules.max_sensors
+    others = partitions // (owned + 1)  # The fewest that there can be, in an even assignment.
+    return min(rules.max_sensors, rules.fitting_sensors * owned // math.ceil(partitions / others))
 
 
 def _container_limit() -> int | None:

@@ -8,7 +8,8 @@ import numpy as np
 
 from densiflow.formats.codecs.batch import MessageBatch, Parsed, Payloads
 from densiflow.formats.codecs.spans import as_text, distinct
-from densiflow.formats.fields.columns import MISSING, Column, Constant, Fields, Memo, Numbers, to_array
+from densiflow.formats.fields.columns import MISSING, Column, Constant, Fields, Numbers, to_array
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.values import parse_number
 from densiflow.models.arrays import Bytes, Floats, Ints
 from densiflow.models.jit import jit, lean_jit

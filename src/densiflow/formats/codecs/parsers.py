@@ -10,7 +10,7 @@ from densiflow.formats.codecs.connect import Envelopes, open_key
 from densiflow.formats.codecs.influx import LineProtocol
 from densiflow.formats.codecs.json_and_numbers import BINARY, Projection, parse_binary, parse_json, parse_text
 from densiflow.formats.codecs.senml import Packs
-from densiflow.formats.fields.columns import Memo
+from densiflow.formats.fields.memo import Memo
 
 if TYPE_CHECKING:
     from densiflow.formats.codecs.registry import Registry

@@ -8,7 +8,8 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 from densiflow.formats.codecs.batch import Payloads
 from densiflow.formats.codecs.spans import as_text, distinct, little_endian, varint
-from densiflow.formats.fields.columns import MISSING, Column, Fields, Instants, Memo, Numbers, spread
+from densiflow.formats.fields.columns import MISSING, Column, Fields, Instants, Numbers, spread
+from densiflow.formats.fields.memo import Memo
 from densiflow.models.arrays import Bytes, Ints
 from densiflow.models.jit import jit
 

@@ -18,7 +18,8 @@ from densiflow.errors import DensiflowError, TemporaryError
 from densiflow.formats.codecs.batch import MessageBatch, Parsed, Payloads
 from densiflow.formats.codecs.json_and_numbers import Projection, parse_json
 from densiflow.formats.codecs.spans import distinct
-from densiflow.formats.fields.columns import Column, Memo
+from densiflow.formats.fields.columns import Column
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.paths import Message
 from densiflow.models.arrays import Ints
 from densiflow.models.rejections import Refusal, shown

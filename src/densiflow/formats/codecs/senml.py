@@ -8,7 +8,8 @@ import numpy as np
 
 from densiflow.formats.codecs.batch import MessageBatch, Parsed
 from densiflow.formats.codecs.json_and_numbers import ANYTHING, decode_all, parse_json
-from densiflow.formats.fields.columns import MISSING, Column, Fields, Memo, Numbers
+from densiflow.formats.fields.columns import MISSING, Column, Fields, Numbers
+from densiflow.formats.fields.memo import Memo
 from densiflow.models.arrays import Ints
 from densiflow.models.limits import NAME_CHARS, SAMPLES_PER_MESSAGE
 from densiflow.models.rejections import Refusal, shown

@@ -8,7 +8,8 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from densiflow.formats.fields.columns import MISSING, Column, Memo, to_array
+from densiflow.formats.fields.columns import MISSING, Column, to_array
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.values import plain_number
 from densiflow.models.limits import NAME_CHARS
 from densiflow.models.rejections import shown

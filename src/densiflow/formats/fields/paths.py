@@ -17,7 +17,8 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from densiflow.formats.fields.columns import MISSING, Column, Constant, Memo, name_test, packed
+from densiflow.formats.fields.columns import MISSING, Column, Constant, packed
+from densiflow.formats.fields.memo import Memo, name_test
 from densiflow.formats.fields.streams import to_name
 from densiflow.models.arrays import Ints
 

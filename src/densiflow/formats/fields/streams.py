@@ -1,6 +1,7 @@
 """Names, peer groups and profiles of streams: the same for messages and for files."""
 
 import re
+import sys
 import unicodedata
 from collections import defaultdict
 from functools import cache
@@ -19,6 +20,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSEEN = re.compile("[\u200b\u2060\ufeff]")
 _ODD_SPACES = re.compile(" *+[\u00a0\u2007\u202f][ \u00a0\u2007\u202f]*+")
 """No-break spaces, which look like any other."""
+
+_STREAM_BYTES = 200
 
 
 def undecodable(text: str) -> bool:
@@ -87,7 +90,8 @@ class Naming:
             kind if both or kind in self._settings.quantities else None,
             peers if both or peers in self._settings.groups else None,
         )
-        if self._several and kind and kind != self._settings.bare_quantity:
+        bare = self._settings.bare_quantity
+        if (self._several or bare) and kind and kind != bare:
             name = name if self._named_apart else to_name(f"{name}/{kind}", "sensor")
             peers = f"{peers}/{kind}"
         profile, screen = self._treat(*tables, self._settings.sensor_table(name))
@@ -110,6 +114,8 @@ class StreamTable:
     def __init__(self) -> None:
         self.streams: list[Stream] = []
         self.units: list[str] = []
+        self.bytes = 0
+        """About what the streams take, here and encoded in a router."""
         self.screens: list[Screen] = []
         """The distinct ones."""
         self.screen_of = np.zeros(1, np.int64)
@@ -121,6 +127,7 @@ class StreamTable:
         if number == len(self.streams):
             self.streams.append(stream)
             self.units.append(unit)
+            self.bytes += _STREAM_BYTES + 2 * (sys.getsizeof(stream.sensor) + sys.getsizeof(stream.group))
             if screen not in self.screens:
                 self.screens.append(screen)
             if number == len(self.screen_of):

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from densiflow.config.sources import Source
-from densiflow.formats.fields.columns import MISSING, Column, Constant, Memo, Numbers, packed
+from densiflow.formats.fields.columns import MISSING, Column, Constant, Numbers, packed
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.paths import PLACEHOLDER
 from densiflow.formats.fields.streams import undecodable
 from densiflow.formats.files.cells import Chunk, Table

@@ -11,8 +11,9 @@ import numpy as np
 
 from densiflow.config.sources import Source
 from densiflow.errors import DensiflowError
-from densiflow.formats.fields.columns import MISSING, Column, Instant, Memo, packed
+from densiflow.formats.fields.columns import MISSING, Column, Instant, packed
 from densiflow.formats.fields.iso import plain_seconds
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S, TimeReader, epoch_seconds
 from densiflow.formats.files.dates import (
     PACKED_DATE,

@@ -12,6 +12,7 @@ from densiflow.formats.codecs.births import Births
 from densiflow.formats.codecs.parsers import codec_for
 from densiflow.formats.fields.columns import within
 from densiflow.formats.fields.iso import plain_seconds
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.paths import Message
 from densiflow.formats.fields.streams import Naming, StreamTable
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S, TimeReader
@@ -20,6 +21,9 @@ from densiflow.formats.messages.mapping import Items, Mapping, Times
 from densiflow.models.readings import Decoded, Origin
 from densiflow.models.rejections import Refusal
 
+_NAME_BYTES = 4000
+"""For each sensor that a worker may hold: five ordinary names, or one of the longest."""
+
 
 class Decoder:
     """Decodes the topics of one set of settings. Not for several threads at once.
@@ -27,8 +31,13 @@ class Decoder:
     A message's result does not depend on the batch that it comes in.
     """
 
-    def __init__(self, settings: Settings, births: Births | None = None) -> None:
-        """Without `births`, Sparkplug's aliases are known only from the messages that it is given."""
+    def __init__(
+        self, settings: Settings, births: Births | None = None, max_sensors: int | None = None
+    ) -> None:
+        """Without `births`, Sparkplug's aliases are known only from the messages that it is given.
+
+        `max_sensors` stands in for the setting, where memory allows for fewer.
+        """
         formats = {source.format for source in settings.active_sources()}
         self.blocking = bool(formats & {*REGISTRY_FORMATS, "sparkplug"})
         """Whether `decode` may wait for the network."""
@@ -40,7 +49,7 @@ class Decoder:
             self._registry = Registry(settings)
         self._table = StreamTable()
         self._readers: dict[str, tuple[Documents, Mapping, TimeReader]] = {}
-        self._names = 0
+        self._most_bytes = _NAME_BYTES * (max_sensors or settings.max_sensors)
 
     def decode(self, origin: Origin, messages: Sequence[Message], now: float) -> Decoded:
         return self.decode_batch(MessageBatch(origin, messages, now))
@@ -51,20 +60,22 @@ class Decoder:
         Raises only TemporaryError; the same batch can then be tried again.
         """
         origin, messages = batch.origin, batch.messages
-        # Forgetting all names now and then bounds memory where sensors come and go.
-        if max(self._names, len(self._table.streams)) > 4 * self._settings.max_sensors:
-            self._table, self._readers, self._names = StreamTable(), {}, 0
+        if self._table.bytes + Memo.all_bytes > self._most_bytes:
+            self._forget_names()
         documents, mapping, clock = self._readers.get(origin.topic) or self._open(origin.topic)
-        self._names -= mapping.remembered
-        try:
-            out = documents.read(batch, mapping, partial(_times, clock, batch))
-        finally:
-            self._names += mapping.remembered
+        out = documents.read(batch, mapping, partial(_times, clock, batch))
         for position, record in with_originals(out, messages) if out.rejected else ():
             record.topic, record.partition = origin.topic, origin.partition
             record.offset = messages[position].offset
         rejected = [record for _, record in out.rejected]
         return Decoded(out.readings(self._table.streams, batch.offsets()), rejected, out.empty)
+
+    def _forget_names(self) -> None:
+        """This bounds memory where sensors come and go."""
+        for _, mapping, _ in self._readers.values():
+            mapping.close()
+        self._table, self._readers = StreamTable(), {}
+        Memo.clear_all()
 
     def _open(self, topic: str) -> tuple[Documents, Mapping, TimeReader]:
         source = self._settings.source_for_topic(topic)

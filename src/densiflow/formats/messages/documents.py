@@ -11,7 +11,8 @@ from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
 from densiflow.formats.codecs.batch import Codec, MessageBatch, Parsed
 from densiflow.formats.codecs.json_and_numbers import Projection
-from densiflow.formats.fields.columns import MISSING, Column, Constant, Memo, name_test
+from densiflow.formats.fields.columns import MISSING, Column, Constant
+from densiflow.formats.fields.memo import Memo, name_test
 from densiflow.formats.fields.paths import Message, Places, follow, places, plain_paths
 from densiflow.formats.fields.values import Screen
 from densiflow.formats.messages.mapping import Items, Mapping, Outcome, Times, Values

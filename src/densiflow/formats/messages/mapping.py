@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densiflow.config.sources import Source
-from densiflow.formats.fields.columns import MISSING, Column, Constant, Memo, to_array, within
+from densiflow.formats.fields.columns import MISSING, Column, Constant, to_array, within
 from densiflow.formats.fields.marks import admitted, is_not_good, matcher
+from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.streams import Naming, StreamTable, in_unit, to_name
 from densiflow.formats.fields.values import Screen
 from densiflow.models.arrays import Floats, Ints
@@ -124,8 +125,6 @@ class Mapping:
         self._several = len(source.value) > 1 or "*" in source.value[0]
         self._numbers: dict[tuple[object, ...], Memo] = {}
         self.not_good = Memo(is_not_good)
-        self.remembered = 0
-        """How many names it holds."""
         self._paths = name_paths(source)
 
     def read(self, items: Items, times: Callable[[Items], Times], out: Outcome) -> None:
@@ -146,12 +145,14 @@ class Mapping:
             ]
         )
         if (memo := self._numbers.get(fixed)) is None:
-            memo = self._numbers[fixed] = Memo(partial(self._number_or_mark, fixed), bounded=False)
-            self.remembered += 1
+            memo = self._numbers[fixed] = Memo(partial(self._number_or_mark, fixed))
+            memo.weigh([*fixed, memo])
         varying = [column for column, value in zip(names, fixed, strict=True) if value is _VARIES]
-        before, numbers = len(memo), memo.over(*varying or names[:1])
-        self.remembered += len(memo) - before
-        return to_array(numbers, np.int64)
+        return to_array(memo.over(*varying or names[:1]), np.int64)
+
+    def close(self) -> None:
+        """Its memos refer back to it, which would keep the table until a full garbage collection."""
+        self._numbers.clear()
 
     def _number_or_mark(self, fixed: tuple[object, ...], key: object) -> int:
         rest = iter(key if type(key) is tuple else [key])

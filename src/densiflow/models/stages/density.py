@@ -241,7 +241,7 @@ class DensityStage:
             refusal = self._look_back(sensors.view(row), reading, wall_s, now, sink)
         if not refusal and row is None and sink is not None and self._budget.used >= self._budget.limit:
             self.needs_checkpoint, self._budget.refused_at = True, now
-            refusal = Refusal("too_many_sensors", f"the worker already has {self._budget.limit} sensors")
+            refusal = Refusal("too_many_sensors", f"the worker has room for {self._budget.limit} sensors")
         if refusal:
             self._reject(
                 stream.sensor,

@@ -26,7 +26,7 @@ PACK_READINGS = 4096
 PACK_BYTES = 900_000
 NO_EPOCH = -1
 _PLACE_BITS = 20
-_SPARE_STREAMS = 500_000
+_STREAMS_A_SENSOR = 4
 
 _SIZE = np.dtype("<u4")
 _ROW = np.dtype([("sequence", "<i8"), ("time", "<f8"), ("stream", "<u2"), ("samples", "<u2")])
@@ -178,7 +178,8 @@ class OffsetGuard:
     def encode(self) -> bytes:
         return _encode(list(self._applied.values()))
 
-    def admit(self, record: bytes) -> Admitted:
+    def admit(self, record: bytes, sensors: int = 0) -> Admitted:
+        """It remembers names in proportion to the `sensors` that the partition holds."""
         if record[0] not in range(1, FORMAT + 1):
             raise IncompatibleStateError(
                 f"a routed record has format {record[0]}, and this release reads up to {FORMAT}: upgrade it"
@@ -191,7 +192,7 @@ class OffsetGuard:
         if rejected:
             applied.rejection, applied.rejection_epoch = pack.rejected[-1][0], pack.epoch
 
-        if len(self._streams) > _SPARE_STREAMS:
+        if len(self._streams) > _STREAMS_A_SENSOR * sensors + PACK_READINGS:
             self._streams = _KnownStreams()
         labels, rows = _contents(pack)
         known = self._streams.labels.numbers(*labels)
