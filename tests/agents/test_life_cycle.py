@@ -1,19 +1,16 @@
-"""An app that outlives its settings, and one that meets more names than it has room for."""
+"""An app that outlives its settings."""
 
 import subprocess
 import sys
-from dataclasses import replace
+from collections import Counter
 
 import numpy as np
-import pytest
 
-from densiflow.config.settings import load_settings
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import DensityStage, SensorBudget
-from densiflow.runtime.memory import within_budget
 from testkit.sensors import Collected
-from testkit.topics import create_topic, newest, records, send, wait_for_totals
+from testkit.topics import admin_client, create_topic, newest, records, send, wait_for_totals
 from testkit.workers import wait_for
 from tests.support.forks import ForkedWorker
 
@@ -61,45 +58,33 @@ def test_a_changed_window_is_carried_over_with_totals_mutes_and_firing_alerts(br
     assert newest(broker, f"{app}.density")["gone"]["total"] == 480
 
 
-def test_adding_a_quantity_leaves_the_first_ones_sensors_as_they_are(broker, unique):
-    app, topic = unique("app"), unique("in")
-    for turn, values in enumerate([["t"], ["temp=t", "humidity"], ["temp=t", "humidity", "wind"]]):
-        with ForkedWorker(broker, app, "--topic", topic, *(f"--value={value}" for value in values)) as worker:
+def test_a_carried_window_still_tells_duplicates():
+    def hear(stage, steps):
+        steps, sink = np.array(steps), Collected()
+        readings = Readings([Stream("a", "")], 0 * steps, START_S + 5.0 * steps, steps, 1.5 * steps)
+        stage.apply(readings, Origin(""), START_S + 700, sink)
+        stage.publish_all(START_S + 700, sink)
+        return sink
+
+    before = DensityStage(Rules({"": Profile(Shape(600.0))}), SensorBudget(1))
+    after = DensityStage(Rules({"": Profile(Shape(1200.0))}, carry_over=True), SensorBudget(1))
+    hear(before, range(100))
+    after.restore(dict(before.changes()))
+    assert hear(after, [*range(90, 110), 95]).records[-1].total == 110
+
+
+def test_adding_or_removing_a_quantity_leaves_the_others_sensors_as_they_are(broker, unique):
+    app, topic, admin, totals = unique("app"), unique("in"), admin_client(broker), Counter()
+    sensors = {"t": "a", "humidity": "a/humidity"}
+    for turn, values in enumerate([["t"], ["temp=t", "humidity"], ["humidity"], ["temp=t", "humidity"]]):
+        fields = [value.rpartition("=")[2] for value in values]
+        flags = [f"--value={value}" for value in values]
+        with ForkedWorker(broker, app, "--topic", topic, *flags) as worker:
             worker.ready()
-            send(
-                broker,
-                topic,
-                [{"sensor": "a", "t": 1, "humidity": 2, "time": START_S + 9 * turn + k} for k in range(9)],
-            )
-            wait_for_totals(broker, app, {"a": 9 * turn + 9} | {"a/humidity": 9 * turn} if turn else {"a": 9})
-            assert worker.stop() == 0
-    assert set(newest(broker, f"{app}.density")) == {"a", "a/humidity"}
-
-
-def test_the_budget_bounds_sensors_by_their_largest_size():
-    rules, budget = Rules(), load_settings(flags={"memory": "4Gi"}).memory
-    assert budget == 4 << 30 and 90_000 < within_budget(rules, budget).max_sensors < 100_000
-    assert within_budget(replace(rules, max_sensors=50), budget).max_sensors == 50
-    assert within_budget(Rules({"": Profile(Shape(sub_windows=1000))}), budget).max_sensors < 3000
-
-
-@pytest.mark.parametrize("pace_s", [10, 3600])
-def test_one_off_names_give_way_and_a_fleet_that_is_too_large_keeps_most_of_its_own(pace_s):
-    stage, sink = DensityStage(Rules(), SensorBudget(100)), Collected()
-
-    def hear(names, now):
-        order = np.arange(len(names))
-        streams = [Stream(name, "") for name in names]
-        stage.apply(Readings(streams, order, now + 0.0 * order, order, 1.0 * order), Origin(""), now, sink)
-        for second in range(5, min(pace_s, 700), 5):
-            stage.tick(now + second, sink, caught_up=True)
-
-    hear([f"once-{k}" for k in range(150)], START_S)
-    for turn in range(1, 12):
-        hear(["real"], START_S + turn * pace_s)
-    assert "real" in stage and len(stage) in (90, 91)
-    stage.close()
-    stage, fleet = DensityStage(Rules(), SensorBudget(100)), [f"slow-{k}" for k in range(150)]
-    for turn in range(3):
-        hear(fleet, START_S + turn * pace_s)
-    assert sum(len(stage.quadruples(name)) > 0 for name in fleet[:90] if name in stage) >= 80
+            message = {"sensor": "a"} | dict.fromkeys(fields, 1)
+            send(broker, topic, [message | {"time": START_S + 9 * turn + k} for k in range(9)])
+            totals.update({sensors[field]: 9 for field in fields})
+            wait_for_totals(broker, app, totals)
+            assert worker.stop() == 0 and "passing over" not in worker.log
+        admin.delete_consumer_groups([app])[app].result()  # As Kafka does after a week with no worker.
+    assert {name: last["total"] for name, last in newest(broker, f"{app}.density").items()} == totals

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from densiflow.models.alerts.commands import Command
+from densiflow.runtime.bare_names import BARE_QUANTITY_KEY
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ class Commands:
 
     def add(self, messages: Sequence[Any]) -> None:
         for message in messages:
+            if message.key == BARE_QUANTITY_KEY:
+                continue
             try:
                 command = msgspec.json.decode(message.value or b"", type=Command)
             except ValueError as error:

@@ -2,10 +2,8 @@
 
 Stored sensors are checked as they load, but a worker that was given only empty partitions would see none, and
 would store new ones in another shape. So each partition notes its shapes beside its committed offset.
-Likewise each partition of the digests notes the quantity whose sensors have bare names.
 """
 
-import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,13 +11,10 @@ import msgspec
 from faust.types import TP
 
 from densiflow.clock import Clock
-from densiflow.config.settings import Settings
 from densiflow.kafka.topics import Topics
 from densiflow.models.rules import Rules, Shape
 from densiflow.models.window.checkpoint import check_shape
 from densiflow.runtime.driver.consumer import BatchConsumer
-
-log = logging.getLogger(__name__)
 
 _NOTE_BYTES = 3000  # Brokers allow 4,096 by default.
 _TIMEOUT_S = 10.0
@@ -39,7 +34,7 @@ def note_of(profiles: Iterable[str], rules: Rules) -> str:
 
 async def check_noted_shapes(consumer: BatchConsumer, topics: Topics, rules: Rules, clock: Clock) -> bool:
     """Raise IncompatibleStateError if any partition holds another shape. True if the group has no offsets."""
-    committed = await _committed(consumer, topics, "density", clock)
+    committed = await _committed(consumer, topics, clock)
     for partition, (_, note) in () if rules.carry_over else committed.items():
         with suppress(msgspec.DecodeError):  # An offset set by hand has no note.
             for name, shape in msgspec.json.decode(note, type=_Note).shapes.items():
@@ -47,30 +42,8 @@ async def check_noted_shapes(consumer: BatchConsumer, topics: Topics, rules: Rul
     return bool(committed) and not any(offset or note for offset, note in committed.values())
 
 
-async def keep_bare_names(consumer: BatchConsumer, topics: Topics, settings: Settings, clock: Clock) -> str:
-    """Where a quantity was added, set `bare_quantity` to the one that was alone. Returns the note."""
-    if only := settings.only_quantity():
-        return msgspec.json.encode(only).decode()
-    paths = {
-        name: path for source in settings.active_sources() for name, path in source.value_paths().items()
-    }
-    for _, note in (await _committed(consumer, topics, "similarity", clock)).values():
-        with suppress(msgspec.DecodeError):
-            name, path = msgspec.json.decode(note, type=tuple[str, str])
-            name = name if name in paths else next((own for own in paths if paths[own] == path), name)
-            if settings.bare_quantity is None:
-                log.info(
-                    "the sensors of %s keep their bare names; say so with bare_quantity = %r", name, name
-                )
-                settings.bare_quantity = name
-            return note
-    return ""
-
-
-async def _committed(
-    consumer: BatchConsumer, topics: Topics, stage: str, clock: Clock
-) -> dict[TP, tuple[int, str]]:
-    partitions = [TP(topics.log(stage), number) for number in range(topics.partitions)]
+async def _committed(consumer: BatchConsumer, topics: Topics, clock: Clock) -> dict[TP, tuple[int, str]]:
+    partitions = [TP(topics.log("density"), number) for number in range(topics.partitions)]
     deadline = clock.monotonic() + _TIMEOUT_S
     while (committed := await consumer.committed_positions(partitions)) is None:
         if clock.monotonic() > deadline:

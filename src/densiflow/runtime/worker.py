@@ -16,6 +16,7 @@ from densiflow.monitoring.health import Health
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.backlog import Backlog
+from densiflow.runtime.bare_names import keep_bare_names
 from densiflow.runtime.beat import Beat
 from densiflow.runtime.driver.batch_app import BatchApp
 from densiflow.runtime.driver.brokers import Brokers
@@ -26,7 +27,7 @@ from densiflow.runtime.driver.wire import UnavailableError
 from densiflow.runtime.feed import FetchLoop
 from densiflow.runtime.inputs import Inputs
 from densiflow.runtime.routed import RoutedWriter
-from densiflow.runtime.shapes import check_noted_shapes, keep_bare_names
+from densiflow.runtime.shapes import check_noted_shapes
 from densiflow.runtime.source_partitions import SourcePartitions
 from densiflow.runtime.state.cluster import KafkaCluster
 from densiflow.runtime.state.contents import OpenContents, V
@@ -67,7 +68,7 @@ class Worker:
         self.sources = SourcePartitions(consumer, brokers, self._routed, metrics, health)
         self.beat = beat = Beat(longest_tick_s(rules.refresh_s), clock)
         self.inputs = Inputs(consumer, brokers, topics, self._routed, beat)
-        self.backlog = Backlog(brokers, consumer)
+        self.backlog = Backlog(brokers, consumer, health, app.settings.stall_timeout)
         self._table_context = TableContext(
             topics, KafkaCluster(consumer, brokers, compression), clock, metrics, health,
             app.settings.checkpoint, beat.seconds, self.backlog.caught_up,
@@ -75,7 +76,6 @@ class Worker:
         )  # fmt: skip
         self._timers: list[tuple[float, Step]] = []
         self._owned: dict[TP, asyncio.Task[None]] = {}
-        self._names_note = ""
         self._generation: int | None = None
         self._committed: dict[TP, tuple[int, str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -124,7 +124,7 @@ class Worker:
     async def commit_positions(self) -> None:
         """Offsets of the internal topics are for lag and for their notes; recovery reads the changelog."""
         positions = {
-            loaded.cursor.partition: (loaded.cursor.position, loaded.contents.note() or self._names_note)
+            loaded.cursor.partition: (loaded.cursor.position, loaded.contents.note())
             for table in self.tables.values()
             for loaded in table.loaded()
         }
@@ -164,8 +164,9 @@ class Worker:
         await self.brokers.persist(self._topic_watch.sources)
         if await check_noted_shapes(self._consumer, self.topics, self.rules, self.clock):
             routed = [TP(self.topics.log("density"), number) for number in range(self.topics.partitions)]
-            self.sources.offsets_were_lost = any((await end_offsets(self.brokers, routed)).values())
-        self._names_note = await keep_bare_names(self._consumer, self.topics, self.app.settings, self.clock)
+            ends = await end_offsets(self.brokers, routed, stable=True)
+            self.sources.offsets_were_lost = any(ends.values())
+        await keep_bare_names(self.brokers, self.topics, self.app.settings)
         self.app.join_group()
         self.spawn(self._routed.run())
         self.spawn(FetchLoop(self.brokers, self.health, self.inputs.readings, self.spawn).run(self.stopping))

@@ -10,6 +10,8 @@ from densiflow.models.arrays import Floats, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.window.sensor_arrays import RECENT, STRAGGLERS
 
+FIELDS = ("seen_s", "unique", "recent", "next", "straggler")
+"""Those of a head that this module keeps."""
 _PROOF, _PROOF_AFTER_TIE = 8, 256
 """Unique times in a row that show a sensor's times to be unique."""
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)

@@ -77,13 +77,15 @@ class Sensors:
         return row
 
     def move(self, row: int, group: str, profile: str, *, afresh: bool) -> None:
-        """If `afresh`, the window is emptied and `total` carries on."""
+        """If `afresh`, the window is emptied; `total` and what tells duplicates carry on."""
         head = self.arrays.heads[row]
         if afresh:
-            earlier = head["earlier"] + head["total"]
+            before = self.arrays.heads[row : row + 1].copy()[0]
             self.arrays.clear(row, 0)
             self.detours.pop(row, None)
-            head["earlier"] = earlier
+            head["earlier"] = before["earlier"] + before["total"]
+            for name in duplicates.FIELDS:
+                head[name] = before[name]
         head["profile"], head["changed_from"] = self._number(profile), EVERYTHING
         self.in_use[profile] += 1
         self.in_use -= Counter([self.profile_names[row]])

@@ -27,8 +27,8 @@ _PURGE_TIMEOUT_MS = 20_000
 _ENDS_TIMEOUT_S = 3.0
 
 
-async def end_offsets(brokers: Brokers, partitions: Iterable[TP]) -> dict[TP, int]:
-    """Where the committed records end, in those of the partitions whose leaders say so in time."""
+async def end_offsets(brokers: Brokers, partitions: Iterable[TP], *, stable: bool) -> dict[TP, int]:
+    """Of the partitions whose leaders answer in time. A `stable` end is at the first open transaction."""
     shares: dict[int, dict[TP, int]] = defaultdict(dict)
     for partition in partitions:
         with suppress(UnavailableError, RefusedError):
@@ -38,7 +38,7 @@ async def end_offsets(brokers: Brokers, partitions: Iterable[TP]) -> dict[TP, in
     async def ask(node: int) -> None:
         try:
             async with asyncio.timeout(_ENDS_TIMEOUT_S):
-                answers = await brokers.ask(node, partial(_list_request, shares[node], _LATEST, True))
+                answers = await brokers.ask(node, partial(_list_request, shares[node], _LATEST, stable))
             ends.update({partition: end for partition, (code, end) in answers.items() if not code})
         except TimeoutError:
             brokers.trouble(UnavailableError(f"broker {node} does not answer"))
