@@ -17,6 +17,7 @@ from densiflow.models.stages.route import OffsetGuard
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.driver.fetching import Fetched
+from densiflow.runtime.driver.metadata import NO_TOPIC_ID
 from densiflow.runtime.state.checkpoints import HEADER_KEY, LoadedPartition
 from densiflow.runtime.state.outbox import Leave, read_digest_record
 
@@ -58,6 +59,11 @@ def test_a_header_gives_the_checkpoint_and_the_end_of_recovery():
 
 def test_positions_in_a_log_that_was_made_again_are_dropped():
     assert load(log_id="another").cursor.position == 0
+
+
+def test_positions_are_kept_when_the_cluster_starts_or_stops_giving_topic_ids():
+    assert load(HEADER.replace(b'"log"', f'"{NO_TOPIC_ID}"'.encode())).cursor.position == 40
+    assert load(log_id=NO_TOPIC_ID).cursor.position == 40
 
 
 def test_a_waiting_leave_record_is_read():

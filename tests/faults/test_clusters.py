@@ -9,7 +9,17 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 
 from densiflow.local.kafka import LocalKafka
-from testkit.topics import admin_client, committed, create_topic, delete_topic, records, send, wait_for_totals
+from testkit.topics import (
+    admin_client,
+    committed,
+    create_topic,
+    delete_topic,
+    newest,
+    read_all,
+    records,
+    send,
+    wait_for_totals,
+)
 from testkit.workers import Worker, wait_for
 from tests.support.brokers import lose_tail, open_transaction
 from tests.support.forks import ForkedWorker
@@ -112,6 +122,36 @@ def test_an_open_transaction_on_a_changelog_is_named_and_waited_for(kafka, app):
     with second:
         app.counted()
         assert "delete" not in second.log
+
+
+def test_an_open_transaction_on_a_source_shows_as_lag_and_is_named_once_it_is_overdue(kafka, app):
+    with app.start(stall_timeout="5s") as worker:
+        app.send(10), app.counted()
+        with open_transaction(kafka.address, app.source):
+            app.send(30)
+            wait_for(lambda: worker.metric("densiflow_lag_records", stage="route") == 31, "the lag to show")
+            wait_for(
+                lambda: "open transaction from offset 10" in worker.get("/readyz")[1], lambda: worker.log
+            )
+            assert (worker.get("/readyz")[0], worker.get("/healthz")[0]) == (503, 200)
+        app.counted()
+        worker.ready()
+
+
+def test_counting_goes_on_when_the_cluster_starts_and_stops_giving_topic_ids(kafka, app):
+    for old_protocol in (True, False, True):
+        with app.start(old_protocol) as worker:
+            app.send(10), app.counted()
+            wait_for(lambda: not read_all(kafka.address, f"{app.name}-readings"), "the log to be purged")
+            assert worker.stop() == 0
+
+
+def test_a_source_that_was_read_with_its_id_is_not_read_again_without(kafka, app):
+    for old_protocol in (False, True, False):
+        with app.start(old_protocol) as worker:
+            app.send(10), app.counted()
+            assert worker.stop() == 0
+    assert newest(kafka.address, f"{app.name}.density")["a"]["total"] == 30
 
 
 def test_a_worker_waits_out_an_outage_healthy_and_not_ready(kafka, app):

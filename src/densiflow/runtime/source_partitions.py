@@ -17,7 +17,7 @@ from densiflow.runtime.driver.brokers import Brokers
 from densiflow.runtime.driver.consumer import BatchConsumer
 from densiflow.runtime.driver.cursor import Batch, Cursor
 from densiflow.runtime.driver.fetching import Fetched, Jump, Place, fingerprint
-from densiflow.runtime.driver.metadata import NO_TOPIC_ID
+from densiflow.runtime.driver.metadata import NO_TOPIC_ID, are_other_topics
 from densiflow.runtime.driver.wire import RefusedError, UnavailableError, shown
 from densiflow.runtime.routed import RoutedWriter
 
@@ -39,8 +39,9 @@ class SourcePartition:
         real_id = "" if topic_id == NO_TOPIC_ID else topic_id
         if noted_id == NO_TOPIC_ID or noted_id.startswith(_BY_CONTENT):
             self._id, place = noted_id, _noted_place(offset, "", rest)
-        elif noted_id in ("", real_id):  # An offset set by hand has no note.
-            self._id, place = real_id, _noted_place(offset, real_id, rest)
+        elif not are_other_topics(noted_id, real_id):  # An offset set by hand has no note.
+            self._id = noted_id or real_id
+            place = _noted_place(offset, self._id, rest)
         else:
             self._id, place = real_id, Place(0, real_id)
         self.is_new = not place.offset and noted_id != (self._id or None)

@@ -26,6 +26,7 @@ from faust.types import TP
 from densiflow.formats.fields.paths import Message
 from densiflow.runtime.driver.brokers import Brokers
 from densiflow.runtime.driver.fetch_request import Answer, Ask, fetch_request
+from densiflow.runtime.driver.metadata import are_other_topics
 from densiflow.runtime.driver.offsets import epoch_end, first_offset
 from densiflow.runtime.driver.record_batches import (
     RecordBatch,
@@ -93,7 +94,7 @@ async def fetch(
     found = {}
     try:
         for partition, place in places.items():
-            if place.topic_id not in ("", brokers.topic(partition.topic).id):
+            if are_other_topics(place.topic_id, brokers.topic(partition.topic).id):
                 found[partition] = Fetched(place.offset, 0, 0, jump=Jump.REPLACED)
         # The broker fills its answer in the order of the request, so no partition may always be last.
         shuffled = dict(random.sample(list(places.items()), len(places)))
@@ -181,7 +182,7 @@ async def _find_divergence(brokers: Brokers, partition: TP, place: Place) -> Fet
         topic_id == place.topic_id and 0 <= leader.epoch < place.epoch
     ):
         raise UnavailableError(f"{shown(partition)} was answered by a former leader")
-    if place.epoch >= 0 and place.topic_id in ("", topic_id):
+    if place.epoch >= 0 and not are_other_topics(place.topic_id, topic_id):
         with suppress(RefusedError):  # Not every broker has this request.
             if await epoch_end(brokers, partition, place.epoch + 1) is not None:
                 end = await epoch_end(brokers, partition, place.epoch)

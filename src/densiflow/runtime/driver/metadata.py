@@ -32,6 +32,11 @@ class Metadata(NamedTuple):
     """The codes of the topics that were asked for and not given."""
 
 
+def are_other_topics(one_id: str, other_id: str) -> bool:
+    """A missing id says nothing: a topic gains one when its cluster is upgraded, one broker at a time."""
+    return one_id != other_id and {one_id, other_id}.isdisjoint({"", NO_TOPIC_ID})
+
+
 def metadata_request(names: Collection[str] | None, versions: Versions) -> Call[Metadata]:
     """For these topics, or for all. It never creates one."""
     version = newest(versions, _METADATA, _WITH_IDS, _WITH_EPOCHS, 4)

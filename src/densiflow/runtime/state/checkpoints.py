@@ -23,6 +23,7 @@ from densiflow.kafka.topics import Topics
 from densiflow.monitoring.metrics import Metrics
 from densiflow.runtime.driver.cursor import Batch, Cursor
 from densiflow.runtime.driver.key_values import KeyValues
+from densiflow.runtime.driver.metadata import NO_TOPIC_ID, are_other_topics
 from densiflow.runtime.state.contents import OpenContents, V
 from densiflow.runtime.state.fence import Writes
 from densiflow.runtime.state.outbox import Outbox
@@ -161,5 +162,7 @@ def _read_header(stored: bytes | None, table: str, partitions: int, log_id: str)
     if header.format == 1 and table == "similarity":
         header.published = header.checkpoint  # It had no journal, and stored its state with every alert.
     header.format = FORMAT
-    # Positions mean nothing in a log that was deleted and made again.
-    return header if header.log_id == log_id else Header(FORMAT, partitions, log_id)
+    if are_other_topics(header.log_id, log_id):
+        return Header(FORMAT, partitions, log_id)  # Positions mean nothing in a log that was made again.
+    header.log_id = header.log_id if log_id == NO_TOPIC_ID else log_id
+    return header
