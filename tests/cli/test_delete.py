@@ -4,7 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 from densiflow.cli.main import app as densiflow
+from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
+from densiflow.kafka.setup import ensure_topics
 from densiflow.kafka.topics import Topics
 from testkit.topics import admin_client, create_topic, read_all, send, wait_for_totals
 from testkit.workers import wait_for
@@ -48,4 +50,13 @@ def test_a_topic_that_only_has_the_name_of_an_apps_is_kept(broker, unique):
     create_topic(broker, f"{plant}-readings")
     with pytest.raises(DensiflowError, match="has no app"):
         delete(broker, plant, "--yes")
+    assert names(broker, plant) == {f"{plant}-readings"}
+
+
+def test_a_worker_does_not_make_a_users_topic_part_of_its_app(broker, unique):
+    plant = unique("plant")
+    create_topic(broker, f"{plant}-readings", 8, retention_ms=-1)
+    send(broker, f"{plant}-readings", [{"sensor": "a", "value": 1}])
+    with pytest.raises(DensiflowError, match="use another --app"):
+        ensure_topics(admin_client(broker), Settings(app=plant, topic_pattern=f"{plant}-.*"))
     assert names(broker, plant) == {f"{plant}-readings"}

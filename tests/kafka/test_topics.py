@@ -9,6 +9,7 @@ from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.admin import topic_settings
 from densiflow.kafka.recent import source_partitions
+from densiflow.kafka.requirements import unmet_requirements
 from densiflow.kafka.setup import ensure_topics
 from densiflow.kafka.topics import Topics, select_sources
 from testkit.topics import admin_client, create_topic
@@ -97,6 +98,28 @@ def test_describes_are_tried_again(broker, unique):
         Fussy(broker, flaky=True), Settings(app=unique("app"), topic=[unique()], partitions=3)
     )
     assert topics.partitions == 3
+
+
+def test_new_topics_are_waited_for_where_a_broker_has_not_heard_of_them(broker, unique):
+    class Slow(Fussy):
+        def create_topics(self, new, **options):
+            self.describe_topics = self.unknown_once
+            return super().create_topics(new, **options)
+
+        def unknown_once(self, wanted, **options):
+            del self.describe_topics
+            return {name: failed(KafkaError.UNKNOWN_TOPIC_OR_PART) for name in wanted.topic_names}
+
+    admin = Slow(broker)
+    ensure_topics(admin, Settings(app=unique("app"), topic=[unique()], partitions=3))
+    assert "describe_topics" not in vars(admin)
+
+
+def test_check_says_what_it_cannot_try_before_the_first_start(broker, unique):
+    settings = Settings(broker=broker, app=unique("app"), topic=[unique()], partitions=1)
+    assert ["were not tried" in problem.text for problem in unmet_requirements(settings)] == [True]
+    ensure_topics(admin_client(broker), settings)
+    assert ["has replication 1" in problem.text for problem in unmet_requirements(settings)] == [True]
 
 
 def test_history_is_kept_as_long_as_the_setting_says_and_a_default_never_shortens_it(broker, unique):

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
+    OffsetSpec,
     ResourceType,
     TopicDescription,
 )
@@ -24,6 +25,7 @@ _TRANSIENT = {
     KafkaError._TIMED_OUT, KafkaError._TIMED_OUT_QUEUE, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT,
     KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.NOT_CONTROLLER,
     KafkaError.COORDINATOR_NOT_AVAILABLE, KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
 }  # fmt: skip
 _SETTING_REFUSED = {KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION, KafkaError.INVALID_REQUEST}
 _DISPENSABLE = ("segment.", "max.message.bytes")
@@ -63,6 +65,17 @@ def describe(
         return found
 
     return retried(attempt) if names else {}
+
+
+def was_written(admin: AdminClient, topic: TopicDescription) -> bool:
+    """Whether it has ever had a record."""
+    ends = {TopicPartition(topic.name, one.id): OffsetSpec.latest() for one in topic.partitions}
+
+    def attempt() -> bool:
+        answers = admin.list_offsets(ends, request_timeout=ATTEMPT_S)
+        return any(answer.result().offset > 0 for answer in answers.values())
+
+    return retried(attempt)
 
 
 def topic_settings(admin: AdminClient, names: Iterable[str]) -> dict[str, dict[str, str]]:

@@ -11,7 +11,7 @@ from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.admin import ATTEMPT_S, create, describe, retried, topic_settings
 from densiflow.kafka.clients import client_config, connect
-from densiflow.kafka.setup import Problem, problems, stored_topics, wanted_topics
+from densiflow.kafka.setup import Problem, problems, refuse_foreign_logs, stored_topics, wanted_topics
 from densiflow.kafka.topics import Topics
 
 _SAFE_REPLICAS, _SAFE_IN_SYNC = 3, 2
@@ -41,6 +41,7 @@ def unmet_requirements(settings: Settings) -> list[Problem]:
 def _try_topics(admin: AdminClient, settings: Settings) -> Iterator[Problem]:
     wanted = wanted_topics(settings)
     found = describe(admin, wanted, rights=True)
+    refuse_foreign_logs(admin, settings, found)
     topics = stored_topics(settings, found)
     for name, description in found.items():
         if lacking := _lacking(description.authorized_operations, _rights_on(topics, name)):
@@ -50,6 +51,12 @@ def _try_topics(admin: AdminClient, settings: Settings) -> Iterator[Problem]:
             create(admin, missing, topics.partitions, only_try=True)
         except KafkaException as error:
             yield Problem(f"cannot create {', '.join(sorted(missing))}: {error.args[0].str()}")
+        else:
+            yield Problem(
+                f"{len(missing)} of the topics can be created, but do not exist yet, so their other rights "
+                "and their replication were not tried. Check again after a worker's first start",
+                fatal=False,
+            )
     actual = topic_settings(admin, topics.own().keys() & found.keys())
     yield from problems(topics, actual)
     if changelog := found.get(topics.changelog("density")):

@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient, TopicDescription
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError, IncompatibleStateError
-from densiflow.kafka.admin import alter, create, describe, topic_names, topic_settings
+from densiflow.kafka.admin import alter, create, describe, topic_names, topic_settings, was_written
 from densiflow.kafka.topics import DEFAULT_PARTITIONS, RECORD_BYTES, Topics, select_sources
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ def ensure_topics(admin: AdminClient, settings: Settings) -> tuple[Topics, list[
     wanted = wanted_topics(settings)
     try:
         found = describe(admin, wanted)
+        refuse_foreign_logs(admin, settings, found)
         topics = stored_topics(settings, found)
         if missing := {name: config for name, config in wanted.items() if name not in found}:
             log.info("creating topics %s", ", ".join(sorted(missing)))
@@ -79,6 +80,21 @@ def wanted_topics(settings: Settings) -> dict[str, Mapping[str, str]]:
     if any(source.format == "sparkplug" for source in settings.active_sources()):
         own |= Topics(settings.app).for_sparkplug()
     return own | {source: {} for source in settings.topics()}
+
+
+def refuse_foreign_logs(
+    admin: AdminClient, settings: Settings, found: Mapping[str, TopicDescription]
+) -> None:
+    """A worker would purge such a topic, and once the changelogs are made, `delete` would remove it."""
+    topics, stages = Topics(settings.app), ("density", "similarity")
+    if any(topics.changelog(stage) in found for stage in stages):
+        return
+    for name in map(topics.log, stages):
+        if name in found and was_written(admin, found[name]):
+            raise DensiflowError(
+                f"the app {settings.app} needs the name {name} for an internal topic. A topic of that name "
+                "has been written to, but the app has no changelog, so it is left as it is: use another --app"
+            )
 
 
 def stored_topics(settings: Settings, found: Mapping[str, TopicDescription]) -> Topics:
