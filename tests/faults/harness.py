@@ -6,6 +6,7 @@ python -m tests.faults.harness --nodes 3 --faults 300 --readings 3000000
 
 import argparse
 import json
+import math
 import random
 import signal
 import statistics
@@ -31,6 +32,7 @@ WINDOW = ["--window", "500s", "--sub-windows", "10"]
 CHANGELOG = f"{APP}-density-changelog"
 GROUP_TIMEOUT_S = 3
 PARTITIONS = 3
+LONGEST_PAUSE_S = 15
 
 
 class Fleet:
@@ -195,7 +197,7 @@ def schedule(count, seed, nodes=1):
     return faults[:count]
 
 
-def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1):
+def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, longest_pause_s=math.inf):
     """Raises AssertionError on any lost, repeated or outdated result. Returns the number of readings."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -212,7 +214,7 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1):
         configure_for_checks(broker)
         feeder.start()
         stack.callback(feeder.finish, 0)
-        inflict(faults, fleet, brokers, feeder)
+        pauses_s = inflict(faults, fleet, brokers, feeder)
         feeder.finish(at_least=readings)
 
         # The last results must come from stored state alone.
@@ -222,6 +224,8 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1):
         check(broker, feeder, brokers.probes.totals if brokers else {}, folder, patience_s)
         if FAULTS[-1] in faults:
             assert forgotten(broker), "a forgotten sensor is back"
+        slow = [round(pause_s, 1) for pause_s in pauses_s if pause_s > longest_pause_s]
+        assert not slow, f"exact, but after the loss of a broker counting paused for {slow} s"
         return feeder.totals.total()
 
 
@@ -254,6 +258,7 @@ def inflict(faults, fleet, brokers, feeder):
             f"after {len(pauses_s)} losses of a broker, counting resumed a median of "
             f"{statistics.median(pauses_s):.1f} s and at most {max(pauses_s):.1f} s after the new leaders"
         )
+    return pauses_s
 
 
 def forgotten(broker):
@@ -322,7 +327,14 @@ def main():
     options = parser.parse_args()
     faults = options.only or schedule(options.faults, options.seed, options.nodes)
     began = time.monotonic()
-    readings = run(faults, options.readings, options.seed, options.without, nodes=options.nodes)
+    readings = run(
+        faults,
+        options.readings,
+        options.seed,
+        options.without,
+        nodes=options.nodes,
+        longest_pause_s=LONGEST_PAUSE_S,
+    )
     minutes = (time.monotonic() - began) / 60
     print(f"exact after {len(faults)} faults and {readings} readings, in {minutes:.0f} minutes")
 
