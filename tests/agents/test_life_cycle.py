@@ -6,9 +6,11 @@ from collections import Counter
 
 import numpy as np
 
+from densiflow.config.settings import Settings
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import DensityStage, SensorBudget
+from densiflow.runtime.bare_names import updated_note
 from testkit.sensors import Collected
 from testkit.topics import admin_client, create_topic, newest, records, send, wait_for_totals
 from testkit.workers import wait_for
@@ -70,7 +72,17 @@ def test_a_carried_window_still_tells_duplicates():
     after = DensityStage(Rules({"": Profile(Shape(1200.0))}, carry_over=True), SensorBudget(1))
     hear(before, range(100))
     after.restore(dict(before.changes()))
+    assert hear(after, [99]).records[-1].count == 100  # A repeat leaves the window as it is.
     assert hear(after, [*range(90, 110), 95]).records[-1].total == 110
+
+
+def test_a_quantity_with_the_same_path_is_not_taken_for_the_first_one_renamed():
+    note, names = None, []
+    for values in (["temp=v"], ["temp=v", "hum=v"], ["hum=v"], ["hum=v", "heat=v"]):
+        sources = [{"topic": [f"t{k}"], "value": [value]} for k, value in enumerate(values)]
+        note = updated_note(note, Settings(sources=sources))
+        names.append(note.name)
+    assert names == ["temp", "temp", "temp", "heat"]
 
 
 def test_adding_or_removing_a_quantity_leaves_the_others_sensors_as_they_are(broker, unique):

@@ -29,6 +29,8 @@ class _Note(msgspec.Struct):
     path: str
     alone: bool = True
     """Until the app has had another quantity beside it, a change of the only one is a renaming."""
+    others: frozenset[str] = frozenset()
+    """The quantities that it has had beside it. One of them may well have the same path."""
 
 
 async def keep_bare_names(brokers: Brokers, topics: Topics, settings: Settings) -> None:
@@ -37,7 +39,7 @@ async def keep_bare_names(brokers: Brokers, topics: Topics, settings: Settings) 
     try:
         stored = (await read_changelog(brokers, commands, lambda: None)).get(BARE_QUANTITY_KEY)
         noted = msgspec.json.decode(stored, type=_Note) if stored else None
-        if (note := _updated(noted, settings)) != noted:
+        if (note := updated_note(noted, settings)) != noted:
             records = KeyValues([(BARE_QUANTITY_KEY, msgspec.json.encode(note))]).spans()
             await Producer(brokers, settings.compression).write({commands: records})
     except (LostPartitionError, RefusedError) as error:
@@ -47,13 +49,13 @@ async def keep_bare_names(brokers: Brokers, topics: Topics, settings: Settings) 
         log.info("the sensors of %s keep their bare names; say so with bare_quantity = %r", name, name)
 
 
-def _updated(noted: _Note | None, settings: Settings) -> _Note | None:
+def updated_note(noted: _Note | None, settings: Settings) -> _Note | None:
     only = settings.only_quantity()
     if noted is None or (only and noted.alone):
         return _Note(*only) if only else None
     paths = {
         name: path for source in settings.active_sources() for name, path in source.value_paths().items()
     }
-    renamed = (name for name, path in paths.items() if path == noted.path)
+    renamed = (name for name, path in paths.items() if path == noted.path and name not in noted.others)
     name = noted.name if noted.name in paths else next(renamed, noted.name)
-    return _Note(name, paths.get(name, noted.path), alone=False)
+    return _Note(name, paths.get(name, noted.path), alone=False, others=noted.others.union(paths) - {name})

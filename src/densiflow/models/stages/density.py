@@ -233,12 +233,16 @@ class DensityStage:
         """Deal with a reading that `walk` has handed back. Returns its sensor's row, unless it is refused."""
         sensors, row = self._sensors, self._sensors.rows.get(stream.sensor)
         refusal, wall_s = _FUTURE if reading.time > latest_s else None, latest_s - CLOCK_AHEAD_S
+        if row is not None and not refusal and sensors.is_duplicate(row, reading, now):
+            refusal, sensors.arrays.heads["unsaved"][row] = _DUPLICATE, 1
         if row is not None and not refusal and CARRIED in (own := sensors.profile_names[row]):
             self._move(
                 row, Stream(stream.sensor, sensors.groups[row], True, own.partition(CARRIED)[0]), now, sink
             )
         if row is not None and not refusal:
-            refusal = self._look_back(sensors.view(row), reading, wall_s, now, sink)
+            sensor = sensors.view(row)
+            self._carry_out(check_clock(sensor, reading, wall_s), sensor, now, sink)
+            refusal = refuse(sensor, reading)
         if not refusal and row is None and sink is not None and self._budget.used >= self._budget.limit:
             self.needs_checkpoint, self._budget.refused_at = True, now
             refusal = Refusal("too_many_sensors", f"the worker has room for {self._budget.limit} sensors")
@@ -266,16 +270,6 @@ class DensityStage:
         if sensor.held:
             head["unpublished"] = head["unchecked"] = 1
         return row
-
-    def _look_back(
-        self, sensor: Sensor, reading: Reading, wall_s: float, now: float, sink: Sink | None
-    ) -> Refusal | None:
-        """Why a reading cannot count beside the sensor's earlier ones, if it cannot."""
-        if reading.time <= sensor.head["seen_s"] and self._sensors.is_duplicate(sensor.row, reading, now):
-            sensor.head["unsaved"] = 1
-            return _DUPLICATE
-        self._carry_out(check_clock(sensor, reading, wall_s), sensor, now, sink)
-        return refuse(sensor, reading)
 
     def _carry_out(self, decisions: Decisions, sensor: Sensor, now: float, sink: Sink | None) -> None:
         sensors = self._sensors

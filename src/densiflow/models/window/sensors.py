@@ -65,7 +65,9 @@ class Sensors:
             self.detours.pop(sensor.row, None)
 
     def is_duplicate(self, row: int, reading: Reading, now: float) -> bool:
-        heads, samples = self.arrays.heads, np.array(reading.samples, np.float64)
+        if reading.time > (heads := self.arrays.heads)["seen_s"][row]:
+            return False
+        samples = np.array(reading.samples, np.float64)
         return duplicates.repeats(heads, self.arrays.profiles, row, reading.time, samples, now)
 
     def admit(self, name: str, group: str, profile: str) -> int:
@@ -84,7 +86,7 @@ class Sensors:
             self.arrays.clear(row, 0)
             self.detours.pop(row, None)
             head["earlier"] = before["earlier"] + before["total"]
-            for name in duplicates.FIELDS:
+            for name in ("heard_s", *duplicates.FIELDS):
                 head[name] = before[name]
         head["profile"], head["changed_from"] = self._number(profile), EVERYTHING
         self.in_use[profile] += 1
