@@ -10,6 +10,7 @@ from faust.types import TP
 from densiflow.clock import Clock
 from densiflow.config.settings import Settings
 from densiflow.kafka.admin import describe
+from densiflow.kafka.topics import RECORD_BYTES, Topics
 from densiflow.monitoring.health import Health
 from densiflow.runtime.driver.brokers import Brokers
 from densiflow.runtime.driver.decompression import CODECS
@@ -77,6 +78,26 @@ def test_what_is_committed_reads_back_in_order_although_the_topic_takes_only_sma
 
     assert with_brokers(broker, work) == {key: value for key, value in writes if key != b"0"}
     assert values(broker, topic) == [value for _, value in writes]
+
+
+@pytest.mark.parametrize(("limit", "most_writes"), [(RECORD_BYTES, 3), (1_000_000, 45)])
+def test_a_large_checkpoint_takes_as_few_round_trips_as_its_topic_allows(broker, unique, limit, most_writes):
+    topic, writes = Topics(unique()).changelog("density"), []
+    create_topic(broker, topic, 1, max_message_bytes=limit)
+    state = {b"%d" % n: os.urandom(10_000) for n in range(2000)}
+
+    async def work(brokers):
+        writer, real = await fenced(brokers, topic), brokers.ask
+
+        def ask(*arguments, is_write=False, **options):
+            writes.append(is_write)
+            return real(*arguments, is_write=is_write, **options)
+
+        brokers.ask = ask
+        await writer.commit(to(topic, *state.items()))
+        return await read_changelog(brokers, TP(topic, 0), lambda: None)
+
+    assert with_brokers(broker, work) == state and sum(writes) <= most_writes
 
 
 def test_the_fence_works_both_ways_with_another_client(broker, unique):

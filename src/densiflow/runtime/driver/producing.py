@@ -15,8 +15,13 @@ from densiflow.runtime.driver.wire import NO_ANSWER, Call, Reader, Versions, Wri
 
 BATCH_BYTES = 900_000
 """Before compression. It fits Kafka's default limit; a topic that refuses it gets smaller batches."""
-_SEARCHED, _SEARCHED_BATCH_BYTES = Topics("").output("history"), 32_000
-"""A reader gets no less than a batch, wherever it looks."""
+_BATCH_BYTES_BY_SUFFIX = {
+    # It is searched, and a reader gets no less than a batch, wherever it looks.
+    Topics("").output("history"): 32_000,
+    # Each batch waits for a turn of a busy event loop, and a checkpoint must end before its transaction does.
+    Topics("").changelog("density"): RECORD_BYTES,
+    Topics("").changelog("similarity"): RECORD_BYTES,
+}
 _ROUND_BYTES = 8 << 20
 _OFF_LOOP_BYTES = 1 << 20
 """Compressing more would hold up the event loop for longer than a thread costs."""
@@ -55,8 +60,10 @@ class Producer:
         return batches
 
     def _batch(self, partition: TP, spans: Spans) -> BuiltBatch:
-        usual = _SEARCHED_BATCH_BYTES if partition.topic.endswith(_SEARCHED) else BATCH_BYTES
-        limit, sequence = self._batch_bytes.get(partition.topic, usual), self._sequences.get(partition, 0)
+        if (topic := partition.topic) not in self._batch_bytes:
+            own = (size for suffix, size in _BATCH_BYTES_BY_SUFFIX.items() if topic.endswith(suffix))
+            self._batch_bytes[topic] = next(own, BATCH_BYTES)
+        limit, sequence = self._batch_bytes[topic], self._sequences.get(partition, 0)
         now_ms = int(self._brokers.clock.time() * 1000)
         batch = build_batch(spans, limit, self._compression, self._identity, sequence, now_ms)
         # A larger one might compress enough for Kafka, but could not be read back.
