@@ -26,7 +26,7 @@ START_S = 1_700_000_400
 
 def test_the_budget_bounds_sensors_by_their_largest_size():
     rules, budget = Rules(), load_settings(flags={"memory": "4Gi"}).memory
-    assert budget == 4 << 30 and 90_000 < within_budget(rules, budget).max_sensors < 100_000
+    assert budget == 4 << 30 and 80_000 < within_budget(rules, budget).max_sensors < 90_000
     assert within_budget(replace(rules, max_sensors=50), budget).max_sensors == 50
     assert within_budget(Rules({"": Profile(Shape(sub_windows=1000))}), budget).max_sensors < 3000
 

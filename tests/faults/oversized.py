@@ -42,13 +42,17 @@ def large_bad_messages(scale):
 
 
 def full_windows(scale):
-    """The most that a sensor can take: many distinct levels in every sub-window, and a group of its own."""
+    """The most that a sensor can take: many distinct levels in every sub-window, and a group of its own.
+
+    A flood of names follows, while the windows are full.
+    """
     generator, began = random.Random(1), time.time() - 3600
     samples = [[100 * level + round(generator.random(), 2) for level in range(40)] for _ in range(97)]
     for step in range(20):
-        for n in range(int(25_000 * scale)):
+        for n in range(int(85_000 * scale)):
             names = {"sensor": f"{n:x>240}", "group": f"{n:y>240}"}
             yield _json(**names, value=generator.choice(samples), time=began + 180 * step)
+    yield from long_names_in_groups_of_one(scale / 4)
 
 
 INPUTS = {
@@ -64,7 +68,7 @@ def _json(**fields):
     return json.dumps(fields).encode()
 
 
-def endure(broker, app, inputs, budget_mib, scale=1.0, patience_s=900):
+def endure(broker, app, inputs, budget_mib, scale=1.0, patience_s=1800):
     """Gives the highest resident size in MiB, and how many readings were refused for want of room."""
     topic, peak_mib, sent = f"{app}_in", 0, 0
     create_topic(broker, topic, 1, max_message_bytes=8 << 20)

@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 _BASE_BYTES = 900 << 20
 """The program, and its buffers for fetching, unpacking and output at their fullest."""
-_SENSOR_BYTES, _SUB_WINDOW_BYTES = 12_000, 1_200
-"""The most that a sensor takes, in its window, in its group and in a checkpoint."""
+_SENSOR_BYTES, _SUB_WINDOW_BYTES = 16_000, 1_200
+"""The most that a sensor takes, in its window, in its group, in a checkpoint and in remembered names."""
 _FEWEST, _MEMBERS_A_SENSOR = 1000, 2
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
