@@ -34,7 +34,7 @@ def belongings(admin: AdminClient, settings: Settings) -> Belongings:
             "first; one that was killed counts until its group_timeout has passed"
         )
     # A source may well be called APP-readings, and another program's group APP.
-    if not any(names.changelog(stage) in found for stage in ("density", "similarity")):
+    if not found.keys() & names.changelogs():
         raise DensiflowError(f"Kafka at {settings.broker} has no app {settings.app}: it has no changelog")
     return Belongings(sorted(found), members is not None)
 

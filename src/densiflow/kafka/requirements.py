@@ -73,7 +73,7 @@ def _rights_on(topics: Topics, name: str) -> set[AclOperation]:
     rights = {AclOperation.WRITE, AclOperation.DESCRIBE_CONFIGS}
     if name in topics.internal() or name in (topics.output("alerts"), topics.commands()):
         rights.add(AclOperation.READ)
-    if name in (topics.log("density"), topics.log("similarity")):
+    if name in topics.logs():
         rights.add(AclOperation.DELETE)
     return rights
 

@@ -86,10 +86,10 @@ def refuse_foreign_logs(
     admin: AdminClient, settings: Settings, found: Mapping[str, TopicDescription]
 ) -> None:
     """A worker would purge such a topic, and once the changelogs are made, `delete` would remove it."""
-    topics, stages = Topics(settings.app), ("density", "similarity")
-    if any(topics.changelog(stage) in found for stage in stages):
+    topics = Topics(settings.app)
+    if found.keys() & topics.changelogs():
         return
-    for name in map(topics.log, stages):
+    for name in topics.logs():
         if name in found and was_written(admin, found[name]):
             raise DensiflowError(
                 f"the app {settings.app} needs the name {name} for an internal topic. A topic of that name "

@@ -10,6 +10,7 @@ from densiflow.config.settings import DEFAULT_HISTORY_S, Settings
 DEFAULT_PARTITIONS = 8
 RECORD_BYTES = 8 << 20
 
+_STAGES = ("density", "similarity")
 _LARGE = {"max.message.bytes": str(RECORD_BYTES)}
 # Only closed segments are compacted or purged. Small ones keep a restart short.
 _SEGMENTS = {"segment.bytes": str(64 << 20), "segment.ms": "600000"}
@@ -43,6 +44,13 @@ class Topics:
     def changelog(self, stage: str) -> str:
         return f"{self.app}-{stage}-changelog"
 
+    def logs(self) -> list[str]:
+        return [self.log(stage) for stage in _STAGES]
+
+    def changelogs(self) -> list[str]:
+        """An app is known by these."""
+        return [self.changelog(stage) for stage in _STAGES]
+
     def commands(self) -> str:
         """Operators' commands, all in its first partition."""
         return f"{self.app}-commands"
@@ -59,10 +67,7 @@ class Topics:
         return int(key_partitions([key.encode()], self.partitions)[0])
 
     def internal(self) -> dict[str, Mapping[str, str]]:
-        stages = ("density", "similarity")
-        return {self.log(stage): _LOG for stage in stages} | {
-            self.changelog(stage): _COMPACTED for stage in stages
-        }
+        return dict.fromkeys(self.logs(), _LOG) | dict.fromkeys(self.changelogs(), _COMPACTED)
 
     def outputs(self) -> dict[str, Mapping[str, str]]:
         # Alerts are few, and one that has been firing for weeks must still be there to read.

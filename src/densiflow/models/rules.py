@@ -84,8 +84,11 @@ class Rules:
     fitting_sensors: int = sys.maxsize
     """How many a worker's memory allows for."""
     max_group: int = 1_000_000
-    max_members: int = sys.maxsize
-    """Of all the groups of a worker."""
+
+    @property
+    def max_members(self) -> int:
+        """Of all the groups of a worker."""
+        return 2 * self.fitting_sensors
 
     def refresh_interval_s(self, sensors: int) -> float | None:
         """For a worker that has this many."""

@@ -17,7 +17,7 @@ _BASE_BYTES = 900 << 20
 """The program, and its buffers for fetching, unpacking and output at their fullest."""
 _SENSOR_BYTES, _SUB_WINDOW_BYTES = 16_000, 1_200
 """The most that a sensor takes, in its window, in its group, in a checkpoint and in remembered names."""
-_FEWEST, _MEMBERS_A_SENSOR = 1000, 2
+_FEWEST = 1000
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
@@ -34,8 +34,7 @@ def within_budget(rules: Rules, budget: int | None) -> Rules:
     sensors = max((budget - _BASE_BYTES) // largest, _FEWEST)
     if sensors < rules.max_sensors:
         log.info("%d MiB of memory allow for %d sensors", budget >> 20, sensors)
-    most, members = min(rules.max_sensors, sensors), _MEMBERS_A_SENSOR * sensors
-    return replace(rules, max_sensors=most, fitting_sensors=sensors, max_members=members)
+    return replace(rules, max_sensors=min(rules.max_sensors, sensors), fitting_sensors=sensors)
 
 
 def sensors_allowed(rules: Rules, owned: int, partitions: int) -> int:

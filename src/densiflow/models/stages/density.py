@@ -235,11 +235,10 @@ class DensityStage:
         refusal, wall_s = _FUTURE if reading.time > latest_s else None, latest_s - CLOCK_AHEAD_S
         if row is not None and not refusal and sensors.is_duplicate(row, reading, now):
             refusal, sensors.arrays.heads["unsaved"][row] = _DUPLICATE, 1
-        if row is not None and not refusal and CARRIED in (own := sensors.profile_names[row]):
-            self._move(
-                row, Stream(stream.sensor, sensors.groups[row], True, own.partition(CARRIED)[0]), now, sink
-            )
         if row is not None and not refusal:
+            if CARRIED in (own := sensors.profile_names[row]):
+                present = Stream(stream.sensor, sensors.groups[row], True, own.partition(CARRIED)[0])
+                self._move(row, present, now, sink)
             sensor = sensors.view(row)
             self._carry_out(check_clock(sensor, reading, wall_s), sensor, now, sink)
             refusal = refuse(sensor, reading)

@@ -82,7 +82,7 @@ class Sensors:
         """If `afresh`, the window is emptied; `total` and what tells duplicates carry on."""
         head = self.arrays.heads[row]
         if afresh:
-            before = self.arrays.heads[row : row + 1].copy()[0]
+            before = head.copy()
             self.arrays.clear(row, 0)
             self.detours.pop(row, None)
             head["earlier"] = before["earlier"] + before["total"]

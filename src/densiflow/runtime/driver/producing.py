@@ -19,8 +19,7 @@ _BATCH_BYTES_BY_SUFFIX = {
     # It is searched, and a reader gets no less than a batch, wherever it looks.
     Topics("").output("history"): 32_000,
     # Each batch waits for a turn of a busy event loop, and a checkpoint must end before its transaction does.
-    Topics("").changelog("density"): RECORD_BYTES,
-    Topics("").changelog("similarity"): RECORD_BYTES,
+    **dict.fromkeys(Topics("").changelogs(), RECORD_BYTES),
 }
 _ROUND_BYTES = 8 << 20
 _OFF_LOOP_BYTES = 1 << 20
