@@ -87,8 +87,8 @@ def test_a_quantity_with_the_same_path_is_not_taken_for_the_first_one_renamed():
 
 def test_adding_or_removing_a_quantity_leaves_the_others_sensors_as_they_are(broker, unique):
     app, topic, admin, totals = unique("app"), unique("in"), admin_client(broker), Counter()
-    sensors = {"t": "a", "humidity": "a/humidity"}
-    for turn, values in enumerate([["t"], ["temp=t", "humidity"], ["humidity"], ["temp=t", "humidity"]]):
+    sensors, both = {"t": "a", "humidity": "a/humidity", "wind": "a/wind"}, ["temp=t", "humidity"]
+    for turn, values in enumerate([["t"], both, ["humidity"], [*both, "wind"]]):
         fields = [value.rpartition("=")[2] for value in values]
         flags = [f"--value={value}" for value in values]
         with ForkedWorker(broker, app, "--topic", topic, *flags) as worker:

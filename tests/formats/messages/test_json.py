@@ -229,7 +229,7 @@ def test_names_are_forgotten_once_there_are_too_many():
         decoded = decoder.decode(Origin("t"), messages, NOW)
         assert [row[0] for row in rows(decoded)] == [f"{batch}-{n}" for n in range(5)]
         lists.append(decoded.readings.streams)
-    assert max(map(len, lists)) <= 10 * 4000 // 500  # A name takes over 500 bytes, and a sensor allows 4,000.
+    assert max(map(len, lists)) <= 45
 
 
 def test_long_batches_and_gaps_in_offsets():

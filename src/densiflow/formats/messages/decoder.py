@@ -21,8 +21,8 @@ from densiflow.formats.messages.mapping import Items, Mapping, Times
 from densiflow.models.readings import Decoded, Origin
 from densiflow.models.rejections import Refusal
 
-_NAME_BYTES = 4000
-"""For each sensor that a worker may hold: five ordinary names, or one of the longest."""
+_NAMES, _NAME_BYTES = 4, 4000
+"""The most that are remembered for each sensor that a worker may hold."""
 
 
 class Decoder:
@@ -49,7 +49,7 @@ class Decoder:
             self._registry = Registry(settings)
         self._table = StreamTable()
         self._readers: dict[str, tuple[Documents, Mapping, TimeReader]] = {}
-        self._most_bytes = _NAME_BYTES * (max_sensors or settings.max_sensors)
+        self._max_sensors = max_sensors or settings.max_sensors
 
     def decode(self, origin: Origin, messages: Sequence[Message], now: float) -> Decoded:
         return self.decode_batch(MessageBatch(origin, messages, now))
@@ -60,7 +60,8 @@ class Decoder:
         Raises only TemporaryError; the same batch can then be tried again.
         """
         origin, messages = batch.origin, batch.messages
-        if self._table.bytes + Memo.all_bytes > self._most_bytes:
+        names, size = len(self._table.streams), self._table.bytes + Memo.all_bytes
+        if names > _NAMES * self._max_sensors or size > _NAME_BYTES * self._max_sensors:
             self._forget_names()
         documents, mapping, clock = self._readers.get(origin.topic) or self._open(origin.topic)
         out = documents.read(batch, mapping, partial(_times, clock, batch))
