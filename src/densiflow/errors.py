@@ -9,6 +9,10 @@ class IncompatibleStateError(DensiflowError):
     """Stored state cannot be read under the present settings or by this release."""
 
 
+class UnreadableRecordError(DensiflowError):
+    """A record on one of the app's own topics is none that a worker writes. It is passed over."""
+
+
 class TemporaryError(DensiflowError):
     """A service that decoding needs is away. The same batch can be tried again; nothing is rejected."""
 

@@ -1,12 +1,10 @@
 """What a released worker left in Kafka, besides sensors and groups. These bytes must never be changed."""
 
-import asyncio
-from functools import partial
-
 import pytest
 
 from densiflow.agents.commands import Commands
 from densiflow.agents.density import GUARD_KEY, SensorWindows
+from densiflow.agents.outputs import Leave, Outputs, read_digest_record
 from densiflow.config.settings import Settings
 from densiflow.errors import IncompatibleStateError
 from densiflow.kafka.topics import Topics
@@ -16,10 +14,9 @@ from densiflow.models.stages.density import SensorBudget
 from densiflow.models.stages.route import OffsetGuard
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
-from densiflow.runtime.driver.fetching import Fetched
-from densiflow.runtime.driver.metadata import NO_TOPIC_ID
+from densiflow.runtime.client.catalogue import NO_TOPIC_ID
 from densiflow.runtime.state.checkpoints import HEADER_KEY, LoadedPartition
-from densiflow.runtime.state.outbox import Leave, read_digest_record
+from tests.support.memory_kafka import feed
 
 HEADER = b'{"format":1,"partitions":2,"log_id":"log","checkpoint":40,"published":45}'
 GUARD_AT_OFFSET_7 = bytes.fromhex("919393a2696e02a26964ce00700000ff")
@@ -31,10 +28,15 @@ PACK_OF_OFFSETS_7_AND_8 = bytes.fromhex(
 
 def load(header=HEADER, partitions=2, log_id="log"):
     metrics, stored = Metrics(Settings()), {HEADER_KEY: header, GUARD_KEY: GUARD_AT_OFFSET_7}
-    windows = partial(
-        SensorWindows, Rules(), SensorBudget(10), Commands(), metrics, RejectionWatch(), lambda: 0.25
-    )
-    return LoadedPartition("density", 0, log_id, stored, windows, Topics("app", partitions), metrics)
+    topics = Topics("app", partitions)
+
+    def windows(number, outbox, stored):
+        outputs, watch = Outputs(topics, metrics, number, outbox), RejectionWatch()
+        return SensorWindows(
+            Rules(), SensorBudget(10), Commands(), metrics, watch, lambda: 0.25, outputs, stored
+        )
+
+    return LoadedPartition("density", 0, log_id, stored, windows, topics)
 
 
 def test_a_stored_guard_admits_only_the_new_part_of_a_waiting_pack():
@@ -52,8 +54,8 @@ def test_a_stored_guard_admits_only_the_new_part_of_a_waiting_pack():
 def test_a_header_gives_the_checkpoint_and_the_end_of_recovery():
     loaded = load()
     assert (loaded.cursor.position, loaded.replayed) == (40, False)
-    for start, stop, replayed in (40, 44, False), (44, 45, True):
-        asyncio.run(loaded.cursor.follow(Fetched(start, stop, 50), None))
+    for stop, replayed in (44, False), (45, True):
+        loaded.apply(feed(loaded.cursor, stop), 0.0)
         assert loaded.replayed == replayed
 
 
@@ -72,7 +74,7 @@ def test_a_waiting_leave_record_is_read():
 
 @pytest.mark.parametrize(
     ("changed", "message"),
-    [({"header": b'{"format":3}'}, "format 3"), ({"partitions": 3}, "stored in 2 partitions")],
+    [({"header": b'{"format":4}'}, "format 4"), ({"partitions": 3}, "stored in 2 partitions")],
 )
 def test_state_that_does_not_fit_is_refused(changed, message):
     with pytest.raises(IncompatibleStateError, match=message):

@@ -1,21 +1,16 @@
 """Other formats than the default, through a real worker on real Kafka."""
 
-import asyncio
 import time
-from contextlib import closing
 
 import pytest
 from confluent_kafka import TopicPartition
 
-from densiflow.clock import Clock
 from densiflow.config.settings import load_settings
 from densiflow.errors import TemporaryError
 from densiflow.formats.codecs.births import HOLD_S
 from densiflow.formats.messages.decoder import Decoder
 from densiflow.models.readings import Origin
-from densiflow.monitoring.health import Health
 from densiflow.runtime.birth_log import BirthLog
-from densiflow.runtime.driver.brokers import Brokers
 from testkit.messages import message, reasons, sample
 from testkit.topics import admin_client, create_topic, records, send, wait_for_totals
 from testkit.traffic import field, sparkplug
@@ -107,14 +102,6 @@ def test_data_without_a_birth_is_held_once_and_then_rejected(broker, unique):
             decoder.decode(Origin(topic), batch, now)
         return "whose birth has not come" in str(caught.value)
 
-    def decode():
-        wait_for(lambda: held(0.0))
-        assert held(HOLD_S - 1)
-        return [reasons(decoder.decode(Origin(topic), batch, HOLD_S + n)) for n in (0, 1)]
-
-    async def main():
-        with closing(Brokers(settings, Health(60, Clock()), Clock())) as brokers:
-            births.connect(brokers)
-            return await asyncio.to_thread(decode)
-
-    assert asyncio.run(main()) == [["no_birth"]] * 2
+    wait_for(lambda: held(0.0))
+    assert held(HOLD_S - 1)
+    assert [reasons(decoder.decode(Origin(topic), batch, HOLD_S + n)) for n in (0, 1)] == [["no_birth"]] * 2

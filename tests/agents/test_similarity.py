@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from densiflow.agents.commands import Commands
+from densiflow.agents.outputs import Outputs
 from densiflow.agents.similarity import PeerGroups
 from densiflow.config.settings import Settings
 from densiflow.kafka.topics import Topics
@@ -20,18 +21,18 @@ from tests.support.memory_kafka import singly
 @pytest.mark.parametrize("forgotten", [True, False])
 def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten):
     metrics, scoring = Metrics(Settings()), []
-    density, outbox = (Outbox(Topics("app", 1), metrics, series) for series in (0, 1))
-    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, scoring.append, outbox, {})
+    density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
+    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, scoring.append, outputs, {})
     made = snapshots([[1.0, 2.0], [2.0, 3.0], [3.0, 5.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)
-        groups.apply(singly(density.take())[-1], 0.0, quiet=False)
+        groups.apply(singly(density.outbox.take())[-1], 0.0, quiet=False)
     assert list(groups["fleet"]) == ["00000", "00001", "00002"]
     groups.tick(5.0, caught_up=True)
     density.leave("fleet", "00001", forgotten)
-    groups.apply(*singly(density.take()), 5.0, quiet=False)
+    groups.apply(*singly(density.outbox.take()), 5.0, quiet=False)
     asyncio.run(*scoring)
-    assert [(write.key, bool(write.value)) for write in singly(outbox.take())] == [
+    assert [(write.key, bool(write.value)) for write in singly(outputs.outbox.take())] == [
         *[(b"00001", False)] * forgotten,
         (b"00000", True),
         (b"00002", True),
@@ -41,16 +42,16 @@ def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten
 
 def test_a_sensor_that_moves_to_another_workers_group_takes_its_series_along():
     metrics, scoring = Metrics(Settings(metrics_sensors=["*"])), []
-    density, outbox = (Outbox(Topics("app", 1), metrics, series) for series in (0, 1))
-    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, scoring.append, outbox, {})
+    density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
+    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, scoring.append, outputs, {})
     made = snapshots([[1.0, 2.0], [2.0, 3.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)
-        groups.apply(singly(density.take())[-1], 0.0, quiet=False)
+        groups.apply(singly(density.outbox.take())[-1], 0.0, quiet=False)
     groups.tick(5.0, caught_up=True)
     asyncio.run(*scoring)
     series = "densiflow_sensor_nearest_distance", {"sensor": "00001", "group": "fleet"}
     assert metrics.registry.get_sample_value(*series) > 0
     density.leave("fleet", "00001", False)
-    groups.apply(*singly(density.take()), 5.0, quiet=False)
+    groups.apply(*singly(density.outbox.take()), 5.0, quiet=False)
     assert metrics.registry.get_sample_value(*series) is None

@@ -8,7 +8,7 @@ from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.setup import ensure_topics
 from densiflow.kafka.topics import Topics
-from testkit.topics import admin_client, create_topic, read_all, send, wait_for_totals
+from testkit.topics import admin_client, committed, create_topic, send, wait_for_totals
 from testkit.workers import wait_for
 from tests.support.forks import ForkedWorker
 
@@ -20,9 +20,7 @@ def delete(broker, app, *flags, answer=""):
 
 
 def names(broker, prefix):
-    admin = admin_client(broker)
-    groups = [group.group_id for group in admin.list_consumer_groups().result().valid]
-    return {name for name in [*admin.list_topics(timeout=30).topics, *groups] if name.startswith(prefix)}
+    return {name for name in admin_client(broker).list_topics(timeout=30).topics if name.startswith(prefix)}
 
 
 def test_it_refuses_then_lists_and_asks_then_deletes_the_app_and_not_its_source(broker, unique):
@@ -32,17 +30,19 @@ def test_it_refuses_then_lists_and_asks_then_deletes_the_app_and_not_its_source(
         worker.ready()
         send(broker, source, [{"sensor": "a", "value": 1}])
         wait_for_totals(broker, app, {"a": 1})
-        with pytest.raises(DensiflowError, match="1 running member"):
+        with pytest.raises(DensiflowError, match="has running members"):
             delete(broker, app, "--yes")
         assert worker.stop() == 0
     for answer in ("n\n", ""):
         declined = delete(broker, app, answer=answer)
         assert declined.exit_code == 1 and source not in declined.output
         assert all(f"topic {name}\n" in declined.output for name in Topics(app).own())
-    assert names(broker, app) == {*Topics(app).own(), source, app}
+    assert names(broker, app) == {*Topics(app).own(), source}
+    assert committed(broker, app, source) == 1
     assert delete(broker, app, answer="y\n").exit_code == 0
     wait_for(lambda: names(broker, app) == {source}, "the app to be gone")
-    assert len(read_all(broker, source)) == 1
+    with ForkedWorker(broker, app, "--topic", source):  # A new app of that name reads its source from the start.
+        wait_for_totals(broker, app, {"a": 1})
 
 
 def test_a_topic_that_only_has_the_name_of_an_apps_is_kept(broker, unique):

@@ -16,20 +16,23 @@ from tests.faults.probes import Probes
 from tests.faults.relay import Relay
 from tests.support.brokers import coordinator, lose_tail, open_transaction, reassign
 
-BROKER_LOSSES = [
+CLUSTER_FAULTS = [
     "kill_leader", "hang_leader", "kill_group_coordinator", "hang_group_coordinator",
     "kill_transaction_coordinator", "hang_transaction_coordinator", "isolate_broker", "rolling_restart",
-]  # fmt: skip
-CLUSTER_FAULTS = [
-    *BROKER_LOSSES, "reassign", "cut_off_one_broker", "cut_off_all_brokers", "truncate_source",
+    "reassign", "cut_off_one_broker", "cut_off_all_brokers", "move_brokers", "truncate_source",
     "leave_transaction_open",
 ]  # fmt: skip
-_TIMEOUTS = {
+_SHORT_TIMEOUTS = {
     "broker.session.timeout.ms": 3000,
-    # A broker waits this long for one that hangs, even after the cluster has dropped it. Both default to
-    # 30 s, as a worker's own timeout does, so a pause that long is the worker's.
+    # A broker waits this long for one that hangs, even after the cluster has dropped it.
     "request.timeout.ms": 5000,
     "controller.socket.timeout.ms": 5000,
+}
+_DEFAULT_TIMEOUTS = {
+    "broker.session.timeout.ms": 9000,
+    "broker.heartbeat.interval.ms": 2000,
+    "request.timeout.ms": 30_000,
+    "controller.socket.timeout.ms": 30_000,
 }
 LOSSY = "faults.lossy"
 """A source with one replica, so that it can lose its tail."""
@@ -38,16 +41,31 @@ LOSSY = "faults.lossy"
 class RelayedCluster(LocalCluster):
     """Workers reach each broker through a relay, at `for_workers`, and so do the nodes each controller."""
 
-    def __init__(self, nodes):
+    def __init__(self, nodes, short_timeouts):
         self._quorum = {number: Relay() for number in range(1, nodes + 1)}
         voters = ",".join(f"{number}@{relay.address}" for number, relay in self._quorum.items())
-        properties = _TIMEOUTS | {"controller.quorum.voters": voters}
+        timeouts = _SHORT_TIMEOUTS if short_timeouts else _DEFAULT_TIMEOUTS
+        properties = timeouts | {"controller.quorum.voters": voters}
         super().__init__(nodes, listeners={"WORKERS": "PLAINTEXT"}, properties=properties)
         self.relays = [Relay(node.addresses["WORKERS"]) for node in self.nodes]
         for number, (node, relay) in enumerate(zip(self.nodes, self.relays, strict=True), 1):
             self._quorum[number].target = self.controllers[number]
             node.advertised |= {"WORKERS": relay.address, "CONTROLLER": self._quorum[number].address}
-        self.for_workers = ",".join(relay.address for relay in self.relays)
+        self._spare = [Relay(node.addresses["WORKERS"]) for node in self.nodes]
+        for relay in self._spare:
+            relay.refuse(True)
+        self.for_workers = ",".join(relay.address for relay in [*self.relays, *self._spare])
+
+    def move(self, restart):
+        """Every address that the workers know goes dead, and each broker comes back at its other one."""
+        for relay in self.relays:
+            relay.refuse(True)
+        self.relays, self._spare = self._spare, self.relays
+        for node, relay in zip(self.nodes, self.relays, strict=True):
+            node.advertised |= {"WORKERS": relay.address}
+            restart(node)
+        for relay in self.relays:
+            relay.refuse(False)
 
     def isolate(self, node):
         """From the others' controllers, and they from its. It goes on as leader and coordinator, deposed."""
@@ -60,7 +78,7 @@ class RelayedCluster(LocalCluster):
             relay.mend()
 
     def close(self):
-        for relay in [*self.relays, *self._quorum.values()]:
+        for relay in [*self.relays, *self._spare, *self._quorum.values()]:
             relay.close()
         super().close()
 
@@ -123,6 +141,15 @@ class ClusterFaults:
     def cut_off_all_brokers(self):
         return self._cut(self._cluster.relays)
 
+    def move_brokers(self):
+        def restart(node):
+            with self._feeder.between_transactions:
+                node.stop()
+                self._mend(node.start)
+
+        self._cluster.move(restart)
+        return self._count_probes(self._cluster.address)
+
     def truncate_source(self):
         """Readings that were counted vanish, and others take their offsets."""
         broker, node = self._cluster.address, self._cluster.nodes[0]
@@ -180,7 +207,7 @@ class ClusterFaults:
         return self._cluster.nodes[self._random.choice(leaders) - 1]
 
     def _coordinator(self, of_transactions):
-        name = f"{self._topics.app}-density-0" if of_transactions else self._topics.app
+        name = f"{self._topics.app}-output-0" if of_transactions else self._topics.app
         address = self._cluster.nodes[0].address
         number = wait_for(lambda: max(0, coordinator(address, name, of_transactions=of_transactions)))
         return self._cluster.nodes[number - 1]

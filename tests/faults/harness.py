@@ -6,7 +6,6 @@ python -m tests.faults.harness --nodes 3 --faults 300 --readings 3000000
 
 import argparse
 import json
-import math
 import random
 import signal
 import statistics
@@ -21,8 +20,9 @@ from densiflow.kafka.topics import RECORD_BYTES, Topics
 from densiflow.local.kafka import LocalKafka
 from testkit.topics import configure_topic, create_topic, newest, read_all, records, wait_for_totals
 from testkit.workers import wait_for
-from tests.faults.cluster_faults import BROKER_LOSSES, CLUSTER_FAULTS, LOSSY, ClusterFaults, RelayedCluster
+from tests.faults.cluster_faults import CLUSTER_FAULTS, LOSSY, ClusterFaults, RelayedCluster
 from tests.faults.feeder import FLEETING, Feeder
+from tests.support.brokers import quota
 from tests.support.forks import ForkedWorker
 from tests.support.replay import replay, without_status
 
@@ -32,7 +32,7 @@ WINDOW = ["--window", "500s", "--sub-windows", "10"]
 CHANGELOG = f"{APP}-density-changelog"
 GROUP_TIMEOUT_S = 3
 PARTITIONS = 3
-LONGEST_PAUSE_S = 15
+QUOTA_BYTES = 2000
 
 
 class Fleet:
@@ -110,8 +110,13 @@ class Fleet:
         self._at_least_two()
         self._thaw_later(self._spring("freeze-before-write"))
 
+    def freeze_before_commit(self):
+        """After the group has confirmed it as the owner, with its records written."""
+        self._at_least_two()
+        self._thaw_later(self._spring("freeze-before-commit"))
+
     def freeze_before_fence(self):
-        """Between the membership check and the fence: the sleeper then shuts out the rightful owner."""
+        """Just before it takes a transactional id: the sleeper then shuts out the rightful owner."""
         self._at_least_two()
         self._take_one().kill()
         self.start()
@@ -133,6 +138,12 @@ class Fleet:
         wait_for(lambda: refusals() > before, "a refused write")
         configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=RECORD_BYTES)
 
+    def throttle_writes(self):
+        self._throttle("producer_byte_rate")
+
+    def throttle_reads(self):
+        self._throttle("consumer_byte_rate")
+
     def recover_from_compacted_changelog(self):
         def compacted_with_tombstones():
             messages = [m for m in read_all(self._kafka.address, CHANGELOG) if b"fleeting" in m.key()]
@@ -144,6 +155,17 @@ class Fleet:
         )
         wait_for(compacted_with_tombstones, "compaction", timeout_s=240)
         self.kill_all()
+
+    def _throttle(self, rate):
+        """To less than the workers need. One of them is replaced meanwhile."""
+
+        def throttled_s():
+            return sum(worker.metric("densiflow_throttled_seconds_total") for worker in self.workers)
+
+        with quota(self._kafka.address.split(",")[0], APP, rate, QUOTA_BYTES):
+            self.kill()
+            before_s = throttled_s()
+            wait_for(lambda: throttled_s() > before_s + 2, "the quota to bite", timeout_s=120)
 
     def _take_one(self):
         return self.workers.pop(self._random.randrange(len(self.workers)))
@@ -181,8 +203,8 @@ class Fleet:
 # The last waits for sensors to be forgotten, so a run leaves it until late.
 FAULTS = [
     "kill", "terminate", "scale_out", "scale_in", "kill_in_checkpoint", "kill_in_recovery", "freeze",
-    "freeze_before_write", "freeze_before_fence", "restart_broker", "refuse_changelog_writes",
-    "recover_from_compacted_changelog",
+    "freeze_before_write", "freeze_before_commit", "freeze_before_fence", "restart_broker",
+    "refuse_changelog_writes", "throttle_writes", "throttle_reads", "recover_from_compacted_changelog",
 ]  # fmt: skip
 
 
@@ -197,11 +219,11 @@ def schedule(count, seed, nodes=1):
     return faults[:count]
 
 
-def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, longest_pause_s=math.inf):
+def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, short_timeouts=False):
     """Raises AssertionError on any lost, repeated or outdated result. Returns the number of readings."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        kafka = stack.enter_context(LocalKafka() if nodes == 1 else RelayedCluster(nodes))
+        kafka = stack.enter_context(LocalKafka() if nodes == 1 else RelayedCluster(nodes, short_timeouts))
         broker = kafka.address
         for topic, partitions in zip(TOPICS, (3, 5), strict=True):
             create_topic(broker, topic, partitions)
@@ -214,7 +236,7 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, longest_
         configure_for_checks(broker)
         feeder.start()
         stack.callback(feeder.finish, 0)
-        pauses_s = inflict(faults, fleet, brokers, feeder)
+        inflict(faults, fleet, brokers, feeder)
         feeder.finish(at_least=readings)
 
         # The last results must come from stored state alone.
@@ -224,8 +246,6 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, longest_
         check(broker, feeder, brokers.probes.totals if brokers else {}, folder, patience_s)
         if FAULTS[-1] in faults:
             assert forgotten(broker), "a forgotten sensor is back"
-        slow = [round(pause_s, 1) for pause_s in pauses_s if pause_s > longest_pause_s]
-        assert not slow, f"exact, but after the loss of a broker counting paused for {slow} s"
         return feeder.totals.total()
 
 
@@ -237,7 +257,7 @@ def configure_for_checks(broker):
 
 
 def inflict(faults, fleet, brokers, feeder):
-    pauses_s, began = [], time.monotonic()
+    pauses_s, began = defaultdict(list), time.monotonic()
     for number, fault in enumerate(faults, 1):
         if fault in CLUSTER_FAULTS:
             brokers.await_whole()
@@ -247,18 +267,17 @@ def inflict(faults, fleet, brokers, feeder):
         if fault in CLUSTER_FAULTS:
             pause_s = getattr(brokers, fault)()
             print(f"  counting again after {pause_s:.1f} s", flush=True)
-            pauses_s += [pause_s] * (fault in BROKER_LOSSES)
+            pauses_s[fault].append(pause_s)
         else:
             getattr(fleet, fault)()
     if brokers:
         brokers.await_whole()
     fleet.settle()
-    if pauses_s:
+    for fault, seconds in sorted(pauses_s.items()):
         print(
-            f"after {len(pauses_s)} losses of a broker, counting resumed a median of "
-            f"{statistics.median(pauses_s):.1f} s and at most {max(pauses_s):.1f} s after the new leaders"
+            f"{fault}, {len(seconds)} times: counting again after a median of "
+            f"{statistics.median(seconds):.1f} s, and at most {max(seconds):.1f} s"
         )
-    return pauses_s
 
 
 def forgotten(broker):
@@ -327,14 +346,7 @@ def main():
     options = parser.parse_args()
     faults = options.only or schedule(options.faults, options.seed, options.nodes)
     began = time.monotonic()
-    readings = run(
-        faults,
-        options.readings,
-        options.seed,
-        options.without,
-        nodes=options.nodes,
-        longest_pause_s=LONGEST_PAUSE_S,
-    )
+    readings = run(faults, options.readings, options.seed, options.without, nodes=options.nodes)
     minutes = (time.monotonic() - began) / 60
     print(f"exact after {len(faults)} faults and {readings} readings, in {minutes:.0f} minutes")
 

@@ -2,8 +2,8 @@
 
 A file in the folder $TRAPS arms the trap of that name. The first worker to get there takes the file, leaves
 its process id in `sprung`, and signals itself. A `hang` trap holds for as long as its file is there.
-$SABOTAGE removes a safeguard, to show that the harness notices. With $OLD_PROTOCOL, the worker makes only
-the requests of Kafka 2.1, whose answers have no topic ids.
+$SABOTAGE removes a safeguard, to show that the harness notices. With $NO_TOPIC_IDS, the worker is told no
+topic's id, as by a broker before Kafka 2.8.
 """
 
 import asyncio
@@ -15,20 +15,25 @@ from pathlib import Path
 
 from densiflow.cli.main import main
 from densiflow.models.stages.route import OffsetGuard
-from densiflow.runtime.driver import connections, transactions
-from densiflow.runtime.driver.producing import Producer
-from densiflow.runtime.state import cluster, recovery
+from densiflow.runtime.client import transactions
+from densiflow.runtime.client.catalogue import NO_TOPIC_ID, Catalogue
+from densiflow.runtime.client.group import Group
+from densiflow.runtime.client.transactions import Writer
 from densiflow.runtime.state.checkpoints import HEADER_KEY, LoadedPartition
-from densiflow.runtime.state.fence import FencedWriter
-from tests.support.memory_kafka import pairs, singly
+from densiflow.runtime.state.cluster import KafkaCluster
 
 TRAPS = Path(os.environ["TRAPS"])
 SABOTAGE = os.environ.get("SABOTAGE")
-OLD_VERSIONS = {1: 10, 2: 4, 3: 7}
-"""Of Fetch, ListOffsets and Metadata."""
-real_init, real_fence, real_commit = FencedWriter.__init__, FencedWriter.fence, FencedWriter.commit
-real_write, real_apply, real_admit = Producer.write, LoadedPartition.apply, OffsetGuard.admit
-real_connect = connections.create_conn
+
+
+def around(owner, name):
+    """Replace a method with a function that is given the real one first."""
+
+    def replace(function):
+        real = getattr(owner, name)
+        setattr(owner, name, lambda *arguments, **options: function(real, *arguments, **options))
+
+    return replace
 
 
 def trap(name, number):
@@ -37,67 +42,80 @@ def trap(name, number):
     except FileNotFoundError:
         return
     (TRAPS / "sprung").write_text(str(os.getpid()))
-    os.kill(os.getpid(), number)
+    signal.raise_signal(number)
 
 
-def init(self, brokers, name, compression):
-    real_init(self, brokers, uuid.uuid4().hex if SABOTAGE == "fence" else name, compression)
+def has_state(writes):
+    return any(one.topic.endswith("-density-changelog") and one.keys[0] != HEADER_KEY for one in writes)
 
 
-async def fence(self):
+@around(transactions, "_initiate")
+def initiate(real, producer, lease, timeout_s):
+    held = type(lease)(lease.number, lease.held)
     trap("freeze-before-fence", signal.SIGSTOP)
-    await real_fence(self)
+    real(producer, held, timeout_s)
 
 
-def is_state(topic, key):
-    return topic.endswith("-density-changelog") and key != HEADER_KEY
-
-
-async def commit(self, writes):
-    if any(is_state(write.topic, write.key) for write in singly(writes)):
+@around(Writer, "_write")
+def write(real, self, producer, writes):
+    self.has_state = has_state(writes)
+    if self.has_state:
         trap("freeze-before-write", signal.SIGSTOP)
-    await real_commit(self, writes)
-
-
-async def write(self, records):
-    await real_write(self, records)
-    if any(is_state(partition.topic, key) for partition, some in records.items() for key, _ in pairs(some)):
+    real(self, producer, writes)
+    if self.has_state:
         trap("kill-in-checkpoint", signal.SIGKILL)
 
 
-async def connect(*address, **options):
-    connection = await real_connect(*address, **options)
-    for key, newest in OLD_VERSIONS.items():
-        connection._versions[key] = connection._versions[key][0], newest
-    return connection
+@around(Writer, "_end")
+def end(real, self, producer, confirmed):
+    if self.has_state and confirmed:
+        trap("freeze-before-commit", signal.SIGSTOP)
+    real(self, producer, confirmed)
 
 
-async def read_changelog(*arguments):
+@around(KafkaCluster, "read")
+async def read(real, *arguments):
     while (TRAPS / "hang-in-recovery").exists():
         await asyncio.sleep(0.1)
-    return await recovery.read_changelog(*arguments)
+    return await real(*arguments)
 
 
-def apply(self, batch, now):
+@around(LoadedPartition, "apply")
+def apply(real, self, batch, now):
     while (TRAPS / "hang-in-agent").exists():
         time.sleep(0.1)
-    if not self.replayed:
+    if batch.messages and batch.start < self._header.published:
         trap("kill-in-recovery", signal.SIGKILL)
-    real_apply(self, batch, now)
+    real(self, batch, now)
 
 
-def admit(self, *arguments):
-    if SABOTAGE == "guard":
+if os.environ.get("NO_TOPIC_IDS"):
+
+    @around(Catalogue, "describe")
+    async def describe(real, *arguments):
+        return {name: topic._replace(id=NO_TOPIC_ID) for name, topic in (await real(*arguments)).items()}
+
+
+if SABOTAGE == "guard":
+
+    @around(OffsetGuard, "admit")
+    def admit(real, self, *arguments):
         self._applied.clear()
-    return real_admit(self, *arguments)
+        return real(self, *arguments)
+
+
+if SABOTAGE == "fence":
+    # No successor aborts what a writer leaves open, so each waits for the timeout.
+    os.environ["DENSIFLOW_KAFKA__TRANSACTION_TIMEOUT_MS"] = "10000"
+
+    @around(Writer, "__init__")
+    def name_at_random(real, self, connection, group, purpose):
+        real(self, connection, group, uuid.uuid4().hex)
+
+    @around(Group, "confirm")
+    async def confirm(real, *arguments):
+        return True
 
 
 if __name__ == "__main__":
-    FencedWriter.__init__, FencedWriter.fence, FencedWriter.commit = init, fence, commit
-    Producer.write, LoadedPartition.apply, OffsetGuard.admit = write, apply, admit
-    if os.environ.get("OLD_PROTOCOL"):
-        connections.create_conn = connect
-    if SABOTAGE == "fence":  # No successor aborts what a writer leaves open, so each waits for this.
-        transactions.TRANSACTION_TIMEOUT_S = 8
-    cluster.read_changelog = read_changelog
     main()

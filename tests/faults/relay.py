@@ -16,7 +16,7 @@ class Relay:
 
     def __init__(self, target=None):
         self.target, self._loop = target, asyncio.new_event_loop()
-        self._cut_off, self._mended = None, asyncio.Event()
+        self._cut_off, self._mended, self._refusing, self._open = None, asyncio.Event(), False, set()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, HOST, 0))
         self.address = f"{HOST}:{self._server.sockets[0].getsockname()[1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -28,6 +28,10 @@ class Relay:
     def mend(self):
         self._loop.call_soon_threadsafe(self._set, None)
 
+    def refuse(self, refusing):
+        """Close every connection, now and as it comes."""
+        self._loop.call_soon_threadsafe(self._refuse, refusing)
+
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
 
@@ -35,7 +39,16 @@ class Relay:
         self._cut_off = clients
         (self._mended.clear if clients else self._mended.set)()
 
+    def _refuse(self, refusing):
+        self._refusing = refusing
+        for to_client in list(self._open) * refusing:
+            to_client.close()
+
     async def _serve(self, from_client, to_client):
+        if self._refusing:
+            to_client.close()
+            return
+        self._open.add(to_client)
         with suppress(OSError, EOFError):
             from_broker, to_broker = await asyncio.open_connection(*self.target.split(":"))
             try:
@@ -48,6 +61,7 @@ class Relay:
                 )
             finally:
                 to_broker.close()
+        self._open.discard(to_client)
         to_client.close()
 
     async def _pass(self, client, reader, writer):

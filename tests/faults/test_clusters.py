@@ -40,8 +40,8 @@ def app(kafka, unique, tmp_path):
     class App:
         name, source, total = unique("app"), unique("in"), 0
 
-        def start(self, old_protocol=False, **settings):
-            env = {"TRAPS": str(tmp_path), "OLD_PROTOCOL": "yes" * old_protocol}
+        def start(self, no_ids=False, **settings):
+            env = {"TRAPS": str(tmp_path), "NO_TOPIC_IDS": "yes" * no_ids}
             flags = ["--topic", self.source]
             return ForkedWorker(
                 kafka.address,
@@ -69,9 +69,9 @@ def app(kafka, unique, tmp_path):
     return made
 
 
-@pytest.mark.parametrize("old_protocol", [False, True])
-def test_new_readings_count_after_the_source_loses_its_tail(kafka, app, old_protocol):
-    with app.start(old_protocol) as worker:
+@pytest.mark.parametrize("no_ids", [False, True])
+def test_new_readings_count_after_the_source_loses_its_tail(kafka, app, no_ids):
+    with app.start(no_ids) as worker:
         app.send(100), app.send(1000), app.counted()
         wait_for(lambda: committed(kafka.address, app.name, app.source, 1) == 1100, "the offset")
         lose_tail(kafka, app.source, 100)
@@ -82,7 +82,7 @@ def test_new_readings_count_after_the_source_loses_its_tail(kafka, app, old_prot
     # This time unseen, and the new messages reach past the old offset.
     lose_tail(kafka, app.source, 100)
     app.send(700)
-    with app.start(old_protocol):
+    with app.start(no_ids):
         app.counted()
 
 
@@ -91,7 +91,7 @@ def test_a_source_made_again_counts_where_topics_have_no_ids(kafka, app):
         delete_topic(kafka.address, app.source)
         app.make_source(), app.send(count)
 
-    with app.start(old_protocol=True, group_timeout="30s") as worker:
+    with app.start(no_ids=True, group_timeout="30s") as worker:
         app.send(100), app.counted()
         make_again(60), app.counted()
         worker.process.send_signal(signal.SIGSTOP)
@@ -100,10 +100,10 @@ def test_a_source_made_again_counts_where_topics_have_no_ids(kafka, app):
         app.counted()
         assert worker.stop() == 0
     make_again(50)
-    with app.start(old_protocol=True) as worker:
+    with app.start(no_ids=True) as worker:
         app.counted()
         assert worker.stop() == 0
-    with app.start(old_protocol=True):
+    with app.start(no_ids=True):
         app.send(1), app.counted()
 
 
@@ -115,9 +115,7 @@ def test_an_open_transaction_on_a_changelog_is_named_and_waited_for(kafka, app):
             assert first.stop() == 0
             app.send(30)
             second = app.start()
-            wait_for(
-                lambda: "open transaction of producer id" in second.get("/readyz")[1], lambda: second.log
-            )
+            wait_for(lambda: "has an open transaction" in second.get("/readyz")[1], lambda: second.log)
             wait_for(lambda: second.metric("densiflow_lag_records", stage="density") > 0, "the lag to show")
     with second:
         app.counted()
@@ -139,16 +137,16 @@ def test_an_open_transaction_on_a_source_shows_as_lag_and_is_named_once_it_is_ov
 
 
 def test_counting_goes_on_when_the_cluster_starts_and_stops_giving_topic_ids(kafka, app):
-    for old_protocol in (True, False, True):
-        with app.start(old_protocol) as worker:
+    for no_ids in (True, False, True):
+        with app.start(no_ids) as worker:
             app.send(10), app.counted()
             wait_for(lambda: not read_all(kafka.address, f"{app.name}-readings"), "the log to be purged")
             assert worker.stop() == 0
 
 
 def test_a_source_that_was_read_with_its_id_is_not_read_again_without(kafka, app):
-    for old_protocol in (False, True, False):
-        with app.start(old_protocol) as worker:
+    for no_ids in (False, True, False):
+        with app.start(no_ids) as worker:
             app.send(10), app.counted()
             assert worker.stop() == 0
     assert newest(kafka.address, f"{app.name}.density")["a"]["total"] == 30

@@ -1,14 +1,12 @@
-import asyncio
 import socket
 
 import pytest
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
 from confluent_kafka import Consumer, TopicPartition
 
 from densiflow.config.settings import load_settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import client_config, connect
+from densiflow.kafka.admin import create
+from densiflow.kafka.clients import client_config, connect, patient_producer, send_now
 from densiflow.local.kafka import free_port
 
 WRONG = "not-the-s3cret"
@@ -30,16 +28,9 @@ def settings_for(certificates, password):
     return build
 
 
-def send_with_aiokafka(settings, topic):
-    async def send():
-        producer = AIOKafkaProducer(bootstrap_servers=settings.broker, **settings.security.aiokafka())
-        try:
-            await producer.start()
-            await producer.send_and_wait(topic, b"reading", partition=0)
-        finally:
-            await producer.stop()
-
-    asyncio.run(send())
+def send(settings, topic):
+    create(connect(settings), {topic: {}}, 1)
+    send_now(patient_producer(settings), topic, [(None, b"reading")])
 
 
 @pytest.mark.kafka
@@ -55,9 +46,9 @@ def send_with_aiokafka(settings, topic):
         ("CLEAR", {**LOGIN, "tls": False}),
     ],
 )
-def test_one_set_of_settings_serves_both_libraries(secured, settings_for, unique, listener, security):
+def test_one_set_of_settings_serves_every_kind_of_client(secured, settings_for, unique, listener, security):
     settings, topic = settings_for(secured.addresses[listener], security), unique()
-    send_with_aiokafka(settings, topic)
+    send(settings, topic)
     assert topic in connect(settings).list_topics(timeout=10).topics
     consumer = Consumer({**client_config(settings), "group.id": unique(), "fetch.wait.max.ms": 10})
     consumer.assign([TopicPartition(topic, 0, 0)])
@@ -66,12 +57,12 @@ def test_one_set_of_settings_serves_both_libraries(secured, settings_for, unique
 
 
 @pytest.mark.kafka
-def test_both_libraries_trust_the_systems_authorities(
+def test_clients_trust_the_systems_authorities(
     secured, settings_for, certificates, unique, monkeypatch
 ):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.crt"))
     settings, topic = settings_for(secured.addresses["TLS"], {"tls": True}), unique()
-    send_with_aiokafka(settings, topic)
+    send(settings, topic)
     assert topic in connect(settings).list_topics(timeout=10).topics
 
 
@@ -97,16 +88,13 @@ def test_both_libraries_trust_the_systems_authorities(
     ],
 )
 def test_each_refusal_has_its_own_message(
-    secured, settings_for, password, unique, capfd, caplog, listener, security, message
+    secured, settings_for, password, capfd, caplog, listener, security, message
 ):
     caplog.set_level("DEBUG")
     settings = settings_for(secured.addresses[listener], security)
     with pytest.raises(DensiflowError, match=message) as refusal:
         connect(settings, timeout_s=1.5 if "TLS" in message else 10)
     assert capfd.readouterr().err == ""
-    if security:  # aiokafka would wait out its request timeout for a reply in the clear
-        with pytest.raises(KafkaError):
-            send_with_aiokafka(settings, unique())
     for secret in (password, WRONG):
         assert secret not in f"{refusal.value} {caplog.text}"
 
@@ -128,8 +116,7 @@ def test_credentials_from_variables_turn_tls_on_and_stay_hidden(monkeypatch):
     monkeypatch.setenv("DENSIFLOW_SECURITY__PASSWORD", "8675309")
     settings = load_settings()
     assert settings.security.librdkafka()["security.protocol"] == "SASL_SSL"
-    assert settings.security.aiokafka()["security_protocol"] == "SASL_SSL"
-    assert settings.security.aiokafka()["sasl_plain_password"] == "8675309"
+    assert settings.security.librdkafka()["sasl.password"] == "8675309"
     assert "8675309" not in f"{settings} {settings!r} {settings.security.model_dump_json()}"
 
 

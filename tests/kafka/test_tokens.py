@@ -10,9 +10,7 @@ import pytest
 
 from densiflow.config.settings import load_settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka import tokens
 from densiflow.kafka.clients import client_config, connect
-from densiflow.kafka.tokens import Tokens
 from testkit.topics import create_topic, send, wait_for_totals
 from testkit.workers import Worker, wait_for
 from tests.support.issuer import Issuer
@@ -65,8 +63,8 @@ def test_a_token_that_the_broker_refuses_is_one_message(secured, login):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"client_secret": "wrong-s3cret"}, r"gave no token to 'ada' \(HTTP 401\)"),
-        ({"token_ca_file": None}, "cannot reach the token issuer.*certificate verify failed"),
+        ({"client_secret": "wrong-s3cret"}, "gave no token to 'ada'.*invalid_client"),
+        ({"token_ca_file": None}, "gave no token.*certificate"),
         ({"token_url": "http://127.0.0.1:1/token"}, "unencrypted"),
         ({"token_url": "https://ada:s3cret@127.0.0.1:1/token"}, "no user or password"),
         ({"client_id": None}, "SASL needs token_url and client_id and client_secret"),
@@ -80,22 +78,9 @@ def test_a_login_that_cannot_work_names_the_cause_and_not_the_secret(login, chan
 
 
 def test_the_secret_follows_no_redirect(issuer, login):
-    with pytest.raises(DensiflowError, match="HTTP 302"):
-        Tokens(settings_of(login | {"token_url": issuer.url + "s"}).security).current()
-
-
-def test_a_token_is_renewed_at_half_its_life_and_outlasts_an_outage_of_its_issuer(issuer, login, monkeypatch):
-    source, began = Tokens(settings_of(login).security), time.time()
-
-    def at(seconds):
-        monkeypatch.setattr(tokens, "time", type("Clock", (), {"time": lambda: began + seconds}))
-        return source.current()[1] - began
-
-    assert [at(0), at(299), at(301)] == pytest.approx([600, 600, 901])
-    issuer.secret = "changed"
-    assert at(900) == pytest.approx(901)
-    with pytest.raises(DensiflowError, match="HTTP 401"):
-        at(902)
+    with pytest.raises(DensiflowError, match="gave no token"):
+        connect(settings_of(login | {"token_url": issuer.url + "s"}))
+    assert not issuer.forms
 
 
 @pytest.fixture

@@ -1,53 +1,68 @@
-"""Things to do to a real broker that the client libraries have no call for."""
+"""Things to do to a real broker that confluent-kafka has no call for."""
 
-import asyncio
+import socket
+import struct
 from contextlib import contextmanager
 
-from aiokafka.conn import create_conn
 from confluent_kafka import Producer
 
-from densiflow.runtime.driver.record_batches import record_batches
-from densiflow.runtime.driver.wire import Call, Writer
-
-FIND_COORDINATOR, ALTER_REASSIGNMENTS = 10, 45
+FIND_COORDINATOR, ALTER_REASSIGNMENTS, ALTER_QUOTAS = 10, 45, 49
 
 
-def ask(address, call):
-    async def exchange():
-        host, port = address.split(":")
-        connection = await create_conn(host, int(port))
-        try:
-            return await connection.send(call)
-        finally:
-            connection.close()
+def ask(address, key, version, body):
+    """One request, whose header names no client. Gives the answer after its correlation id."""
+    host, port = address.split(":")
+    request = struct.pack(">hhih", key, version, 0, 0) + body
+    with socket.create_connection((host, int(port)), 60) as link, link.makefile("rb") as answer:
+        link.sendall(struct.pack(">i", len(request)) + request)
+        return answer.read(int.from_bytes(answer.read(4)))[4:]
 
-    return asyncio.run(exchange())
+
+def text(words):
+    return struct.pack(">h", len(words)) + words.encode()
 
 
 def coordinator(address, name, *, of_transactions):
     """The node's number, or -1."""
-
-    def read(answer):
-        answer.numbers("ih"), answer.text()
-        return answer.numbers("i")[0]
-
-    return ask(address, Call(FIND_COORDINATOR, 1, Writer().text(name).numbers("b", of_transactions), read))
+    answer = ask(address, FIND_COORDINATOR, 1, text(name) + bytes([of_transactions]))
+    return struct.unpack_from(">i", answer, 8 + max(0, *struct.unpack_from(">h", answer, 6)))[0]
 
 
 def reassign(address, replicas_by_partition):
-    body = Writer(flexible=True).numbers("i", 30_000)
-    for replicas in body.partitions(replicas_by_partition):
-        body.count(len(replicas)).numbers(f"{len(replicas)}i", *replicas)
-    (code,) = ask(address, Call(ALTER_REASSIGNMENTS, 0, body.no_tags(), lambda answer: answer.numbers("4xh")))
-    assert code == 0
+    """In this request a length is one byte, and one too many. Each structure ends in a 0."""
+    for (topic, number), replicas in replicas_by_partition.items():
+        partition = struct.pack(f">iB{len(replicas)}ix", number, len(replicas) + 1, *replicas)
+        body = struct.pack(">xiBB", 30_000, 2, len(topic) + 1) + topic.encode() + b"\2" + partition + b"\0\0"
+        assert ask(address, ALTER_REASSIGNMENTS, 0, body)[5:7] == b"\0\0"
+
+
+@contextmanager
+def quota(address, client, name, bytes_a_second):
+    """`name` is producer_byte_rate or consumer_byte_rate."""
+
+    def alter(remove):
+        entity = struct.pack(">ii", 1, 1) + text("client-id") + text(client)
+        change = struct.pack(">i", 1) + text(name) + struct.pack(">d??", bytes_a_second, remove, False)
+        assert ask(address, ALTER_QUOTAS, 0, entity + change)[8:10] == b"\0\0"
+
+    alter(remove=False)
+    try:
+        yield
+    finally:
+        alter(remove=True)
 
 
 def lose_tail(kafka, topic, offset):
     """Crash a node, and cut partition 0 short at an offset, as if the rest had not reached its disk."""
     kafka.kill()
     (segment,) = (kafka.data_dir / "topics" / f"{topic}-0").glob("*.log")
-    batches = record_batches(memoryview(segment.read_bytes()), topic)
-    segment.write_bytes(b"".join(batch.data for batch in batches if batch.stop <= offset))
+    data, kept = segment.read_bytes(), 0
+    while kept < len(data):
+        first, size, last = struct.unpack_from(">qi11xi", data, kept)
+        if first + last >= offset:
+            break
+        kept += 12 + size
+    segment.write_bytes(data[:kept])
     kafka.start()
 
 

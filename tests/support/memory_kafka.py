@@ -1,35 +1,37 @@
-"""One partition of an app's topics in memory, and a clock that moves only when it is told to."""
+"""An app's topics in memory, and a clock that moves only when it is told to."""
 
 import asyncio
 import heapq
 import itertools
 import json
-from collections import namedtuple
-from types import SimpleNamespace
+from collections import defaultdict, namedtuple
 
-from densiflow.runtime.driver.fetching import Fetched, Jump
-from densiflow.runtime.state.fence import LostPartitionError
+import numpy as np
+from confluent_kafka import Message
+
+from densiflow.runtime.client.cursor import Batch
+from densiflow.runtime.client.transactions import CommitError
 
 START_S = 1_767_225_600.0
 _TURNS = 12
 """Of the event loop: more than any chain of tasks here needs to come to rest."""
 
-
-Write = namedtuple("Write", "topic key value")
-
-
-def pairs(spans):
-    """The keys and values."""
-    parts = spans.rows.reshape(-1, 2, 2).tolist()
-    return [
-        tuple(None if size < 0 else bytes(spans.data[at : at + size]) for at, size in row) for row in parts
-    ]
+Written = namedtuple("Written", "topic partition key value")
 
 
 def singly(writes):
     return [
-        Write(partition.topic, *pair) for partition, some in writes.items() for pair in pairs(some.spans())
+        Written(topic, partition, key.encode() if isinstance(key, str) else key, value)
+        for topic, partition, keys, values in writes
+        for key, value in zip(keys, values, strict=True)
     ]
+
+
+def feed(cursor, stop, messages=()):
+    """Put a batch that ends at `stop` in the cursor's queue."""
+    offsets = np.array([message.offset() for message in messages], np.int64)
+    cursor.waiting.append(Batch(cursor, stop, list(messages), offsets))
+    return cursor.waiting[-1]
 
 
 class ManualClock:
@@ -46,6 +48,14 @@ class ManualClock:
         heapq.heappush(self._sleepers, (self._now + seconds, next(self._order), woken))
         await woken
 
+    async def wait(self, event, seconds):
+        either = [asyncio.create_task(event.wait()), asyncio.create_task(self.sleep(seconds))]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in either:
+                task.cancel()
+
     async def advance(self, seconds):
         """Run every task until that much later."""
         until = self._now + seconds
@@ -61,16 +71,15 @@ class ManualClock:
 
 
 class MemoryKafka:
-    """What outlives a worker. `owner` is the connection that the group has given the partition to."""
+    """What outlives a worker. `leases` are the ones that the group's coordinator would confirm."""
 
     def __init__(self, clock):
-        self.clock, self.owner, self.fenced_by = clock, None, None
-        self.log, self.log_start, self.changelog, self.written = [], 0, {}, []
+        self.clock, self.leases, self.written = clock, {}, []
+        self.logs, self.log_starts, self.changelogs = defaultdict(list), defaultdict(int), defaultdict(dict)
 
-    def append(self, value):
-        self.log.append(
-            SimpleNamespace(offset=len(self.log), value=value, timestamp=self.clock.time() * 1000)
-        )
+    def append(self, value, number=0):
+        log, stamp = self.logs[number], (1, int(self.clock.time() * 1000))
+        log.append(Message(offset=len(log), value=value, timestamp=stamp))
 
     def records(self, topic):
         return [json.loads(write.value) for write in self.written if write.topic == topic and write.value]
@@ -83,34 +92,24 @@ class Connection:
         self.cursors, self.before = {}, {}
         self._kafka, self._batches = kafka, asyncio.Queue()
 
-    async def still_owns(self, partition):
-        return self._kafka.owner is self
-
-    async def fence(self, name):
-        await self._step("fence")
-        kafka = self._kafka
-
-        async def commit(writes):
-            await self._step("commit")
-            if kafka.fenced_by is not commit:
-                raise LostPartitionError("fenced", fenced=True)
-            written = singly(writes)
-            kafka.written += written
-            kafka.changelog |= {w.key: w.value for w in written if w.topic.endswith("-changelog")}
-            await self._step("acknowledge")
-
-        kafka.fenced_by = commit
-        return commit
-
     async def topic_id(self, topic):
         return "id"
 
     async def read(self, changelog, on_progress):
-        await self._step("read")
-        return {key: value for key, value in self._kafka.changelog.items() if value is not None}
+        await self.step("read")
+        stored = self._kafka.changelogs[changelog.partition]
+        return {key: value for key, value in stored.items() if value is not None}
+
+    def open(self, cursor):
+        self.cursors[cursor.partition.partition] = cursor
+
+    def close(self, cursor):
+        cursor.closed = True
+        del self.cursors[cursor.partition.partition]
 
     def purge(self, partition, before):
-        self._kafka.log_start = max(self._kafka.log_start, before)
+        starts = self._kafka.log_starts
+        starts[partition.partition] = max(starts[partition.partition], before)
 
     async def batches(self):
         while True:
@@ -120,15 +119,36 @@ class Connection:
         kafka = self._kafka
         while True:
             await kafka.clock.sleep(0.1)
-            for cursor in list(self.cursors.values()):
-                await self._step("fetch")
-                start, first, end = cursor.position, kafka.log_start, len(kafka.log)
-                if start < first:
-                    fetched = Fetched(start, first, first, jump=Jump.EXPIRED)
-                else:
-                    fetched = Fetched(start, end, end, [kafka.log[start:]])
-                await cursor.follow(fetched, self._batches.put)
+            for number, cursor in list(self.cursors.items()):
+                await self.step("fetch")
+                cursor.in_gap, log = cursor.position < kafka.log_starts[number], kafka.logs[number]
+                if not cursor.waiting and (cursor.position < len(log) or not cursor.at_end):
+                    feed(cursor, len(log), log[cursor.position :])
+                if cursor.waiting and not cursor.paused:
+                    (batch := cursor.waiting[0]).left = asyncio.Future()
+                    await self._batches.put(batch)
+                    await batch.left
 
-    async def _step(self, name):
+    async def step(self, name):
         if name in self.before:
             await self.before.pop(name)()
+
+
+class MemoryWriter:
+    """Its steps are `name`, before the commit, and "acknowledge", after it."""
+
+    def __init__(self, kafka, connection, name):
+        self._kafka, self._connection, self._name = kafka, connection, name
+
+    async def commit(self, parts):
+        if not parts:
+            return []
+        await self._connection.step(self._name)
+        if any(self._kafka.leases[part.lease.number] is not part.lease for part in parts):
+            raise CommitError("fenced", fenced=True)
+        for write in singly(write for part in parts for write in part.writes):
+            self._kafka.written.append(write)
+            if write.topic.endswith("-changelog"):
+                self._kafka.changelogs[write.partition][write.key] = write.value
+        await self._connection.step("acknowledge")
+        return list(parts)

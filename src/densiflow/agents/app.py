@@ -23,9 +23,9 @@ from densiflow.local.kernels import load_kernels
 from densiflow.monitoring.health import Health
 from densiflow.monitoring.http_port import serve
 from densiflow.monitoring.metrics import Metrics
+from densiflow.runtime.bare_names import keep_bare_names
 from densiflow.runtime.birth_log import BirthLog
-from densiflow.runtime.driver import batch_building, messages
-from densiflow.runtime.driver.batch_app import BatchApp
+from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.memory import tune_allocators, within_budget
 from densiflow.runtime.worker import Worker
 from densiflow.webhook.receiver import Receiver
@@ -34,11 +34,10 @@ log = logging.getLogger(__name__)
 
 
 def run_worker(settings: Settings) -> None:
-    """Run until SIGTERM or SIGINT. Faust's threads may be left when it returns."""
+    """Run until SIGTERM or SIGINT. Threads may be left when it returns."""
     tune_allocators()
     rules = within_budget(settings.rules(live=True), settings.memory)
-    births = BirthLog(settings)
-    decoder, clock = Decoder(settings, births, rules.max_sensors), Clock()
+    decoder, clock = Decoder(settings, BirthLog(settings), rules.max_sensors), Clock()
     receiver = Receiver(settings) if settings.webhook else None
     metrics, health = Metrics(settings), Health(settings.stall_timeout, clock)
     metrics.ready.set_function(lambda: not health.not_ready())
@@ -47,18 +46,16 @@ def run_worker(settings: Settings) -> None:
     address = serve(settings.http, metrics.registry, health)
     topics, sources = ensure_topics(connect(settings), settings)
     log.info("connected to %s; metrics at http://%s/metrics", settings.broker, address)
+    keep_bare_names(topics, settings)
     webhook = receiver and Webhook(settings, receiver)
     formats = {source.format for source in settings.active_sources()}
     load_kernels(rules, lambda: log.info("compiling the numeric kernels; later starts skip this"), formats)
-    messages.warm_up()
-    batch_building.warm_up()
 
     async def run() -> None:
-        worker = Worker(BatchApp(settings), rules, topics, sources, metrics, health, clock)
-        births.connect(worker.brokers)
+        worker = Worker(Connection(settings, health, metrics, clock), rules, topics, sources)
         add_route_agent(worker, decoder)
         commands = Commands()
-        worker.inputs.follow(topics.commands(), commands.add)
+        worker.follow(topics.commands(), commands.add)
         add_density_agent(worker, commands)
         add_similarity_agent(worker, commands)
         add_timers(worker)
@@ -72,6 +69,6 @@ def run_worker(settings: Settings) -> None:
     gc.freeze()
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
-    # Threads start only when needed. Decoding and compressing must not queue behind the groups being scored.
-    loop.set_default_executor(ThreadPoolExecutor(2 * topics.partitions + 4))
+    # Threads start only when needed. Other work must not queue behind the groups being scored.
+    loop.set_default_executor(ThreadPoolExecutor(topics.partitions + 16))
     loop.run_until_complete(run())

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
+from confluent_kafka import Message
 
+from densiflow.kafka.messages import record_of
 from densiflow.models.alerts.commands import Command
 from densiflow.runtime.bare_names import BARE_QUANTITY_KEY
 
@@ -24,8 +25,8 @@ class Commands:
     def __init__(self) -> None:
         self.orders: list[Order] = []
 
-    def add(self, messages: Sequence[Any]) -> None:
-        for message in messages:
+    def add(self, messages: Sequence[Message]) -> None:
+        for message in map(record_of, messages):
             if message.key == BARE_QUANTITY_KEY:
                 continue
             try:
@@ -33,7 +34,7 @@ class Commands:
             except ValueError as error:
                 log.warning("passing over offset %d of the commands topic: %s", message.offset, error)
             else:
-                self.orders.append(Order(message.offset, message.timestamp, command))
+                self.orders.append(Order(message.offset, message.timestamp or 0, command))
 
 
 class Obeyed:

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
 
 import msgspec
 from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
+from densiflow.agents.outputs import Outputs
 from densiflow.models.alerts.commands import Forget
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.patterns import matching
@@ -18,10 +17,10 @@ from densiflow.models.stages.density import DensityStage, SensorBudget, Silences
 from densiflow.models.stages.route import OffsetGuard
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
-from densiflow.runtime.driver.cursor import Batch
+from densiflow.runtime.client.cursor import Batch
 from densiflow.runtime.memory import sensors_allowed
 from densiflow.runtime.shapes import note_of
-from densiflow.runtime.state.contents import Contents
+from densiflow.runtime.state.contents import Contents, LogRecord
 from densiflow.runtime.state.outbox import Outbox
 from densiflow.runtime.worker import Worker
 
@@ -29,29 +28,25 @@ GUARD_KEY = b"\0guard"
 
 
 def add_density_agent(worker: Worker, commands: Commands) -> None:
-    budget = SensorBudget(worker.rules.max_sensors)
-    open_windows = partial(
-        SensorWindows,
-        worker.rules,
-        budget,
-        commands,
-        worker.metrics,
-        worker.window_watch,
-        worker.beat.seconds,
-    )
+    rules, topics, metrics = worker.rules, worker.topics, worker.metrics
+    budget = SensorBudget(rules.max_sensors)
+
+    def open_windows(number: int, outbox: Outbox, stored: dict[bytes, bytes]) -> SensorWindows:
+        outputs = Outputs(topics, metrics, number, outbox)
+        return SensorWindows(
+            rules, budget, commands, metrics, worker.window_watch, worker.beat.seconds, outputs, stored
+        )
+
+    def share_budget(owned: int) -> None:
+        budget.limit = sensors_allowed(rules, owned, topics.partitions)
+
     windows = worker.table("density", open_windows)
-    worker.metrics.sensors.set_function(lambda: len(windows))
-
-    async def share_budget(app: Any, /, *sent: Any, **more: Any) -> None:
-        (assigned,) = sent
-        owned = sum(partition.topic == windows.log_topic for partition in assigned)
-        budget.limit = sensors_allowed(worker.rules, owned, worker.topics.partitions)
-
-    worker.app.on_partitions_assigned.connect(share_budget, weak=False)
+    metrics.sensors.set_function(lambda: len(windows))
+    worker.on_assignment = share_budget
 
     @worker.app.agent(worker.app.batch_topic([windows.log_topic]))
     async def density(packs: StreamT[Batch]) -> None:
-        await windows.apply_log(packs)
+        await windows.apply_log(packs, worker.turns.hurry)
 
 
 class SensorWindows(Contents[list[Quadruple]]):
@@ -59,9 +54,9 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     def __init__(
         self, rules: Rules, budget: SensorBudget, commands: Commands, metrics: Metrics, watch: RejectionWatch,
-        beat_s: Callable[[], float], outbox: Outbox, stored: dict[bytes, bytes],
+        beat_s: Callable[[], float], outputs: Outputs, stored: dict[bytes, bytes],
     ) -> None:  # fmt: skip
-        self._rules, self._metrics, self._watch, self._outbox = rules, metrics, watch, outbox
+        self._rules, self._metrics, self._watch, self._outputs = rules, metrics, watch, outputs
         self._beat_s, self._obeyed = beat_s, Obeyed(commands, stored)
         self._guard = OffsetGuard(stored.pop(GUARD_KEY, None))
         self._stored_guard = self._guard.encode()
@@ -77,37 +72,37 @@ class SensorWindows(Contents[list[Quadruple]]):
     def __len__(self) -> int:
         return len(self._stage)
 
-    def apply(self, record: Any, now: float, quiet: bool) -> None:
+    def apply(self, record: LogRecord, now: float, quiet: bool) -> None:
         """Drop a pack's repeats and count the rest. A round that closes gives a snapshot and a digest."""
-        admitted, outbox = self._guard.admit(record.value, len(self._stage)), self._outbox
-        rejected_before = outbox.published["rejected"]
+        admitted, outputs = self._guard.admit(record.value, len(self._stage)), self._outputs
+        rejected_before = outputs.published["rejected"]
         if len(admitted.readings):
             # Times are judged by the clock of their routing, which is the same when the log is applied again.
             routed_s = record.timestamp / 1000
             with self._timing_snapshots():
                 self._stage.apply(
-                    admitted.readings, admitted.origin, now, outbox, quiet, wall_s=routed_s, flush=False
+                    admitted.readings, admitted.origin, now, outputs, quiet, wall_s=routed_s, flush=False
                 )
         if quiet:
             return
-        refused = outbox.published["rejected"] - rejected_before
+        refused = outputs.published["rejected"] - rejected_before
         accepted = max(0, len(admitted.readings) - refused)
-        self._watch.count(accepted, refused, outbox.last_rejection if refused else None)
+        self._watch.count(accepted, refused, outputs.last_rejection if refused else None)
         self._metrics.readings.inc(accepted)
         if admitted.repeats:
             self._metrics.duplicates.inc(admitted.repeats)
         for rejection in admitted.rejected:
-            outbox.publish(rejection)
+            outputs.publish(rejection)
 
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Publish what waits or has moved, mark silent sensors stale, and forget those that are due."""
         orders, forgotten = self._obeyed.take(), []
         for command in (order.command for order in orders if isinstance(order.command, Forget)):
             names = list(matching(command.pattern, self._stage))
-            self._stage.forget(names, now, self._outbox)
+            self._stage.forget(names, now, self._outputs)
             forgotten += names
         with self._timing_snapshots():
-            stale, old = self._stage.tick(now, self._outbox, caught_up, self._beat_s())
+            stale, old = self._stage.tick(now, self._outputs, caught_up, self._beat_s())
         return msgspec.msgpack.encode((orders, (stale, forgotten + old))) if orders or stale or old else None
 
     def redo(self, decision: bytes) -> None:
@@ -116,7 +111,8 @@ class SensorWindows(Contents[list[Quadruple]]):
         self._stage.redo(silences)
 
     def flush(self, now: float) -> None:
-        self._stage.flush(now, self._outbox)
+        self._stage.flush(now, self._outputs)
+        self._outputs.count()
 
     @property
     def unsaved_bytes(self) -> int:
@@ -138,10 +134,11 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     def close(self) -> None:
         self._stage.close()
+        self._outputs.close()
 
     @contextmanager
     def _timing_snapshots(self) -> Iterator[None]:
-        before, began = self._outbox.published["density"], time.perf_counter()
+        before, began = self._outputs.published["density"], time.perf_counter()
         yield
-        if self._outbox.published["density"] > before:
+        if self._outputs.published["density"] > before:
             self._metrics.snapshot_seconds.observe(time.perf_counter() - began)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,31 +9,39 @@ import numpy as np
 from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
+from densiflow.agents.outputs import Leave, Outputs, read_digest_record
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import SensorBudget
 from densiflow.models.stages.peers import Decisions, PeerStage, Round
 from densiflow.models.stages.sink import Discard
 from densiflow.monitoring.metrics import Metrics
-from densiflow.runtime.driver.cursor import Batch
-from densiflow.runtime.state.contents import Contents
-from densiflow.runtime.state.outbox import Leave, Outbox, read_digest_record
+from densiflow.runtime.client.cursor import Batch
+from densiflow.runtime.state.contents import Contents, LogRecord
+from densiflow.runtime.state.outbox import Outbox
 from densiflow.runtime.worker import Worker
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
 def add_similarity_agent(worker: Worker, commands: Commands) -> None:
-    load = SensorBudget(worker.rules.max_members)
-    open_groups = partial(PeerGroups, worker.rules, load, commands, worker.metrics, worker.spawn)
+    rules, topics, metrics = worker.rules, worker.topics, worker.metrics
+    load = SensorBudget(rules.max_members)
+
+    def open_groups(number: int, outbox: Outbox, stored: dict[bytes, bytes]) -> PeerGroups:
+        outputs = Outputs(topics, metrics, topics.partitions + number, outbox)
+        return PeerGroups(rules, load, commands, metrics, worker.spawn, outputs, stored)
+
     groups = worker.table("similarity", open_groups)
 
     @worker.app.agent(worker.app.batch_topic([groups.log_topic]))
     async def similarity(digests: StreamT[Batch]) -> None:
-        await groups.apply_log(digests)
+        await groups.apply_log(digests, worker.turns.hurry_if)
 
 
 class PeerGroups(Contents[Mapping[str, np.void]]):
     """One partition of the similarity table: a group's name gives the newest digest of each member."""
+
+    formats_without_replay = (1,)  # It had no journal, and stored its state with every alert.
 
     def __init__(
         self,
@@ -43,10 +50,10 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         commands: Commands,
         metrics: Metrics,
         spawn: Spawn,
-        outbox: Outbox,
+        outputs: Outputs,
         stored: dict[bytes, bytes],
     ) -> None:
-        self._rules, self._metrics, self._spawn, self._outbox = rules, metrics, spawn, outbox
+        self._rules, self._metrics, self._spawn, self._outputs = rules, metrics, spawn, outputs
         self._scoring: asyncio.Task[None] | None = None
         self._obeyed, self._stage = Obeyed(commands, stored), PeerStage(rules, load)
         self._stage.restore(stored)
@@ -61,9 +68,9 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
     def __len__(self) -> int:
         return len(self._stage)
 
-    def apply(self, record: Any, now: float, quiet: bool) -> None:
+    def apply(self, record: LogRecord, now: float, quiet: bool) -> None:
         """Take in digests. Their rounds are judged at the next tick."""
-        news, sink = read_digest_record(record.value, self._rules), Discard() if quiet else self._outbox
+        news, sink = read_digest_record(record.value, self._rules), Discard() if quiet else self._outputs
         if isinstance(news, Leave):
             self._stage.leave(news.group, news.sensor, news.forgotten, now, sink)
             self._metrics.forget("similarity", news.sensor)
@@ -74,11 +81,11 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         """Carry out commands, judge the alerts, and score the groups whose neighbours are due."""
         if not self._ticked:
             self._ticked = True
-            self._outbox.set_firing(self._stage.firing())
+            self._outputs.set_firing(self._stage.firing())
         orders = self._obeyed.take()
         for order in orders:
-            self._stage.obey(order.command, self._outbox)
-        decisions = self._stage.tick(now, self._outbox, caught_up)
+            self._stage.obey(order.command, self._outputs)
+        decisions = self._stage.tick(now, self._outputs, caught_up)
         if (self._scoring is None or self._scoring.done()) and (rounds := self._stage.due_rounds(now)):
             self._scoring = self._spawn(self._score(rounds))
         return msgspec.msgpack.encode((orders, decisions)) if orders or decisions else None
@@ -96,9 +103,12 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
             with self._metrics.similarity_seconds.time():
                 scored = await asyncio.to_thread(rounds.pop())
             for records in scored:
-                await self._outbox.room()
+                await self._outputs.outbox.room()
                 if present := self._stage.still_present(records):
-                    self._outbox.publish_all(present)
+                    self._outputs.publish_all(present)
+
+    def flush(self, now: float) -> None:
+        self._outputs.count()
 
     @property
     def unsaved_bytes(self) -> int:
@@ -109,5 +119,6 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
 
     def close(self) -> None:
         self._stage.close()
+        self._outputs.close()
         if self._scoring:
             self._scoring.cancel()

@@ -4,6 +4,7 @@ import logging
 from functools import partial
 
 from densiflow.monitoring.firing_alerts import FiringAlerts
+from densiflow.monitoring.health import EVENT_LOOP
 from densiflow.monitoring.metrics import STAGES
 from densiflow.runtime.memory import release_freed_memory
 from densiflow.runtime.worker import Worker
@@ -16,15 +17,11 @@ _PAUSE_SHOWN_S = 1.0
 
 def add_timers(worker: Worker) -> None:
     alerts = FiringAlerts()
-    worker.inputs.follow(
+    worker.follow(
         worker.topics.output("alerts"),
-        lambda messages: worker.metrics.set_alerting(alerts.update(message.value for message in messages)),
+        lambda messages: worker.metrics.set_alerting(alerts.update(message.value() for message in messages)),
     )
     worker.timer(0.5, partial(_report, worker))
-    worker.timer(1.0, worker.check_group)
-    worker.timer(1.0, worker.commit_positions)
-    worker.timer(1.0, worker.measure_backlog)
-    worker.timer(3.0, worker.follow_topics)
     worker.timer(20.0, _release_memory)
 
 
@@ -35,14 +32,13 @@ async def _release_memory() -> None:
 async def _report(worker: Worker) -> None:
     """Bring readiness and the gauges up to date."""
     metrics, sources, now = worker.metrics, worker.sources, worker.clock.monotonic()
+    worker.health.advance(EVENT_LOOP)
     if (recovered := worker.recovered) and not worker.health.recovered:
         log.info("ready")
     worker.health.recovered, lag = recovered, worker.lag()
     for stage in STAGES:
         metrics.lag.labels(stage).set(lag[stage])
-    held = {
-        loaded.cursor.partition.partition for table in worker.tables.values() for loaded in table.loaded()
-    }
+    held = {loaded.cursor.partition.partition for table in worker.tables for loaded in table.loaded()}
     metrics.partitions.set(len(held))
     metrics.decoder_paused.set(now < sources.paused_until + _PAUSE_SHOWN_S)
     for watch in (worker.decoding_watch, worker.window_watch):

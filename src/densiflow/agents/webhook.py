@@ -7,11 +7,11 @@ offsets of the app's group. So the webhook needs no group, rebalance or access r
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from faust.types import TP
@@ -20,9 +20,9 @@ from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.admin import ATTEMPT_S, retried
 from densiflow.kafka.clients import checked, client_config, groupless_consumer, is_end
+from densiflow.kafka.offsets import Position
 from densiflow.kafka.topics import Topics
-from densiflow.runtime.driver.consumer import BatchConsumer
-from densiflow.runtime.driver.other_offsets import commit_unsubscribed
+from densiflow.runtime.client.group import Group, Lease
 from densiflow.runtime.worker import Worker
 from densiflow.webhook.courier import Courier
 from densiflow.webhook.notices import DELIVERING, STARTING, Notices
@@ -55,48 +55,54 @@ class Webhook:
         worker.timer(0.5, partial(self._serve, worker))
 
     async def _serve(self, worker: Worker) -> None:
-        """For one generation of the group."""
-        group, generation = cast(BatchConsumer, worker.app.consumer), worker.app.generation
-        states = {tp.partition for tp in group.assignment() if tp.topic == worker.topics.log("density")}
-        if not states or not await group.still_owns(token := TP(worker.topics.log("density"), min(states))):
+        """For as long as the worker's leases stay the same."""
+        if not (leases := worker.group.leases):
             return
         try:
             reader = await self._blocking(self._open)
             try:
                 ends = await self._blocking(partial(self._ends, reader))
-                ends = {n: end for n, end in ends.items() if n % worker.topics.partitions in states}
-                if notices := await self._resume(group, ends):
+                if ends := {n: end for n, end in ends.items() if n % worker.topics.partitions in leases}:
+                    notices = await self._resume(worker.group, ends)
                     reader.assign([TopicPartition(self._topic, n, OFFSET_BEGINNING) for n in ends])
-                    courier = Courier(notices, self._receiver, worker.clock, partial(group.still_owns, token))
-                    await self._deliver(worker, generation, reader, notices, courier)
+                    await self._deliver(worker, leases, reader, notices)
                 else:
                     await worker.clock.sleep(_RETRY_S)
             finally:
                 self._thread.submit(reader.close)
-        except (KafkaException, DensiflowError) as error:
+        except KafkaException as error:
             log.warning("webhook: cannot read %s, and will try again: %s", self._topic, error)
             await worker.clock.sleep(_RETRY_S)
 
-    async def _resume(self, group: BatchConsumer, ends: dict[int, int]) -> Notices | None:
-        committed = await group.committed_positions([TP(self._topic, number) for number in ends]) or {}
-        starts = {}
-        for (_, number), (offset, note) in committed.items():
-            if note not in (DELIVERING, STARTING):
+    async def _resume(self, group: Group, ends: dict[int, int]) -> Notices:
+        committed, starts = await group.committed([TP(self._topic, number) for number in ends]), {}
+        for number, end in ends.items():
+            offset, note = committed.get(TP(self._topic, number), Position())
+            if not note.startswith(DELIVERING):
                 offset, note = self._first_ends.get(number, 0), STARTING
-            starts[number] = min(offset, ends[number]), note
-        return Notices(starts) if starts else None
+            starts[number] = min(offset, end), STARTING if note.startswith(STARTING) else DELIVERING
+        return Notices(starts)
 
     async def _deliver(
-        self, worker: Worker, generation: int, reader: Consumer, notices: Notices, courier: Courier
+        self, worker: Worker, leases: Mapping[int, Lease], reader: Consumer, notices: Notices
     ) -> None:
-        group, clock = cast(BatchConsumer, worker.app.consumer), worker.clock
-        committed: dict[TP, tuple[int, str]] = {}
+        group, clock = worker.group, worker.clock
+        committed: dict[int, tuple[int, str]] = {}
         committed_at = -math.inf
-        while worker.app.generation == generation:
-            positions = {TP(self._topic, number): at for number, at in notices.positions().items()}
-            due = positions != committed or clock.monotonic() > committed_at + _RENEW_S
-            if due and await commit_unsubscribed(group, generation, positions):
+
+        async def commit() -> bool:
+            """Whether the group still gives these partitions to this worker."""
+            nonlocal committed, committed_at
+            positions = notices.positions()
+            offsets = {TP(self._topic, number): Position(*at) for number, at in positions.items()}
+            if owned := group.leases == leases and await group.commit(offsets) and group.leases == leases:
                 committed, committed_at = positions, clock.monotonic()
+            return owned
+
+        courier = Courier(notices, self._receiver, clock, commit)
+        while group.leases == leases:
+            if notices.positions() != committed or clock.monotonic() > committed_at + _RENEW_S:
+                await commit()
             if worker.stopping.is_set():
                 return
             wait_s = 0.0 if courier.busy else _WAIT_S
@@ -112,11 +118,10 @@ class Webhook:
             await courier.step()
 
     def _open(self) -> Consumer:
-        tuning = {"auto.offset.reset": "error", "queued.max.messages.kbytes": 4096}
-        return groupless_consumer(client_config(self._settings), tuning)
+        config = client_config(self._settings, {"queued.max.messages.kbytes": 4096})
+        return groupless_consumer(config, {"auto.offset.reset": "error"})
 
     def _ends(self, reader: Consumer) -> dict[int, int]:
-        reader.poll(0)  # It fetches the token, where the login needs one.
         topic = reader.list_topics(self._topic, timeout=ATTEMPT_S).topics[self._topic]
         if topic.error:
             raise KafkaException(topic.error)

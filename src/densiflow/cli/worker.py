@@ -50,11 +50,11 @@ def worker(
         level=logging.INFO if verbose else _SILENT, format="%(asctime)s %(levelname)s %(message)s"
     )
     logging.getLogger("densiflow").setLevel(logging.INFO)
-    from densiflow.runtime.driver.environment import hide_faust_variables
+    from densiflow.runtime.environment import hide_faust_variables
 
     hide_faust_variables()
     from densiflow.agents.app import run_worker
-    from densiflow.runtime.driver.batch_app import FAUST_LOGGERS
+    from densiflow.runtime.transport import FAUST_LOGGERS
 
     for library in ("densiflow.librdkafka", *FAUST_LOGGERS):
         logging.getLogger(library).setLevel(logging.getLogger().level)

@@ -1,9 +1,8 @@
 """TLS and SASL, stated once for every Kafka client."""
 
-import logging
 import ssl
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Literal, Self
+from urllib.parse import quote_plus, urlsplit
 
 from pydantic import BaseModel, BeforeValidator, FilePath, SecretStr, model_validator
 
@@ -22,7 +21,7 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
     """Any credential or certificate turns TLS on; only `tls = false` sends credentials without it.
 
     The broker's certificate and host name are always verified, against `ca_file` or else the system's
-    authorities. The two methods that configure clients return the secrets in the clear: never log them.
+    authorities. `librdkafka` gives the secrets in the clear: never log its result.
     """
 
     tls: bool | None = None
@@ -64,12 +63,12 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
         if self.ca_file or self.cert_file:
             if self.tls is False:
                 raise ValueError("ca_file and cert_file have no use with tls = false")
-            self.ssl_context()
+            self._load_certificates()
         return self
 
     @property
     def uses_tokens(self) -> bool:
-        """Both such mechanisms are OAUTHBEARER to the broker. `kafka.tokens` supplies the tokens."""
+        """Both such mechanisms are OAUTHBEARER to the broker."""
         return self.mechanism in _NEEDED
 
     @property
@@ -85,7 +84,7 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
         """Kafka's `security.protocol`."""
         return ("SASL_" if self.logs_in else "") + ("SSL" if self.encrypted else "PLAINTEXT")
 
-    def ssl_context(self) -> ssl.SSLContext:
+    def _load_certificates(self) -> None:
         """Raises ValueError if a certificate or key cannot be loaded."""
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
@@ -100,18 +99,15 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
                     f"cannot load {self.cert_file} with its key: both must be PEM and belong together, "
                     f"and an encrypted key needs its key_password ({error.strerror})"
                 ) from None
-        return context
 
     def librdkafka(self) -> dict[str, str]:
         """Settings for confluent-kafka's clients."""
         config: dict[str, object] = {"security.protocol": self.protocol}
         if self.encrypted:
-            # Left alone, librdkafka's own OpenSSL may look for authorities elsewhere than Python's.
-            system = ssl.get_default_verify_paths()
             config |= {
                 "enable.ssl.certificate.verification": "true",
                 "ssl.endpoint.identification.algorithm": "https",
-                "ssl.ca.location": self.ca_file or system.cafile or system.capath,
+                "ssl.ca.location": self.ca_file or _system_authorities(),
                 "ssl.certificate.location": self.cert_file,
                 "ssl.key.location": self.key_file or self.cert_file,
                 "ssl.key.password": _reveal(self.key_password),
@@ -122,27 +118,25 @@ class Security(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
                 "sasl.username": self.username,
                 "sasl.password": _reveal(self.password),
             }
+        if self.token_url:
+            config |= {
+                "sasl.oauthbearer.method": "oidc",
+                "sasl.oauthbearer.token.endpoint.url": self.token_url,
+                # RFC 6749, section 2.3.1, has these two encoded, and librdkafka sends them as they are.
+                "sasl.oauthbearer.client.id": quote_plus(self.client_id or ""),
+                "sasl.oauthbearer.client.secret": quote_plus(_reveal(self.client_secret)),
+                "sasl.oauthbearer.scope": self.scope,
+                "sasl.oauthbearer.extensions": ",".join(map("=".join, self.extensions.items())),
+                "https.ca.location": self.token_ca_file or _system_authorities(),
+            }
         return {key: str(value) for key, value in config.items() if value}
 
-    def aiokafka(self) -> dict[str, Any]:
-        """Keyword arguments for aiokafka's clients."""
-        arguments: dict[str, Any] = {"security_protocol": self.protocol}
-        if self.encrypted:
-            arguments["ssl_context"] = self.ssl_context()
-        if self.logs_in:
-            logging.getLogger("aiokafka.conn").addFilter(_is_not_login)
-            arguments |= {
-                "sasl_mechanism": "OAUTHBEARER" if self.uses_tokens else self.mechanism,
-                "sasl_plain_username": self.username,
-                "sasl_plain_password": _reveal(self.password),
-            }
-        return arguments
+
+def _system_authorities() -> str | None:
+    """Left alone, librdkafka's own OpenSSL may look for them elsewhere than Python's."""
+    system = ssl.get_default_verify_paths()
+    return system.cafile or system.capath
 
 
 def _reveal(secret: SecretStr | None) -> str:
     return secret.get_secret_value() if secret else ""
-
-
-def _is_not_login(record: logging.LogRecord) -> bool:
-    """At DEBUG, aiokafka prints every request, and with it the password."""
-    return not any(type(part).__name__.startswith("SaslAuthenticate") for part in record.args or ())

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from densiflow.config.properties import Properties
 from densiflow.config.security import Security
 from densiflow.config.sources import (
     BARE_FORMATS,
@@ -43,6 +44,7 @@ class Settings(BaseSettings, Source):
     app: str = Field("densiflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
     topic: TopicNames = ["sensors.readings"]
     security: Security = Security()
+    kafka: Properties = {}
     compression: Literal["zstd", "lz4", "snappy", "gzip", "none"] = "zstd"
 
     # Scores

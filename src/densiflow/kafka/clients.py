@@ -1,85 +1,103 @@
 """confluent-kafka clients from the settings, and a first contact that explains its failure."""
 
-import asyncio
 import logging
 import re
 import socket
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from aiokafka.abc import AbstractTokenProvider
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.tokens import Tokens
+from densiflow.kafka.tokens import aws_token
+from densiflow.kafka.topics import RECORD_BYTES
 
 CONNECT_TIMEOUT_S = 8.0
 _ADVERTISED_TRIES = 4
+_FAILOVER = {
+    "socket.timeout.ms": 10_000,
+    "socket.connection.setup.timeout.ms": 10_000,
+    "topic.metadata.refresh.interval.ms": 5000,
+    "coordinator.query.interval.ms": 5000,
+    "reconnect.backoff.max.ms": 2000,
+    "metadata.recovery.rebootstrap.trigger.ms": 30_000,
+}
+"""A broker that hangs closes no connection. These say how soon its successor is found and used."""
+BATCHES = {"batch.size": 120_000}
+"""Before compression. It fits any topic that a worker accepts. A reader gets no less than a batch, so small
+ones also keep a search of history quick, and pass a consumer's quota, as one of megabytes never does."""
 
 
-def client_config(settings: Settings) -> dict[str, Any]:
-    """What every producer, consumer and admin client starts from. It holds secrets: never log it.
+def client_config(settings: Settings, defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What every client starts from, over the caller's `defaults`. It holds secrets: never log it.
 
     librdkafka's own lines go to the logger `densiflow.librdkafka`, and show only once logging is configured.
     """
     logger = logging.getLogger("densiflow.librdkafka")
     if not logger.handlers:
         logger.addHandler(logging.NullHandler())
+        # All clients get the same properties, and each would name those that are for the other kind.
+        logger.addFilter(lambda record: not record.getMessage().startswith("CONFWARN"))
     config: dict[str, Any] = {
+        **_FAILOVER,
+        **(defaults or {}),
         "bootstrap.servers": settings.broker,
         "client.id": settings.app,
+        "group.id": settings.app,
+        "allow.auto.create.topics": False,
         "logger": logger,
     }
-    if settings.security.uses_tokens:
-        tokens, extensions = Tokens(settings.security), settings.security.extensions
-        tokens.current()  # Inside the callback, a failure would reach the user only as a timeout.
-        config["oauth_cb"] = lambda _: (*tokens.current(), settings.app, extensions)
-    return config | settings.security.librdkafka()
-
-
-def aiokafka_options(settings: Settings) -> dict[str, Any]:
-    """The same for aiokafka's clients and connections."""
-    security = settings.security
-    login = {"sasl_oauth_token_provider": _TokenProvider(settings)} if security.uses_tokens else {}
-    return security.aiokafka() | login
-
-
-class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    def __init__(self, settings: Settings) -> None:
-        self._tokens, self._extensions = Tokens(settings.security), settings.security.extensions
-
-    async def token(self) -> str:
-        try:
-            return (await asyncio.to_thread(self._tokens.current))[0]
-        except DensiflowError as error:
-            raise ConnectionError(str(error)) from None  # aiokafka tries again after this kind.
-
-    def extensions(self) -> dict[str, str]:
-        return self._extensions
+    if region := settings.security.aws_region:
+        aws_token(region)  # Inside the callback, a failure would reach the user only as a timeout.
+        config["oauth_cb"] = lambda _: aws_token(region)
+    properties = {name: value.get_secret_value() for name, value in settings.kafka.items()}
+    return config | settings.security.librdkafka() | properties
 
 
 def groupless_consumer(config: Mapping[str, Any], tuning: Mapping[str, Any] | None = None) -> Consumer:
     """Reads committed records from the partitions assigned to it, and signals the end of each.
 
-    It joins no group and commits nothing. librdkafka still wants a group's name, and gets the client's.
+    It joins no group and commits nothing by itself, though it has the name of the app's group.
     """
     return Consumer(
         {
+            "fetch.queue.backoff.ms": 50,
+            # librdkafka would pass over a batch that is damaged, or that unpacks to more than this.
+            "check.crcs": True,
+            "receive.message.max.bytes": 2**31 - 1,
             **config,
-            "group.id": config["client.id"],
             "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
             "enable.partition.eof": True,
             "isolation.level": "read_committed",
             "auto.offset.reset": "earliest",
-            "fetch.queue.backoff.ms": 50,
             **(tuning or {}),
         }
     )
+
+
+def send_now(producer: Producer, topic: str, records: Iterable[tuple[bytes | None, bytes | None]]) -> int:
+    """Write keys and values to the topic's first partition, and wait for Kafka. Gives the last offset."""
+    reports: list[tuple[KafkaError | None, Message]] = []
+    for key, value in records:
+        producer.produce(topic, value, key, 0, on_delivery=lambda *report: reports.append(report))
+    producer.flush()
+    for error, _ in reports:
+        if error:
+            raise KafkaException(error)
+    return max((message.offset() or 0 for _, message in reports), default=-1)
+
+
+def patient_producer(settings: Settings) -> Producer:
+    """For `send_now`. It keeps the order of its records, and gives up on each after half a minute."""
+    defaults = {"compression.type": settings.compression, "message.max.bytes": RECORD_BYTES, **BATCHES}
+    required = {"enable.idempotence": True, "message.timeout.ms": 30_000, "queue.buffering.max.messages": 0}
+    return Producer(client_config(settings, defaults) | required)
 
 
 def is_end(message: Message) -> bool:
@@ -103,7 +121,11 @@ def connect(settings: Settings, timeout_s: float = CONNECT_TIMEOUT_S) -> AdminCl
     errors: deque[KafkaError] = deque(maxlen=100)
     config = client_config(settings)
     config.update(error_cb=errors.append, log_level=0)
-    admin = AdminClient(config)
+    try:
+        admin = AdminClient(config)
+    except (KafkaException, TypeError, ValueError) as error:
+        cause = error.args[0].str() if isinstance(error, KafkaException) else error
+        raise DensiflowError(f"wrong setting: librdkafka refuses [kafka] or [security]: {cause}") from None
     deadline = time.monotonic() + timeout_s
     wait_s = 0.5
     while (left_s := deadline - time.monotonic()) > 0:
@@ -138,6 +160,11 @@ def _refusal(settings: Settings, error: KafkaError) -> str | None:
     """The message for a failure that waiting will not cure."""
     security, kafka, text = settings.security, f"Kafka at {settings.broker}", _cause(error)
     if error.code() == KafkaError._AUTHENTICATION:
+        if "Failed to acquire SASL OAUTHBEARER token" in text:
+            return (
+                f"the token issuer gave no token to {security.client_id!r}. Check security.token_url, "
+                f"token_ca_file, client_id, client_secret and scope: {text.partition(': ')[2]}"
+            )
         if "current SASL state" in text:
             return f"{kafka} takes no SASL login on this port. Check the port, or unset security.username."
         who = security.username or security.client_id or "the AWS identity"

@@ -6,39 +6,26 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaException
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import client_config, connect
+from densiflow.kafka.clients import connect, patient_producer, send_now
 from densiflow.kafka.tailing import partitions_of, tail_topic
 from densiflow.kafka.topics import Topics
 from densiflow.models.alerts.commands import Command, Past
 from densiflow.models.records import HistoryRecord
 
-_TIMEOUT_S = 30
 _PEERS = 7
 
 
 def send_commands(settings: Settings, commands: Sequence[Command]) -> None:
-    topic, failures = Topics(settings.app).commands(), list[KafkaError]()
-    tuning = {
-        "enable.idempotence": True,
-        "message.timeout.ms": _TIMEOUT_S * 1000,
-        "queue.buffering.max.messages": len(commands) + 1,
-        "delivery.report.only.error": True,
-        "on_delivery": lambda error, _: failures.append(error),
-    }
+    topic = Topics(settings.app).commands()
     try:
         partitions_of(connect(settings), topic)
-        producer = Producer({**client_config(settings), **tuning})
-        for command in commands:
-            producer.produce(topic, msgspec.json.encode(command), partition=0)
-        waiting = producer.flush(_TIMEOUT_S + 5)
+        send_now(patient_producer(settings), topic, [(None, msgspec.json.encode(one)) for one in commands])
     except KafkaException as error:
         raise DensiflowError(f"cannot write to {topic}: {error.args[0].str()}") from None
-    if failures or waiting:
-        raise DensiflowError(f"cannot write to {topic}: {failures[0].str() if failures else 'no answer'}")
 
 
 def read_pasts(

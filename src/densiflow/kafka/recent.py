@@ -9,6 +9,7 @@ from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.paths import Record
 from densiflow.kafka.clients import checked, client_config, connect, groupless_consumer, is_end
+from densiflow.kafka.messages import record_of
 from densiflow.kafka.topics import foreign_topics, select_sources
 
 TIMEOUT_S = 15.0
@@ -47,14 +48,7 @@ def recent_messages(
             if is_end(checked(message)) or message.offset() >= waiting.get(message.partition(), 0):
                 waiting.pop(message.partition(), None)
                 continue
-            fields = (
-                message.value(),
-                message.key(),
-                message.offset(),
-                message.timestamp()[1],
-                message.headers(),
-            )
-            found[message.partition()].append(Record(*fields))
+            found[message.partition()].append(record_of(message))
             deadline = time.monotonic() + TIMEOUT_S
         return found
     except KafkaException as error:

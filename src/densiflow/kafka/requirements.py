@@ -1,20 +1,22 @@
 """Trying what a worker needs of a cluster. Nothing is created or written, and no worker is disturbed."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from enum import Enum
-from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AclOperation, AdminClient, TopicDescription
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.admin import ATTEMPT_S, create, describe, retried, topic_settings
-from densiflow.kafka.clients import client_config, connect
+from densiflow.kafka.admin import create, describe, topic_settings
+from densiflow.kafka.clients import client_config, connect, groupless_consumer
+from densiflow.kafka.offsets import Position, commit
 from densiflow.kafka.setup import Problem, problems, refuse_foreign_logs, stored_topics, wanted_topics
 from densiflow.kafka.topics import Topics
 
 _SAFE_REPLICAS, _SAFE_IN_SYNC = 3, 2
+_NO_PARTITION = 2**31 - 1
 _TRANSACTIONS_S = 20.0
 """A cluster's first transaction also creates the coordinators' topic."""
 
@@ -71,7 +73,7 @@ def _rights_on(topics: Topics, name: str) -> set[AclOperation]:
     if name not in topics.own():
         return {AclOperation.READ}
     rights = {AclOperation.WRITE, AclOperation.DESCRIBE_CONFIGS}
-    if name in topics.internal() or name in (topics.output("alerts"), topics.commands()):
+    if name in topics.internal() or name in (topics.output("alerts"), topics.commands(), topics.workers()):
         rights.add(AclOperation.READ)
     if name in topics.logs():
         rights.add(AclOperation.DELETE)
@@ -89,22 +91,15 @@ def _replication(topic: TopicDescription, in_sync: int) -> Iterator[Problem]:
 
 
 def _try_group(admin: AdminClient, settings: Settings) -> Iterator[Problem]:
-    def attempt() -> Any:
-        options = {"request_timeout": ATTEMPT_S, "include_authorized_operations": True}
-        return (
-            admin.describe_consumer_groups([settings.app], **options)[settings.app]
-            .result()
-            .authorized_operations
-        )
-
-    try:
-        granted = retried(attempt)
-    except KafkaException as error:
-        if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-            raise
-    else:
-        if lacking := _lacking(granted, {AclOperation.READ}):
-            yield Problem(f"the group {settings.app} needs the right to {lacking}")
+    """By a commit to a partition that cannot exist. Kafka checks the right to the group first."""
+    nowhere = {(Topics(settings.app).commands(), _NO_PARTITION): Position()}
+    with closing(groupless_consumer(client_config(settings), {"session.timeout.ms": 5000})) as consumer:
+        try:
+            commit(consumer, nowhere)
+        except KafkaException as error:
+            # Without the right to Describe, the coordinator is not even found.
+            if error.args[0].code() in (KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError._WAIT_COORD):
+                yield Problem(f"the group {settings.app} needs the right to Read, or has no coordinator")
 
 
 def _try_transactions(admin: AdminClient, settings: Settings) -> Iterator[Problem]:

@@ -18,6 +18,7 @@ _COMPACTED = {**_LARGE, **_SEGMENTS, "cleanup.policy": "compact"}
 _EVENTS = {**_LARGE, "cleanup.policy": "delete"}
 # Workers purge these logs up to each checkpoint, so Kafka must never expire them.
 _LOG = {**_EVENTS, **_SEGMENTS, "retention.ms": "-1", "retention.bytes": "-1"}
+_FLEETING = {**_EVENTS, **_SEGMENTS, "retention.ms": "600000"}
 _HISTORY_SEGMENTS = 30
 """Kafka expires whole segments, so history is kept this much longer: one part in so many."""
 
@@ -55,6 +56,10 @@ class Topics:
         """Operators' commands, all in its first partition."""
         return f"{self.app}-commands"
 
+    def workers(self) -> str:
+        """Where running workers make themselves known, all in its first partition."""
+        return self.output("workers")
+
     def births(self) -> str:
         """Made only by a worker that reads Sparkplug B."""
         return f"{self.app}-births"
@@ -84,7 +89,8 @@ class Topics:
 
     def own(self) -> dict[str, Mapping[str, str]]:
         """The topics that every app has, with the settings that they are made with."""
-        return self.internal() | self.outputs() | {self.commands(): {**_EVENTS, "retention.ms": "-1"}}
+        others = {self.commands(): {**_EVENTS, "retention.ms": "-1"}, self.workers(): _FLEETING}
+        return self.internal() | self.outputs() | others
 
     def for_sparkplug(self) -> dict[str, Mapping[str, str]]:
         return {self.births(): {**_LARGE, "cleanup.policy": "compact"}}

@@ -48,8 +48,5 @@ if __name__ == "__main__":
             PARTS[int(part)]()
     else:
         from densiflow.config.settings import load_settings
-        from densiflow.runtime.driver import batch_building, messages
 
         load_kernels(load_settings().rules(live=True), formats=get_args(Format))
-        messages.warm_up()
-        batch_building.warm_up()

@@ -43,6 +43,9 @@ LOST_OFFSETS = _metric(
     "Source offsets that Kafka dropped: expired unread, or truncated.",
     "cause",
 )
+THROTTLED = _metric(
+    "throttled_seconds_total", "counter", "Time that brokers held requests back under a quota."
+)
 CHECKPOINT_BYTES = _metric("checkpoint_bytes_total", "counter", "State written to the changelogs.")
 
 LAG = _metric("lag_records", "gauge", "Records waiting for route, density or similarity.", "stage")

@@ -31,6 +31,7 @@ class Metrics:
         self.rebalances = self._counter(catalogue.REBALANCES)
         self.fenced = self._counter(catalogue.FENCED)
         self.lost_offsets = self._counter(catalogue.LOST_OFFSETS)
+        self.throttled = self._counter(catalogue.THROTTLED)
         self.checkpoint_bytes = self._counter(catalogue.CHECKPOINT_BYTES)
 
         self.lag = self._gauge(catalogue.LAG)

@@ -1,15 +1,14 @@
 """How far the workers are behind their input, by where the brokers say that it ends."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 
 from faust.types import TP
 
-from densiflow.monitoring.health import Health
-from densiflow.runtime.driver.brokers import Brokers
-from densiflow.runtime.driver.consumer import BatchConsumer
-from densiflow.runtime.driver.offsets import end_offsets
-from densiflow.runtime.driver.wire import RefusedError, UnavailableError, shown
+from densiflow.runtime.client.catalogue import Catalogue
+from densiflow.runtime.client.connection import Connection
+from densiflow.runtime.client.cursor import Cursor, shown
+from densiflow.runtime.client.group import Group
 
 CAUGHT_UP_WITHIN_S = 5.0
 _HELD = "reading past an open transaction"
@@ -20,52 +19,67 @@ _Offsets = dict[TP, int]
 class Backlog:
     """It asks apart from fetching, so it also knows of a partition that is paused, stuck or not open."""
 
-    def __init__(self, brokers: Brokers, consumer: BatchConsumer, health: Health, patience_s: float) -> None:
-        """A transaction of another program may hold a partition up for `patience_s`, as part of its work."""
-        self._brokers, self._clock, self._consumer = brokers, brokers.clock, consumer
-        self._health, self._patience_s = health, patience_s
+    def __init__(self, connection: Connection, catalogue: Catalogue, group: Group) -> None:
+        self._connection, self._catalogue, self._group = connection, catalogue, group
+        self._health, self._clock = connection.health, connection.clock
+        self._patience_s = connection.settings.stall_timeout
+        """A transaction of another program may hold a partition up for this long, as part of its work."""
         self._open_since: dict[tuple[TP, int], float] = {}
         """Of each partition's first open transaction, by its offset."""
         self._ends: deque[tuple[float, _Offsets]] = deque(maxlen=16)
         self._last_ends: _Offsets = {}
+        self._last_stable: _Offsets = {}
         self._committed: _Offsets = {}
+        self._positions: _Offsets = {}
+        """Of the partitions that had something to fetch, when they were last looked at."""
         self._cleared_at = -CAUGHT_UP_WITHIN_S
 
-    def caught_up(self) -> bool:
-        """Whether the fleet has handled everything that was written a few seconds ago.
+    def caught_up(self, cursor: Cursor) -> bool:
+        """Whether the cursor is at its end, and the fleet has handled all that was written a few seconds ago.
 
         A sensor may look silent only because its readings wait in a partition, perhaps another worker's.
         """
-        return self._clock.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
+        at_end = not cursor.waiting and cursor.position >= self._last_stable.get(cursor.partition, 0)
+        return at_end and self._clock.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
 
-    def lag(self, partition: TP) -> int:
-        """Of a partition that is assigned to this worker."""
-        cursor = self._consumer.cursors.get(partition)
+    def lag(self, partition: TP, cursor: Cursor | None) -> int:
         position = cursor.position if cursor else self._committed.get(partition, 0)
-        return max(self._last_ends.get(partition, 0) - position, cursor.lag if cursor else 0)
+        end = cursor.waiting[-1].stop if cursor and cursor.waiting else 0
+        return max(0, max(end, self._last_ends.get(partition, 0)) - position)
 
-    async def measure(self, fleet_topics: Iterable[str], owned: Collection[TP]) -> None:
-        """Compare the group's offsets with recent ends of the topics that sensors' readings pass through."""
-        asked_at, fleet, whole = self._clock.monotonic(), set[TP](), True
-        for topic in fleet_topics:
-            try:
-                fleet.update(TP(topic, number) for number in self._brokers.topic(topic).leaders)
-            except (UnavailableError, RefusedError):
-                whole &= self._brokers.is_missing(topic)
-        ends = await end_offsets(self._brokers, {*fleet, *owned}, stable=False)
-        self._last_ends |= ends
-        stable = ends
-        if ends and any(self._committed.get(partition, 0) != end for partition, end in ends.items()):
-            stable = await end_offsets(self._brokers, ends, stable=True)
-            if not (committed := await self._consumer.committed_positions(ends)):
-                return
-            self._committed = {partition: offset for partition, (offset, _) in committed.items()}
+    async def measure(self, fleet: Collection[TP], owned: Mapping[TP, Cursor | None]) -> None:
+        """Compare the group's offsets with recent ends of the partitions that readings pass through."""
+        asked_at, ends, stable = self._clock.monotonic(), dict[TP, int](), dict[TP, int]()
+        try:
+            stable = ends = await self._catalogue.ends({*fleet, *owned}, stable=False)
+            self._last_ends |= ends
+            if any(self._committed.get(partition, 0) != end for partition, end in ends.items()):
+                stable = await self._catalogue.ends(ends, stable=True)
+                self._committed = {tp: at.offset for tp, at in (await self._group.committed(ends)).items()}
+        finally:
+            self._last_stable |= stable
+            self._watch_fetching(owned, stable)
         ends = self._due(ends, stable, owned)
-        if whole and fleet <= ends.keys():
+        if ends.keys() >= set(fleet):
             self._ends.append((asked_at, {partition: ends[partition] for partition in fleet}))
             for seen_at, seen in self._ends:
-                if all(self._committed.get(tp, 0) >= end for tp, end in seen.items() if tp in fleet):
+                if all(self._committed.get(tp, 0) >= end for tp, end in seen.items() if tp in ends):
                     self._cleared_at = seen_at
+
+    def _watch_fetching(self, owned: Mapping[TP, Cursor | None], stable: _Offsets) -> None:
+        """A cursor must move while it is short of its end, or while its leader does not answer."""
+        positions = {
+            partition: cursor.position
+            for partition, cursor in owned.items()
+            if cursor
+            and not cursor.paused
+            and (partition not in stable or cursor.position < stable[partition])
+        }
+        for partition, _ in self._positions.items() - positions.items():
+            self._health.finish(f"fetching {shown(partition)}")
+        for partition in positions:
+            self._health.expect(f"fetching {shown(partition)}")
+        self._positions = positions
 
     def _due(self, ends: _Offsets, stable: _Offsets, owned: Collection[TP]) -> _Offsets:
         """How far each partition should have been read: past an open transaction only if that is overdue."""
@@ -75,11 +89,9 @@ class Backlog:
         overdue = dict(place for place in held if now - self._open_since[place] > self._patience_s)
         if own := [tp for tp in overdue if tp in owned]:
             self._health.expect(_HELD)
-            self._brokers.trouble(
-                UnavailableError(
-                    f"{shown(own[0])} has an open transaction from offset {overdue[own[0]]}, and all later "
-                    "records wait. If it hangs, `kafka-transactions.sh find-hanging` and `abort` end it"
-                )
+            self._connection.trouble(
+                f"{shown(own[0])} has an open transaction from offset {overdue[own[0]]}, and all later "
+                "records wait. If it hangs, `kafka-transactions.sh find-hanging` and `abort` end it"
             )
         else:
             self._health.finish(_HELD)

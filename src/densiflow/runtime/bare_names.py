@@ -5,23 +5,27 @@ no key, and the note has one.
 """
 
 import logging
+from contextlib import closing, suppress
 
 import msgspec
-from faust.types import TP
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
+from densiflow.kafka.clients import (
+    checked,
+    client_config,
+    groupless_consumer,
+    is_end,
+    patient_producer,
+    send_now,
+)
 from densiflow.kafka.topics import Topics
-from densiflow.runtime.driver.brokers import Brokers
-from densiflow.runtime.driver.key_values import KeyValues
-from densiflow.runtime.driver.producing import Producer
-from densiflow.runtime.driver.wire import RefusedError
-from densiflow.runtime.state.fence import LostPartitionError
-from densiflow.runtime.state.recovery import read_changelog
 
 log = logging.getLogger(__name__)
 
 BARE_QUANTITY_KEY = b"bare quantity"
+_WARN_EVERY_S = 30.0
 
 
 class _Note(msgspec.Struct):
@@ -33,20 +37,37 @@ class _Note(msgspec.Struct):
     """The quantities that it has had beside it. One of them may well have the same path."""
 
 
-async def keep_bare_names(brokers: Brokers, topics: Topics, settings: Settings) -> None:
+def keep_bare_names(topics: Topics, settings: Settings) -> None:
     """Note the only quantity or, once one was added, set `bare_quantity` to the one that was alone."""
-    commands = TP(topics.commands(), 0)
     try:
-        stored = (await read_changelog(brokers, commands, lambda: None)).get(BARE_QUANTITY_KEY)
-        noted = msgspec.json.decode(stored, type=_Note) if stored else None
+        noted = _last_note(topics, settings)
         if (note := updated_note(noted, settings)) != noted:
-            records = KeyValues([(BARE_QUANTITY_KEY, msgspec.json.encode(note))]).spans()
-            await Producer(brokers, settings.compression).write({commands: records})
-    except (LostPartitionError, RefusedError) as error:
-        raise DensiflowError(f"cannot keep the app's first quantity in {commands.topic}: {error}") from None
+            send_now(
+                patient_producer(settings),
+                topics.commands(),
+                [(BARE_QUANTITY_KEY, msgspec.json.encode(note))],
+            )
+    except KafkaException as error:
+        raise DensiflowError(
+            f"cannot keep the app's first quantity in {topics.commands()}: {error.args[0].str()}"
+        ) from None
     if note and not note.alone and settings.bare_quantity is None:
         settings.bare_quantity = name = note.name
         log.info("the sensors of %s keep their bare names; say so with bare_quantity = %r", name, name)
+
+
+def _last_note(topics: Topics, settings: Settings) -> _Note | None:
+    """It waits for as long as the topic's leader is away."""
+    note = None
+    with closing(groupless_consumer(client_config(settings), {"fetch.wait.max.ms": 10})) as consumer:
+        consumer.assign([TopicPartition(topics.commands(), 0, OFFSET_BEGINNING)])
+        while (message := consumer.poll(_WARN_EVERY_S)) is None or not is_end(checked(message)):
+            if message is None:
+                log.warning("%s does not answer; trying again", topics.commands())
+            elif message.key() == BARE_QUANTITY_KEY:
+                with suppress(ValueError, RecursionError):
+                    note = msgspec.json.decode(message.value() or b"", type=_Note)
+    return note
 
 
 def updated_note(noted: _Note | None, settings: Settings) -> _Note | None:

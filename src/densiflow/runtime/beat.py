@@ -1,4 +1,4 @@
-"""How long a worker lets messages gather before it fetches, counts and commits them."""
+"""How long a worker lets messages gather between two turns."""
 
 from densiflow.clock import Clock
 from densiflow.models.window.staleness import SHORTEST_TICK_S
@@ -9,10 +9,9 @@ _MEASURED_OVER_S = 2.0
 
 
 class Beat:
-    """A beat costs a pack for every pair of partitions and a transaction for every state partition, however
-    few messages it brings. So it is doubled, up to `longest_s`, while they are few.
+    """A turn costs every partition's timer and a transaction, however few messages it brings.
 
-    Beats fall on multiples of their length by the wall clock, so all workers keep time.
+    So the beat is doubled, up to `longest_s`, while they are few.
     """
 
     def __init__(self, longest_s: float, clock: Clock) -> None:

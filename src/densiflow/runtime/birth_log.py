@@ -5,34 +5,29 @@ long before the node sends the next. Each worker that decodes Sparkplug therefor
 second time, for births only. What it finds, and how far it has looked, goes to APP-births.
 """
 
-import asyncio
+import logging
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Collection, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Collection, Sequence
+from functools import cached_property
 
 import msgspec
-from faust.types import TP
+from confluent_kafka import KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
 from densiflow.config.settings import Settings
 from densiflow.errors import TemporaryError
 from densiflow.formats.codecs.births import HOLD_S, Birth, Births
+from densiflow.formats.fields.paths import Record
+from densiflow.kafka.clients import client_config, patient_producer, send_now
+from densiflow.kafka.messages import record_of
+from densiflow.kafka.scanning import Scan
 from densiflow.kafka.topics import Topics
 from densiflow.models.readings import Origin
 from densiflow.models.rejections import shown
-from densiflow.runtime.driver.brokers import Brokers
-from densiflow.runtime.driver.fetching import Fetched, Jump, Place, fetch
-from densiflow.runtime.driver.key_values import KeyValues
-from densiflow.runtime.driver.metadata import Topic
-from densiflow.runtime.driver.producing import Producer
-from densiflow.runtime.driver.wire import RefusedError, UnavailableError
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
-_TIMEOUT_S = 5.0
-"""For each request, and for one spell of reading. Other sources wait meanwhile."""
-_FETCH_BYTES = 1 << 20
 _NOTE_EVERY_S = 30.0
 _MOST_UNBORN = 100_000
 KEPT_BYTES = 256 << 20
@@ -49,12 +44,12 @@ class _Stored(msgspec.Struct, array_like=True):
 
 
 class BirthLog(Births):
-    """It is called from the decoding thread, and its requests run on the event loop, among the worker's."""
+    """It is called from the decoding thread, and has clients of its own."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._compression, self._topic = settings.compression, Topics(settings.app).births()
-        self._places: dict[TP, Place] = {}
+        self._settings, self._topic = settings, Topics(settings.app).births()
+        self._scans: dict[str, Scan] = {}
         self._searched: dict[Origin, int] = {}
         self._unsaved: list[_Stored] = []
         self._sizes = OrderedDict[tuple[str, str], int]()
@@ -64,18 +59,16 @@ class BirthLog(Births):
         self._unborn_since: dict[tuple[str, str], float] = {}
         self._held_since: dict[Origin, float] = {}
 
-    def connect(self, brokers: Brokers) -> None:
-        """Call it on the event loop, before anything is decoded."""
-        self._brokers, self._loop = brokers, asyncio.get_running_loop()
-        self._producer = Producer(brokers, self._compression)
-
     def catch_up(self, origin: Origin) -> None:
         try:
             done = self._read_to_end(self._topic) and self._read_to_end(origin.topic)
             self._save()
-        except (RefusedError, TimeoutError) as error:
-            reason = str(error) or "Kafka does not answer"
-            raise TemporaryError(f"cannot follow the births of {origin.topic}: {reason}") from None
+        except KafkaException as error:
+            for scan in self._scans.values():
+                scan.close()
+            raise TemporaryError(
+                f"cannot follow the births of {origin.topic}: {error.args[0].str()}"
+            ) from None
         if not done:
             raise TemporaryError(f"still searching {origin.topic} for Sparkplug births")
 
@@ -113,45 +106,27 @@ class BirthLog(Births):
             del self._known[silent]
         return True
 
-    def _read_to_end(self, name: str) -> bool:
-        """Up to where each partition ends when it is first asked. False if that takes more than one spell."""
-        deadline = time.monotonic() + _TIMEOUT_S
-        topic = self._topic_now(name)
-        unread, ends = {TP(name, number) for number in topic.leaders}, dict[TP, int]()
-        for partition in unread - self._places.keys():
-            self._places[partition] = Place(self._searched.get(Origin(*partition, topic.id), 0), topic.id)
-        while unread and time.monotonic() < deadline:
-            places = {partition: self._places[partition] for partition in unread}
-            for partition, fetched in self._wait(self._brokers.persist(partial(self._fetch, places))).items():
-                for messages, _ in fetched.chunks():
-                    for message in messages:
-                        self._take(name, message)
-                self._places[partition] = Place(fetched.stop, topic.id, fetched.epoch)
-                if fetched.jump is Jump.REPLACED and topic != self._topic_now(name):
-                    return False
-                if not fetched.jump and fetched.stop >= ends.setdefault(partition, fetched.end):
-                    unread.remove(partition)
-        return not unread
+    @cached_property
+    def _admin(self) -> AdminClient:
+        return AdminClient(client_config(self._settings))
 
-    def _wait(self, request: Awaitable[T]) -> T:
-        return asyncio.run_coroutine_threadsafe(asyncio.wait_for(request, _TIMEOUT_S), self._loop).result()
+    @cached_property
+    def _producer(self) -> Producer:
+        return patient_producer(self._settings)
 
-    def _topic_now(self, name: str) -> Topic:
-        async def known() -> Topic:
-            return self._brokers.topic(name)
+    def _read_to_end(self, topic: str) -> bool:
+        """False if that takes more than one spell, as other sources wait meanwhile."""
+        if topic not in self._scans:
+            self._scans[topic] = Scan(
+                self._settings, self._admin, topic, lambda one: self._searched.get(one, 0)
+            )
+        for message in self._scans[topic].read():
+            self._take(topic, record_of(message))
+        return self._scans[topic].at_end
 
-        return self._wait(self._brokers.persist(known))
-
-    async def _fetch(self, places: Mapping[TP, Place]) -> dict[TP, Fetched]:
-        shares = self._brokers.by_leader(places).items()
-        answers = await asyncio.gather(*(fetch(self._brokers, *share, 0, _FETCH_BYTES) for share in shares))
-        if not any(answers):
-            raise UnavailableError("no broker answers the search for Sparkplug births")
-        return {partition: fetched for answer in answers for partition, fetched in answer.items()}
-
-    def _take(self, topic: str, message: Any) -> None:
+    def _take(self, topic: str, message: Record) -> None:
         if topic == self._topic:
-            stored = msgspec.msgpack.decode(message.value, type=_Stored) if message.value else None
+            stored = _read_stored(message)
             if stored and stored.birth:
                 self._keep(stored.origin.topic, stored.birth)
             elif stored:
@@ -159,22 +134,31 @@ class BirthLog(Births):
         elif b"BIRTH/" in (message.key or b""):
             from densiflow.formats.codecs.sparkplug import birth_in
 
-            if birth := birth_in(message.key, message.value, message.timestamp / 1000):
+            if birth := birth_in(message.key, message.value, (message.timestamp or 0) / 1000):
                 self.learn(topic, birth)
 
     def _save(self) -> None:
         """A position follows every birth before it, in one partition, so it is never stored without them."""
         records = list(self._unsaved)
         if noting := time.monotonic() > self._noted_s + _NOTE_EVERY_S:
-            for partition, place in self._places.items():
-                origin = Origin(*partition, place.topic_id)
-                if origin.topic != self._topic and place.offset != self._searched.get(origin, 0):
-                    records.append(_Stored(origin, None, place.offset))
+            for origin, offset in (
+                place for scan in self._scans.values() for place in scan.positions.items()
+            ):
+                if origin.topic != self._topic and offset != self._searched.get(origin, 0):
+                    records.append(_Stored(origin, None, offset))
         if records:
-            self._wait(self._producer.write({TP(self._topic, 0): KeyValues(map(_encoded, records)).spans()}))
+            send_now(self._producer, self._topic, map(_encoded, records))
         self._unsaved.clear()
         if noting:
             self._noted_s = time.monotonic()
+
+
+def _read_stored(message: Record) -> _Stored | None:
+    try:
+        return msgspec.msgpack.decode(message.value, type=_Stored) if message.value else None
+    except (ValueError, RecursionError) as error:
+        log.warning("passing over offset %d of the births topic: %s", message.offset, error)
+        return None
 
 
 def _size(birth: Birth) -> int:

@@ -1,9 +1,11 @@
 """Following the cluster's topics while a worker runs."""
 
-from densiflow.config.settings import Settings
+from collections.abc import Mapping
+
 from densiflow.errors import DensiflowError
 from densiflow.kafka.topics import Topics, select_sources
-from densiflow.runtime.driver.brokers import Brokers
+from densiflow.runtime.client.catalogue import Catalogue, Topic
+from densiflow.runtime.client.connection import Connection
 
 _LISTED_A_SECOND, _LONGEST_WAIT_S = 100, 60.0
 """Listing all topics takes time in proportion to their partitions, so a large cluster is listed seldom."""
@@ -12,22 +14,26 @@ _MISSES = 3
 
 
 class TopicWatch:
-    def __init__(self, brokers: Brokers, settings: Settings, topics: Topics, sources: list[str]) -> None:
-        self._brokers, self._settings, self._own, self._sources = brokers, settings, topics.own(), sources
-        self._misses = dict.fromkeys(self._own, 0)
-        self._list_at = 0.0
+    def __init__(
+        self, connection: Connection, catalogue: Catalogue, topics: Topics, sources: list[str]
+    ) -> None:
+        self.sources: Mapping[str, Topic] = {}
+        """The source topics that exist."""
+        self.own: Mapping[str, Topic] = {}
+        self._settings, self._clock, self._catalogue = connection.settings, connection.clock, catalogue
+        self._names, self._misses, self._list_at = sources, dict.fromkeys(topics.own(), 0), 0.0
 
-    async def sources(self) -> list[str]:
-        """The topics to read now. Raises once one of the application's own is deleted."""
-        await self._brokers.refresh([*self._own, *self._sources])
+    async def refresh(self) -> None:
+        """Raises DensiflowError once one of the application's own topics is deleted."""
+        now = self._clock.monotonic()
+        if self._settings.topic_patterns() and now >= self._list_at:
+            listed = await self._catalogue.all_topics()
+            self._list_at = now + min(sum(listed.values()) / _LISTED_A_SECOND, _LONGEST_WAIT_S)
+            self._names = select_sources(self._settings, listed)
+        found = await self._catalogue.describe([*self._misses, *self._names])
         for name, misses in self._misses.items():
-            self._misses[name] = misses + 1 if self._brokers.is_missing(name) else 0
+            self._misses[name] = 0 if name in found else misses + 1
             if self._misses[name] >= _MISSES:
                 raise DensiflowError(f"the topic {name} was deleted; a restart will make it again, empty")
-        now = self._brokers.clock.monotonic()
-        if self._settings.topic_patterns() and now >= self._list_at:
-            listed = await self._brokers.describe(None)
-            partitions = sum(len(topic.leaders) for topic in listed.topics.values())
-            self._list_at = now + min(partitions / _LISTED_A_SECOND, _LONGEST_WAIT_S)
-            self._sources = select_sources(self._settings, listed.topics)
-        return self._sources
+        self.own = {name: found[name] for name in self._misses if name in found}
+        self.sources = {name: found[name] for name in self._names if name in found}

@@ -1,46 +1,48 @@
-"""A running worker: it follows its assignment, feeds the agents, runs the timers, and stops in order."""
+"""A running worker: it follows its leases, feeds the agents, runs the timers, and stops in order."""
 
 import asyncio
 import logging
+import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, cast
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from typing import Any
 
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message
 from faust.types import TP
 
-from densiflow.clock import Clock
+from densiflow.kafka.offsets import Position
+from densiflow.kafka.roster import EVERY_S
 from densiflow.kafka.topics import Topics
 from densiflow.models.rules import Rules
 from densiflow.models.window.staleness import longest_tick_s
-from densiflow.monitoring.health import Health
-from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.backlog import Backlog
-from densiflow.runtime.bare_names import keep_bare_names
 from densiflow.runtime.beat import Beat
-from densiflow.runtime.driver.batch_app import BatchApp
-from densiflow.runtime.driver.brokers import Brokers
-from densiflow.runtime.driver.consumer import BatchConsumer
-from densiflow.runtime.driver.offsets import end_offsets
-from densiflow.runtime.driver.producing import Producer
-from densiflow.runtime.driver.wire import UnavailableError
-from densiflow.runtime.feed import FetchLoop
-from densiflow.runtime.inputs import Inputs
-from densiflow.runtime.routed import RoutedWriter
+from densiflow.runtime.client.catalogue import Catalogue
+from densiflow.runtime.client.connection import Connection
+from densiflow.runtime.client.cursor import Batch, Cursor
+from densiflow.runtime.client.group import Group, Lease
+from densiflow.runtime.client.reader import Reader
+from densiflow.runtime.client.sender import Sender
+from densiflow.runtime.client.transactions import Writer
+from densiflow.runtime.presence import OwnPresence
 from densiflow.runtime.shapes import check_noted_shapes
-from densiflow.runtime.source_partitions import SourcePartitions
+from densiflow.runtime.sources import Sources, state_partition
 from densiflow.runtime.state.cluster import KafkaCluster
 from densiflow.runtime.state.contents import OpenContents, V
-from densiflow.runtime.state.pace import CheckpointTurns
-from densiflow.runtime.state.partition import PartitionState, TableContext
+from densiflow.runtime.state.partition import PartitionState, TableContext, TablePartition
 from densiflow.runtime.state.table import ChangelogTable
+from densiflow.runtime.state.turns import Turns
 from densiflow.runtime.topic_watch import TopicWatch
+from densiflow.runtime.transport import BatchApp
 
 log = logging.getLogger(__name__)
 
 _STOP_TIMEOUT_S = 15.0
 """For each of the last checkpoints."""
 _LEAVE_TIMEOUT_S = 5.0
+_RENEW_S = 60.0
+"""Kafka expires a group's offsets in a topic that it does not subscribe to, unless they are renewed."""
 _JOINING = "joining the group"
 
 Step = Callable[[], Awaitable[None]]
@@ -49,48 +51,62 @@ Step = Callable[[], Awaitable[None]]
 class Worker:
     """Declare tables, agents and timers on it, then await `run`. An error in any of them ends the worker."""
 
-    def __init__(
-        self, app: BatchApp, rules: Rules, topics: Topics, sources: list[str],
-        metrics: Metrics, health: Health, clock: Clock,
-    ) -> None:  # fmt: skip
-        self.app, self.rules, self.topics = app, rules, topics
-        self.metrics, self.health, self.clock = metrics, health, clock
-        self.stopping = asyncio.Event()
-        self.tables: dict[str, ChangelogTable[Any]] = {}
-        """By the name of their logs."""
+    def __init__(self, connection: Connection, rules: Rules, topics: Topics, sources: list[str]) -> None:
+        self.connection, self.rules, self.topics = connection, rules, topics
+        self.metrics, self.health, self.clock = connection.metrics, connection.health, connection.clock
+        self.app, self.stopping = BatchApp(topics.app), asyncio.Event()
+        self.tables: list[ChangelogTable[Any]] = []
         self.decoding_watch, self.window_watch = RejectionWatch(), RejectionWatch()
-        self.source_topics = app.batch_topic(sources)
-        self._consumer = consumer = cast(BatchConsumer, app.consumer)
-        self.brokers = brokers = Brokers(app.settings, health, clock)
-        brokers.on_absence, compression = consumer.avoid, app.settings.compression
-        self._topic_watch = TopicWatch(brokers, app.settings, topics, sources)
-        self._routed = RoutedWriter(Producer(brokers, compression), topics.log("density"), health)
-        self.sources = SourcePartitions(consumer, brokers, self._routed, metrics, health)
-        self.beat = beat = Beat(longest_tick_s(rules.refresh_s), clock)
-        self.inputs = Inputs(consumer, brokers, topics, self._routed, beat)
-        self.backlog = Backlog(brokers, consumer, health, app.settings.stall_timeout)
-        self._table_context = TableContext(
-            topics, KafkaCluster(consumer, brokers, compression), clock, metrics, health,
-            app.settings.checkpoint, beat.seconds, self.backlog.caught_up,
-            closing=asyncio.Event(), turns=CheckpointTurns(clock),
-        )  # fmt: skip
-        self._timers: list[tuple[float, Step]] = []
-        self._owned: dict[TP, asyncio.Task[None]] = {}
-        self._generation: int | None = None
-        self._committed: dict[TP, tuple[int, str]] = {}
+        self.on_assignment: Callable[[int], None] = lambda owned: None
+        """Told how many state partitions the worker has."""
+        self.beat = Beat(longest_tick_s(rules.refresh_s), self.clock)
+
+        self.group = group = Group(connection, topics.log("density"))
+        self._catalogue, self._sender = catalogue, sender = Catalogue(connection), Sender(connection)
+        self._reader = Reader(connection, {"fetch.wait.max.ms": 250}, skip_gaps=False)
+        """Of the app's own topics."""
+        self._writers = Writer(connection, group, "output"), Writer(connection, group, "checkpoint")
+        self.sources = Sources(connection, catalogue, group, sender, longest_tick_s(rules.refresh_s))
+        self._watch = TopicWatch(connection, catalogue, topics, sources)
+        self._backlog, self._presence = (
+            Backlog(connection, catalogue, group),
+            OwnPresence(connection, topics, sender),
+        )
+        cluster = KafkaCluster(connection, catalogue, self._reader, sender, self.app.deliver)
+        self._context = TableContext(
+            topics, cluster, self.clock, self.metrics, self.health, connection.settings.checkpoint
+        )
+        self.turns = Turns(
+            self._context, self._held, *self._writers, self.beat.seconds, self._backlog.caught_up
+        )
+
+        self._timers: list[tuple[float, Step]] = [
+            (0.25, self._follow_group),
+            (1.0, self._commit_positions),
+            (1.0, self._measure_backlog),
+            (EVERY_S, self._presence.renew),
+            (3.0, self._watch.refresh),
+        ]
+        self._followed: dict[str, Callable[[Sequence[Message]], None]] = {}
+        self._leases: dict[Lease, asyncio.Task[None]] = {}
+        self._assignments = 0
+        self._committed: dict[TP, Position] = {}
+        self._renew_at = -math.inf
         self._tasks: set[asyncio.Task[None]] = set()
+        self._turning: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
-        app.on_partitions_revoked.connect(self._await_assignment, weak=False)
-        app.on_partitions_assigned.connect(self._follow_assignment, weak=False)
 
     def table(self, name: str, open_contents: OpenContents[V]) -> ChangelogTable[V]:
-        table = ChangelogTable(self.app, name, self._table_context, open_contents)
-        self.tables[table.log_topic] = table
+        self.tables.append(table := ChangelogTable(self.app, name, self._context, open_contents))
         return table
 
     def timer(self, every_s: float, step: Step) -> None:
         """Unlike Faust's timers, it starts only once the settings are known to fit the stored state."""
         self._timers.append((every_s, step))
+
+    def follow(self, topic: str, on_messages: Callable[[Sequence[Message]], None]) -> None:
+        """Read the whole of one of the app's topics on this worker, whatever its leases."""
+        self._followed[topic] = on_messages
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -100,129 +116,148 @@ class Worker:
 
     @property
     def recovered(self) -> bool:
-        """Whether it has its assignment, and every partition of that is open and live."""
-        opened = self._generation is not None and self._owned.keys() == self._consumer.cursors.keys()
-        states = {state for table in self.tables.values() for state in table.states.values()}
-        return opened and states <= {PartitionState.LIVE} and not self.stopping.is_set()
+        """Whether it has its share of the group's partitions, and every one of those is open and live."""
+        live = sum(partition.state is PartitionState.LIVE for partition in self._held())
+        joined = self.group.joined and self._assignments == self.group.assignments
+        all_open = self.sources.all_open and live == len(self._leases) * len(self.tables)
+        return joined and all_open and not self.stopping.is_set()
+
+    def lag(self) -> Counter[str]:
+        """The records that wait in this worker's partitions, open or not, for `route` and for each table."""
+        stages, lag = {table.log_topic: table.name for table in self.tables}, Counter[str]()
+        for partition, cursor in self._cursors().items():
+            lag[stages.get(partition.topic, "route")] += self._backlog.lag(partition, cursor)
+        return lag
 
     async def run(self) -> None:
         """Return after `stopping` is set and the last checkpoint is written, or raise what went wrong."""
         self.health.expect(_JOINING)
-        self.spawn(self._run_app())
+        starting = self.spawn(self._start())
         await self.stopping.wait()
+        starting.cancel()
         self.health.recovered = False
-        if not self._failure:
+        if self._turning and not self._failure:
             try:
-                await self._checkpoint_all()
+                await self._checkpoint_all(self._turning)
             except TimeoutError:
                 log.warning("Kafka did not take the last checkpoint; the next owner will apply the log again")
-                self._drop_partitions()
-        await asyncio.wait([asyncio.create_task(self.app.stop())], timeout=_LEAVE_TIMEOUT_S)
+        for task in self._tasks:
+            task.cancel()
+        leaving = asyncio.gather(self.group.leave(), self._presence.withdraw(), return_exceptions=True)
+        await asyncio.wait([leaving], timeout=_LEAVE_TIMEOUT_S)
         if self._failure:
             raise self._failure
 
-    async def commit_positions(self) -> None:
-        """Offsets of the internal topics are for lag and for their notes; recovery reads the changelog."""
-        positions = {
-            loaded.cursor.partition: (loaded.cursor.position, loaded.contents.note())
-            for table in self.tables.values()
-            for loaded in table.loaded()
-        }
-        positions |= self.sources.to_commit()
-        changed = dict(positions.items() - self._committed.items())
-        if changed and await self._consumer.commit_positions(changed):
-            self._committed |= changed
-
-    def lag(self) -> Counter[str]:
-        """The records that wait in this worker's partitions, open or not, for `route` and for each table."""
-        lag = Counter[str]()
-        for partition in self._owned:
-            table = self.tables.get(partition.topic)
-            lag["route" if table is None else table.name] += self.backlog.lag(partition)
-        return lag
-
-    async def measure_backlog(self) -> None:
-        await self.backlog.measure([*self.source_topics.topics, self.topics.log("density")], self._owned)
-
-    async def check_group(self) -> None:
-        if trouble := await self._consumer.check_group():
-            self.brokers.trouble(UnavailableError(trouble))
-
-    async def follow_topics(self) -> None:
-        """Notice brokers that have gone, source topics that were made again, and new ones that match."""
-        try:
-            names = await self._topic_watch.sources()
-        except UnavailableError as error:
-            self.brokers.trouble(error)
-            return
-        if names != sorted(self.source_topics.topics):
-            log.info("reading %s", ", ".join(names))
-            await self.app.resubscribe(self.source_topics, names)
-
-    async def _run_app(self) -> None:
+    async def _start(self) -> None:
         await self.app.start()
-        await self.brokers.persist(self._topic_watch.sources)
-        if await check_noted_shapes(self._consumer, self.topics, self.rules, self.clock):
-            routed = [TP(self.topics.log("density"), number) for number in range(self.topics.partitions)]
-            ends = await end_offsets(self.brokers, routed, stable=True)
+        await self.app.agents.wait_until_agents_started()
+        self.spawn(self._reader.run())
+        await self._presence.register(self._reader)
+        await self.connection.persist(self._watch.refresh)
+        routed = self._partitions_of(self.topics.log("density"))
+        if committed := await self.connection.persist(lambda: self.group.committed(routed)):
+            check_noted_shapes(committed, self.rules)
+        else:
+            ends = await self.connection.persist(lambda: self._catalogue.ends(routed, stable=True))
             self.sources.offsets_were_lost = any(ends.values())
-        await keep_bare_names(self.brokers, self.topics, self.app.settings)
-        self.app.join_group()
-        self.spawn(self._routed.run())
-        self.spawn(FetchLoop(self.brokers, self.health, self.inputs.readings, self.spawn).run(self.stopping))
+        for topic, on_messages in self._followed.items():
+            self._open_followed(topic, on_messages)
+        self.group.join()
+        self._turning = self.spawn(self.turns.run())
+        self.spawn(self.sources.run(self.app.deliver))
         for every_s, step in self._timers:
             self.spawn(self._repeat(every_s, step))
         await self.app.wait_until_stopped()
-        if not self.stopping.is_set():
-            raise self.app.crash_reason or RuntimeError("Faust stopped")
+        raise self.app.crash_reason or RuntimeError("Faust stopped")
+
+    def _open_followed(self, topic: str, on_messages: Callable[[Sequence[Message]], None]) -> None:
+        async def show(batch: Batch) -> None:
+            on_messages(batch.messages)
+            batch.handled()
+
+        for number in range(self._watch.own[topic].partitions if topic in self._watch.own else 1):
+            self._reader.open(Cursor(TP(topic, number), OFFSET_BEGINNING), show)
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception() and not self._failure:
             self._failure = task.exception()
             self.stopping.set()
-            self._drop_partitions()
-
-    def _drop_partitions(self) -> None:
-        for keeping in self._owned.values():
-            keeping.cancel()
+            for other in self._tasks:
+                other.cancel()
 
     async def _repeat(self, every_s: float, step: Step) -> None:
-        while not self.stopping.is_set():
-            await step()
+        while True:
+            try:
+                await step()
+            except KafkaException as error:
+                self.connection.failed(error.args[0])
             await self.clock.sleep(every_s - self.clock.time() % every_s)
 
-    async def _await_assignment(self, *signal: Any, **more: Any) -> None:
-        self.health.expect(_JOINING)
-
-    async def _follow_assignment(self, app: Any, /, *sent: Any, **more: Any) -> None:
-        (assigned,) = sent
-        # What stays assigned stays in memory, unless a generation was missed: another worker may have had it.
-        generation = self.app.generation
-        kept = assigned if self._generation == generation - 1 else set()
-        lost = [self._owned.pop(partition) for partition in self._owned.keys() - kept]
+    async def _follow_group(self) -> None:
+        await self.group.poll()
+        assignments, leases = self.group.assignments, self.group.leases
+        lost = [self._leases.pop(lease) for lease in list(self._leases) if not lease.held]
         for task in lost:
             task.cancel()
         await asyncio.gather(*lost, return_exceptions=True)
-        if self.stopping.is_set():
-            return
-        for partition in assigned - self._owned.keys():
-            owner = self.tables.get(partition.topic, self.sources)
-            self._owned[partition] = self.spawn(owner.keep(partition))
-        self._generation = generation
-        self._committed.clear()
-        self.health.finish(_JOINING)
-        self.metrics.rebalances.inc()
-        state = sorted({partition.partition for partition in assigned if partition.topic in self.tables})
-        log.info("generation %d: this worker owns state partitions %s", generation, state)
+        for lease in () if self.stopping.is_set() else set(leases.values()) - self._leases.keys():
+            self._leases[lease] = self.spawn(self._hold(lease))
+        self.sources.wanted = {
+            partition
+            for partition in self._source_partitions()
+            if state_partition(partition, self.topics.partitions) in leases
+        }
+        (self.health.finish if self.group.joined else self.health.expect)(_JOINING)
+        if assignments != self._assignments:
+            self._assignments, self._renew_at = assignments, -math.inf
+            self.metrics.rebalances.inc()
+            self.on_assignment(len(leases))
+            log.info("this worker owns state partitions %s", sorted(leases))
 
-    async def _checkpoint_all(self) -> None:
-        self._table_context.closing.set()
-        keeping = {task for partition, task in self._owned.items() if partition.topic in self.tables}
-        self.sources.stop_fetching()
+    async def _hold(self, lease: Lease) -> None:
+        self.health.expect(work := f"fencing partition {lease.number}")
+        try:
+            await asyncio.gather(*(writer.fence(lease) for writer in self._writers))
+        finally:
+            self.health.finish(work)
+        await asyncio.gather(*(table.keep(lease) for table in self.tables))
+
+    async def _commit_positions(self) -> None:
+        self._sender.poll()
+        for writer in self._writers:
+            writer.poll()
+        if (now := self.clock.monotonic()) >= self._renew_at:
+            self._committed, self._renew_at = {}, now + _RENEW_S
+        positions = {one.cursor.partition: one.position for table in self.tables for one in table.loaded()}
+        changed = dict({*positions.items(), *self.sources.to_commit()} - self._committed.items())
+        if changed and await self.group.commit(changed):
+            self._committed |= changed
+
+    async def _measure_backlog(self) -> None:
+        fleet = [*self._source_partitions(), *self._partitions_of(self.topics.log("density"))]
+        await self._backlog.measure(fleet, self._cursors())
+
+    async def _checkpoint_all(self, turning: asyncio.Task[None]) -> None:
+        loop, self.sources.stopped = asyncio.get_running_loop(), True
         async with asyncio.timeout(_STOP_TIMEOUT_S) as deadline:
-            await self._routed.room(0)
-            await self.commit_positions()
-            while keeping:
-                _, keeping = await asyncio.wait(keeping, return_when=asyncio.FIRST_COMPLETED)
-                deadline.reschedule(asyncio.get_running_loop().time() + _STOP_TIMEOUT_S)
+            self.turns.on_checkpoint = lambda: deadline.reschedule(loop.time() + _STOP_TIMEOUT_S)
+            self.turns.close()
+            await asyncio.wait([turning])
+            await self._sender.flush()
+            await self._commit_positions()
+
+    def _held(self) -> Iterator[TablePartition[Any]]:
+        return (partition for table in self.tables for partition in table.held.values())
+
+    def _cursors(self) -> dict[TP, Cursor | None]:
+        """Of the logs and the sources that this worker should be reading."""
+        logs = [TP(table.log_topic, lease.number) for table in self.tables for lease in self._leases]
+        cursors = self._reader.cursors | self.sources.reader.cursors
+        return {partition: cursors.get(partition) for partition in [*logs, *self.sources.wanted]}
+
+    def _partitions_of(self, log_topic: str) -> list[TP]:
+        return [TP(log_topic, number) for number in range(self.topics.partitions)]
+
+    def _source_partitions(self) -> list[TP]:
+        return [TP(name, n) for name, topic in self._watch.sources.items() for n in range(topic.partitions)]

@@ -2,16 +2,19 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Generator
+from contextlib import closing
 from typing import Literal
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import client_config
+from densiflow.kafka.clients import client_config, groupless_consumer, is_end
+from densiflow.kafka.roster import Roster
+from densiflow.kafka.topics import Topics
 
 ANSWER_S = 3.0
 _ASK_EVERY_S = 1.0
@@ -30,7 +33,7 @@ class Status(msgspec.Struct):
     age: float | None = None
     """Seconds since the newest result was written."""
     workers: int | None = None
-    """None if Kafka does not say."""
+    """None while that is not known."""
 
     @property
     def current(self) -> bool:
@@ -42,28 +45,37 @@ def cause_of(error: KafkaException | DensiflowError) -> str:
 
 
 class ClusterWatch:
-    """Asks Kafka, every second, for the topics and for the members of the workers' group."""
+    """Asks Kafka, every second, for the topics and follows the workers' roster."""
 
     def __init__(self, settings: Settings, topics: Collection[str]) -> None:
         self.layout: Layout = {}
-        self._settings, self._topics = settings, topics
+        self._settings, self._roster = settings, Topics(settings.app).workers()
+        self._topics = [*topics, self._roster]
         self._workers: int | None = None
         self._fault: str | None = None
         self._answered_s = time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
-        admin = None
         while not stop.is_set():
             try:
-                if admin is None:
-                    admin = AdminClient(client_config(self._settings))
-                admin.poll(0)
-                self.layout, self._workers = self._layout(admin), self._members(admin)
-                self._fault, self._answered_s = None, time.monotonic()
+                self._watch(stop)
             except (KafkaException, DensiflowError) as error:
-                # A client goes on asking the broker that hangs, and trusts what a former cluster told it.
-                admin, self._fault = None, cause_of(error)
-            stop.wait(_ASK_EVERY_S)
+                self._fault = cause_of(error)
+                stop.wait(_ASK_EVERY_S)
+
+    def _watch(self, stop: threading.Event) -> None:
+        """With new clients, since one goes on asking a broker that hangs, and trusts a former cluster."""
+        admin, layout = AdminClient(client_config(self._settings)), None
+        with closing(self._count_workers()) as counts:
+            while not stop.is_set():
+                admin.poll(0)
+                before, layout = layout, self._layout(admin)
+                self.layout = {topic: found for topic, found in layout.items() if topic != self._roster}
+                self._fault, self._answered_s = None, time.monotonic()
+                if before and before.get(self._roster) != layout.get(self._roster):
+                    return
+                self._workers = next(counts) if self._roster in layout else None
+                stop.wait(_ASK_EVERY_S)
 
     def status(self, missing: str | None, behind: bool, written_s: float | None) -> Status:
         """`written_s` is when the newest result was written, by the wall clock."""
@@ -84,7 +96,7 @@ class ClusterWatch:
 
     def _layout(self, admin: AdminClient) -> Layout:
         layout, cluster = {}, admin.cluster_id(timeout=ANSWER_S)
-        asked = TopicCollection(list(self._topics))
+        asked = TopicCollection(self._topics)
         for name, answer in admin.describe_topics(asked, request_timeout=ANSWER_S).items():
             try:
                 topic = answer.result()
@@ -94,14 +106,14 @@ class ClusterWatch:
                     raise
         return layout
 
-    def _members(self, admin: AdminClient) -> int | None:
-        (answer,) = admin.describe_consumer_groups([self._settings.app], request_timeout=ANSWER_S).values()
-        try:
-            return len(answer.result().members)
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
-                return None
-            # A new cluster has no coordinator until some group needs one.
-            if error.args[0].code() in (KafkaError.GROUP_ID_NOT_FOUND, KafkaError.COORDINATOR_NOT_AVAILABLE):
-                return 0
-            raise
+    def _count_workers(self) -> Generator[int | None, None, None]:
+        """Each step reads what the workers have said since the last. None until the topic is read once."""
+        roster, fresh = Roster(), False
+        with closing(groupless_consumer(client_config(self._settings))) as consumer:
+            consumer.assign([TopicPartition(self._roster, 0, OFFSET_BEGINNING)])
+            while True:
+                for message in consumer.consume(100_000, 0):
+                    if not message.error():
+                        roster.add(message, fresh=fresh)
+                    fresh |= is_end(message)
+                yield roster.running() if fresh else None

@@ -1,20 +1,20 @@
 """The density table's protocol, with no broker: Kafka and the clock are stand-ins, and the rest is real."""
 
 import asyncio
-import functools
 import inspect
 import random
 import sys
 
 import numpy as np
 import pytest
-from faust.types import TP
 
-from densiflow.agents.commands import Commands
+from densiflow.agents.commands import Commands, Order
 from densiflow.agents.density import SensorWindows
+from densiflow.agents.outputs import Outputs
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.topics import Topics
+from densiflow.models.alerts.commands import Accept
 from densiflow.models.readings import Decoded, Origin, Stream
 from densiflow.models.records import RejectedRecord
 from densiflow.models.rules import Profile, Rules, Shape
@@ -23,44 +23,50 @@ from densiflow.models.stages.route import Router
 from densiflow.monitoring.health import Health
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
-from densiflow.runtime.driver.batch_app import BatchApp
+from densiflow.runtime.client.group import Lease
+from densiflow.runtime.client.transactions import CommitError
 from densiflow.runtime.state import outbox
-from densiflow.runtime.state.fence import LostPartitionError
-from densiflow.runtime.state.pace import CheckpointTurns
+from densiflow.runtime.state.cluster import LostPartitionError
 from densiflow.runtime.state.partition import PartitionState as State
 from densiflow.runtime.state.partition import TableContext
 from densiflow.runtime.state.table import ChangelogTable
+from densiflow.runtime.state.turns import Turns
+from densiflow.runtime.transport import BatchApp
 from tests.models.window.rig import readings_of
-from tests.support.memory_kafka import START_S, Connection, ManualClock, MemoryKafka
+from tests.support.memory_kafka import START_S, Connection, ManualClock, MemoryKafka, MemoryWriter
 
 CHECKPOINT_S, STALL_S = 30, 20
 SETTINGS = Settings(app="app")
 
 
 class Owner:
-    """A worker that has just been given the partition."""
+    """A worker that has just been given the partitions."""
 
-    def __init__(self, kafka, rules):
-        self.cluster = kafka.owner = Connection(kafka)
-        self.app, metrics, self.health = BatchApp(SETTINGS), Metrics(SETTINGS), Health(STALL_S, kafka.clock)
-        self.closing = asyncio.Event()
-        context = TableContext(
-            Topics("app", 1), self.cluster, kafka.clock, metrics, self.health,
-            CHECKPOINT_S, lambda: 0.25, lambda: True, self.closing, kafka.turns,
-        )  # fmt: skip
-        windows = functools.partial(
-            SensorWindows, rules, SensorBudget(10), Commands(), metrics, RejectionWatch(), context.beat_s
-        )
+    def __init__(self, kafka, rules, partitions):
+        self.cluster, topics, commands = Connection(kafka), Topics("app", partitions), kafka.commands
+        self.app, metrics, self.health = BatchApp("app"), Metrics(SETTINGS), Health(STALL_S, kafka.clock)
+        context = TableContext(topics, self.cluster, kafka.clock, metrics, self.health, CHECKPOINT_S)
+
+        def windows(number, outbox, stored):
+            outputs, watch = Outputs(topics, metrics, number, outbox), RejectionWatch()
+            return SensorWindows(
+                rules, SensorBudget(10), commands, metrics, watch, lambda: 0.25, outputs, stored
+            )
+
         self.table = ChangelogTable(self.app, "density", context, windows)
-        self.keeping = asyncio.create_task(self.table.keep(TP("app-readings", 0)))
-        self._others = [
-            asyncio.create_task(work)
-            for work in (self.cluster.fetch_for_ever(), self.table.apply_log(self.cluster.batches()))
-        ]
+        writers = [MemoryWriter(kafka, self.cluster, name) for name in ("commit", "save")]
+        self.turns = Turns(
+            context, self.table.held.values, *writers, lambda: 0.25, lambda cursor: cursor.at_end
+        )
+        kafka.leases = {number: Lease(number) for number in range(partitions)}
+        self.keeping = asyncio.gather(*map(self.table.keep, kafka.leases.values()))
+        self.turning = asyncio.create_task(self.turns.run())
+        applying = self.table.apply_log(self.cluster.batches(), self.turns.hurry)
+        self._others = [asyncio.create_task(work) for work in (self.cluster.fetch_for_ever(), applying)]
 
     @property
     def state(self):
-        return self.table.states[0]
+        return self.table.held[0].state
 
     def freeze_before(self, step):
         """Returns what thaws it."""
@@ -70,21 +76,22 @@ class Owner:
 
     def fail_before(self, step):
         async def fail():
-            raise LostPartitionError(f"{step} failed")
+            raise (LostPartitionError if step == "read" else CommitError)(f"{step} failed")
 
         self.cluster.before[step] = fail
 
     def kill(self):
-        for task in (self.keeping, *self._others):
+        for task in (self.keeping, self.turning, *self._others):
             task.cancel()
 
 
 class World(MemoryKafka):
     def __init__(self):
         super().__init__(ManualClock())
-        self.wait, self.sent, self.turns = self.clock.advance, 0, CheckpointTurns(self.clock)
+        self.wait, self.sent, self.commands = self.clock.advance, 0, Commands()
+        self.changelog = self.changelogs[0]
 
-    def start(self, estimator="clustered", **profile):
+    def start(self, estimator="clustered", partitions=1, **profile):
         return Owner(
             self,
             Rules(
@@ -92,16 +99,17 @@ class World(MemoryKafka):
                 refresh_s=1.0,
                 retention_s=20.0 if profile else None,
             ),
+            partitions,
         )
 
-    def send(self, count):
+    def send(self, count, number=0):
         """Readings of `pump`, one a second, whose values count up; then one unreadable message."""
         steps = self.sent + np.arange(count)
         readings = readings_of([Stream("pump", "g")], [0] * count, START_S + steps, steps, 2 * self.sent)
         self.sent += count
         unreadable = RejectedRecord(reason="malformed", detail="", offset=2 * self.sent - 1)
         for _, pack in Router(1).route(Origin("in"), Decoded(readings, [unreadable])):
-            self.append(pack)
+            self.append(pack, number)
 
     def assert_exact(self, rejections):
         totals = [record["total"] for record in self.records("app.density")]
@@ -153,15 +161,15 @@ async def test_nothing_is_written_by_key(world):
 @in_a_world
 async def test_a_partition_passes_through_its_states(world):
     owner, seen = world.start(), []
-    for thaw in [owner.freeze_before(step) for step in ("fence", "read", "fetch")]:
+    for thaw in [owner.freeze_before(step) for step in ("read", "fetch")]:
         await world.wait(1)
         seen.append(owner.state)
         thaw()
     await world.wait(1)
-    assert [*seen, owner.state] == [State.FENCING, State.LOADING, State.REPLAYING, State.LIVE]
+    assert [*seen, owner.state] == [State.LOADING, State.REPLAYING, State.LIVE]
     owner.fail_before("commit")
     world.send(5)
-    await world.wait(0.5)
+    await world.wait(0.3)
     assert (owner.state, len(owner.table), owner.cluster.cursors) == (State.LOST, 0, {})
     await world.wait(5)
     assert owner.state == State.LIVE
@@ -193,24 +201,35 @@ async def test_an_owner_frozen_before_a_write_cannot_follow_its_successor(world)
     world.send(15)
     await world.wait(3)
     thaw()
-    await world.wait(3)
+    await world.wait(0.1)
     assert first.state == State.LOST
+    await world.wait(3)
     world.assert_exact(rejections=2)
 
 
 @in_a_world
-async def test_an_owner_frozen_before_its_fence_reads_and_writes_nothing(world):
+async def test_records_of_the_log_that_no_worker_wrote_are_passed_over(world, caplog):
+    world.start()
+    for junk in (None, b"", b"hello", b'{"sensor": "a"}', b"\0\0\0\0\1", b"\2junk", b"\2" + b"\x91" * 10**5):
+        world.send(3)
+        world.append(junk)
+    world.send(3)
+    await world.wait(3)
+    world.assert_exact(rejections=8)
+    assert caplog.text.count("passing over") == 7
+
+
+@in_a_world
+async def test_a_decision_of_any_length_is_journalled_in_records_that_kafka_takes(world):
+    world.commands.orders += [Order(offset, offset, Accept(f"{offset:200}")) for offset in range(10_000)]
     first = world.start()
-    thaw = first.freeze_before("fence")
-    first.freeze_before("read")
     await world.wait(1)
-    second = world.start()
+    journal = [write for write in world.written if write.key.startswith(b"\0journal")]
+    assert len(journal) > 1 and max(len(write.value) for write in journal) < 900_000
+    first.kill()
+    world.start()
     await world.wait(1)
-    thaw()
-    world.send(15)
-    await world.wait(5)
-    assert (first.state, second.state) == (State.LOST, State.LIVE)
-    world.assert_exact(rejections=1)
+    assert [write for write in world.written if write.key.startswith(b"\0journal")] == journal
 
 
 @pytest.mark.parametrize("silent_s", [8, 23])
@@ -233,7 +252,7 @@ async def test_what_the_timer_decided_is_repeated_at_its_place_in_the_log(world,
     await world.wait(2)
     last = world.records("app.density")[-1]
     assert (last["status"], last["total"]) == ("warming", 19 if silent_s < 20 else 4)
-    third.closing.set()
+    third.turns.close()
     await world.wait(1)
     assert not [key for key, value in world.changelog.items() if value and key.startswith(b"\0journal")]
 
@@ -255,23 +274,35 @@ async def test_a_large_state_is_checkpointed_once_the_log_outweighs_it(world, mo
     assert checkpoints() == 2
 
 
-@pytest.mark.parametrize("other_is_stuck", [False, True])
 @in_a_world
-async def test_a_large_checkpoint_waits_for_another_but_not_for_ever(world, monkeypatch, other_is_stuck):
-    monkeypatch.setattr("densiflow.runtime.state.checkpoints.LARGE_STATE_BYTES", 0)
-    owner = world.start()
+async def test_a_large_checkpoint_holds_up_no_other_partition_and_the_next_waits_for_it(world, monkeypatch):
+    def saved():
+        return [number for number in (0, 1) if b"spump" in world.changelogs[number]]
+
+    def last_total():
+        return world.records("app.density")[-1]["total"]
+
+    monkeypatch.setattr("densiflow.runtime.state.checkpoints.SMALL_STATE_BYTES", 0)
+    owner = world.start(partitions=2)
+    thaw = owner.freeze_before("save")
+    world.send(200, 0)
+    await world.wait(CHECKPOINT_S + 1)
+    world.send(30, 0), world.send(300, 1)
+    await world.wait(2 * CHECKPOINT_S)
+    assert (saved(), last_total()) == ([], 300)
+    thaw()
+    await world.wait(3)
+    assert (saved(), last_total()) == ([0, 1], 230)
+
+
+@in_a_world
+async def test_a_failed_commit_costs_only_the_partitions_that_were_in_it(world):
+    owner = world.start(partitions=2)
     await world.wait(1)
-    async with world.turns.turn():
-        world.send(15)
-        await world.wait(3)
-        world.assert_exact(rejections=1)
-        owner.closing.set()
-        await world.wait(3)
-        assert b"spump" not in world.changelog
-        await world.wait(5 * other_is_stuck)
-        assert owner.keeping.done() == other_is_stuck
-    await world.wait(1)
-    assert b"spump" in world.changelog and owner.keeping.result() is None
+    owner.fail_before("commit")
+    world.send(5, 1)
+    await world.wait(0.3)
+    assert [partition.state for partition in owner.table.held.values()] == [State.LIVE, State.LOST]
 
 
 @in_a_world
@@ -280,9 +311,9 @@ async def test_closing_checkpoints_and_purges_the_log(world):
     world.send(15)
     await world.wait(1)
     quadruples = first.table["pump"]
-    first.closing.set()
+    first.turns.close()
     await world.wait(1)
-    assert first.keeping.result() is None and world.log_start == len(world.log)
+    assert first.turning.result() is None and world.log_starts[0] == len(world.logs[0])
     second = world.start()
     await world.wait(1)
     assert second.table["pump"] == quadruples
@@ -291,7 +322,7 @@ async def test_closing_checkpoints_and_purges_the_log(world):
 @in_a_world
 async def test_a_log_that_does_not_reach_back_to_the_checkpoint_is_an_error(world):
     world.send(5)
-    world.log_start = 1
+    world.log_starts[0] = 1
     owner = world.start()
     await world.wait(10)
     with pytest.raises(DensiflowError, match="app-readings has no offset 0"):
@@ -308,10 +339,12 @@ async def test_a_full_outbox_stops_the_cursor_and_a_stuck_commit_is_unhealthy(wo
         world.send(15)
     await world.wait(STALL_S + 1)
     (loaded,) = owner.table.loaded()
-    assert loaded.cursor.lag > 5 and "density partition 0" in owner.health.stalled()[0]
+    assert (
+        len(world.logs[0]) - loaded.cursor.position > 5 and "density partition 0" in owner.health.stalled()[0]
+    )
     thaw()
     await world.wait(5)
-    assert (loaded.cursor.lag, owner.health.stalled()) == (0, [])
+    assert (loaded.cursor.position, owner.health.stalled()) == (len(world.logs[0]), [])
     world.assert_exact(rejections=5)
 
 
@@ -322,7 +355,7 @@ async def test_any_run_of_crashes_and_failed_requests_ends_exact(world, seed):
     for _ in range(25):
         world.send(rng.randrange(1, 30))
         await world.wait(rng.choice([0, 0.15, 0.4, 2, CHECKPOINT_S / 2]))
-        fault = rng.choice(["kill", "fence", "read", "commit", "acknowledge"])
+        fault = rng.choice(["kill", "read", "commit", "acknowledge"])
         if fault == "kill":
             owner.kill()
             owner = world.start()

@@ -22,31 +22,14 @@ class Payloads:
     """Byte strings, as a list and with a line break between each two."""
 
     def __init__(self, values: list[bytes]) -> None:
-        self.values, self.joined, self._count = values, b"\n".join(values), len(values)
+        self.values, self.joined = values, b"\n".join(values)
         self.buffer: Bytes = np.frombuffer(self.joined, np.uint8)
 
-    @classmethod
-    def of_lines(cls, lines: Bytes, sizes: Ints) -> "Payloads":
-        """From strings that each end in a line break. Python's own strings are made only if needed."""
-        self = cls.__new__(cls)
-        self.buffer, self.sizes, self._count = lines[:-1], sizes, len(sizes)
-        self.buffer.flags.writeable = False
-        return self
-
-    @cached_property
-    def joined(self) -> bytes:
-        return self.buffer.tobytes()
-
     def __len__(self) -> int:
-        return self._count
+        return len(self.values)
 
     def __getitem__(self, at: int) -> bytes:
-        return self.joined[self.spans[0][at] : self.spans[1][at]]
-
-    @cached_property
-    def values(self) -> list[bytes]:
-        joined, (starts, ends) = self.joined, self.spans
-        return [joined[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return self.values[at]
 
     @cached_property
     def sizes(self) -> Ints:
@@ -67,7 +50,7 @@ class MessageBatch:
 
     @cached_property
     def payloads(self) -> Payloads:
-        values: list[Any] = [message.value for message in self.messages]
+        values: list[Any] = self.values()
         try:
             payloads = Payloads(values)
         except TypeError:
@@ -75,6 +58,9 @@ class MessageBatch:
         if len(payloads.joined) > MESSAGE_BYTES and payloads.sizes.max() > MESSAGE_BYTES:
             return Payloads([v if len(v) <= MESSAGE_BYTES else b"" for v in payloads.values])
         return payloads
+
+    def values(self) -> list[bytes | None]:
+        return [message.value for message in self.messages]
 
     def offsets(self) -> Ints:
         messages = self.messages

@@ -26,7 +26,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 class Message(Protocol):
-    """A Kafka record, as aiokafka gives it. `timestamp` is in milliseconds."""
+    """A Kafka record. `timestamp` is in milliseconds."""
 
     @property
     def offset(self) -> int: ...
@@ -41,7 +41,7 @@ class Message(Protocol):
 
 
 class Record(msgspec.Struct, gc=False):
-    """A Message from anywhere but aiokafka."""
+    """A Message that holds its own fields."""
 
     value: bytes | None
     key: bytes | None = None

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from densiflow.errors import IncompatibleStateError
+from densiflow.errors import IncompatibleStateError, UnreadableRecordError
 from densiflow.models.arrays import Floats, Ints, Records, by_byte, from_bytes, grown
 from densiflow.models.jit import jit
 from densiflow.models.labels import Labels, joined
@@ -22,6 +22,8 @@ from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
 
 FORMAT = 2
+LAST_FORMAT = 8
+"""A first byte up to this is a later release's format. No text begins with one."""
 PACK_READINGS = 4096
 PACK_BYTES = 900_000
 NO_EPOCH = -1
@@ -180,11 +182,7 @@ class OffsetGuard:
 
     def admit(self, record: bytes, sensors: int = 0) -> Admitted:
         """It remembers names in proportion to the `sensors` that the partition holds."""
-        if record[0] not in range(1, FORMAT + 1):
-            raise IncompatibleStateError(
-                f"a routed record has format {record[0]}, and this release reads up to {FORMAT}: upgrade it"
-            )
-        pack = _decode_pack(memoryview(record)[1:])
+        pack = _read_pack(record)
         origin = pack.origin
         applied = self._applied.get(origin) or self._applied.setdefault(origin, _Applied(origin))
         last_rejection = _repeats_end(applied.rejection, applied.rejection_epoch, pack.epoch)
@@ -205,6 +203,19 @@ class OffsetGuard:
         return Admitted(
             origin, readings, rejected, len(rows) - len(stream) + len(pack.rejected) - len(rejected)
         )
+
+
+def _read_pack(record: bytes) -> Pack:
+    if not record or not 0 < record[0] <= LAST_FORMAT:
+        raise UnreadableRecordError("it is no pack of readings")
+    if record[0] > FORMAT:
+        raise IncompatibleStateError(
+            f"a routed record has format {record[0]}, and this release reads up to {FORMAT}: upgrade it"
+        )
+    try:
+        return _decode_pack(memoryview(record)[1:])
+    except (ValueError, RecursionError) as error:
+        raise UnreadableRecordError(f"it is no pack of readings: {error}") from None
 
 
 def _contents(pack: Pack) -> tuple[tuple[bytes, Ints], Records]:

@@ -69,12 +69,15 @@ def load(sensor: Sensor, name: str, stored: StoredSensor) -> None:
         sensor.hold(stored.held)
 
 
+def shape_differences(before: Shape, wanted: Shape) -> str:
+    old, new = _settings(before), _settings(wanted)
+    return ", ".join(f"{key} {old[key]} (now {new[key]})" for key in old if old[key] != new[key])
+
+
 def check_shape(owner: str, stored: Shape, wanted: Shape) -> None:
     if stored != wanted:
-        old, new = _settings(stored), _settings(wanted)
-        differences = ", ".join(f"{key} {old[key]} (now {new[key]})" for key in old if old[key] != new[key])
         raise IncompatibleStateError(
-            f"The stored state of {owner} was written with {differences}. "
+            f"The stored state of {owner} was written with {shape_differences(stored, wanted)}. "
             f"Restore the old setting; or stop all workers and start them with --carry-over; or {_AFRESH}."
         )
 

@@ -6,39 +6,37 @@ Two positions are kept in the changelog, each written in the transaction that ma
 - `published`: the output of the log up to here has been written.
 
 Output is committed far more often than state. A new owner loads the checkpoint and applies the log again in
-silence up to `published`, so nothing is counted twice and nothing is said twice. What the timer decided in
-between, such as that a sensor is stale, is in a journal: small changelog records that are committed with the
-output, repeated at the same place in the log, and deleted by the next checkpoint.
+silence up to `published`, with the journal, so nothing is counted twice and nothing is said twice.
 """
 
+import logging
 import math
-from collections import deque
 from typing import Generic
 
 import msgspec
 from faust.types import TP
 
-from densiflow.errors import IncompatibleStateError
+from densiflow.errors import IncompatibleStateError, UnreadableRecordError
+from densiflow.kafka.offsets import Position
 from densiflow.kafka.topics import Topics
-from densiflow.monitoring.metrics import Metrics
-from densiflow.runtime.driver.cursor import Batch, Cursor
-from densiflow.runtime.driver.key_values import KeyValues
-from densiflow.runtime.driver.metadata import NO_TOPIC_ID, are_other_topics
-from densiflow.runtime.state.contents import OpenContents, V
-from densiflow.runtime.state.fence import Writes
+from densiflow.runtime.client.catalogue import NO_TOPIC_ID, are_other_topics
+from densiflow.runtime.client.cursor import Batch, Cursor, shown
+from densiflow.runtime.client.transactions import Write
+from densiflow.runtime.state.contents import LogRecord, OpenContents, V
+from densiflow.runtime.state.journal import Change, Journal
 from densiflow.runtime.state.outbox import Outbox
 
-FORMAT = 2
-HEADER_KEY, JOURNAL_PREFIX = b"\0header", b"\0journal"
+log = logging.getLogger(__name__)
+
+FORMAT = 3
+HEADER_KEY = b"\0header"
 SMALL_STATE_BYTES = 1 << 20
-"""A checkpoint of no more than this is always worth writing."""
+"""A checkpoint of no more than this is always worth writing, and goes with the output."""
 LOG_PER_STATE = 2
 """A larger one waits until the log has grown by this many times its size, so that checkpoints add at most
 half to what is written, and a restart reads a bounded multiple of the state."""
 LONGEST_WAIT_S = 3600.0
 """Or for this long, so that the log of a quiet partition is purged too."""
-LARGE_STATE_BYTES = 16 << 20
-"""A checkpoint of more than this waits for its turn."""
 
 
 class Header(msgspec.Struct):
@@ -54,21 +52,20 @@ class LoadedPartition(Generic[V]):
 
     def __init__(
         self, table: str, number: int, log_id: str, stored: dict[bytes, bytes],
-        open_contents: OpenContents[V], topics: Topics, metrics: Metrics,
+        open_contents: OpenContents[V], topics: Topics,
     ) -> None:  # fmt: skip
-        self._header = _read_header(stored.pop(HEADER_KEY, None), table, topics.partitions, log_id)
-        self._changelog, self._metrics = TP(topics.changelog(table), number), metrics
-        self._journal_keys = sorted(key for key in stored if key.startswith(JOURNAL_PREFIX))
-        self._to_redo = deque(
-            msgspec.msgpack.decode(stored.pop(key), type=tuple[int, bytes]) for key in self._journal_keys
-        )
-        self._journal = KeyValues()
-        """What has not been written yet."""
+        self._header = header = _read_header(stored.pop(HEADER_KEY, None), topics.partitions, log_id)
+        self._changelog, self._journal = TP(topics.changelog(table), number), Journal(stored)
         self._log_bytes, self._checkpointed_at, self._now = 0, math.nan, 0.0
-        series = number + (topics.partitions if table == "similarity" else 0)
-        self.outbox = outbox = Outbox(topics, metrics, series)
-        self.cursor = Cursor(TP(topics.log(table), number), self._header.checkpoint, lambda: outbox.full)
-        self.contents = open_contents(outbox, stored)
+        self.saving = False
+        """While its checkpoint is written on its own, it takes no part in the worker's turns."""
+        self.outbox = outbox = Outbox()
+        self.cursor = Cursor(TP(topics.log(table), number), header.checkpoint)
+        self.cursor.busy = lambda: outbox.full or self.saving
+        self.contents = open_contents(number, outbox, stored)
+        if header.format in self.contents.formats_without_replay:
+            header.published = header.checkpoint
+        header.format = FORMAT
 
     @property
     def replayed(self) -> bool:
@@ -76,79 +73,76 @@ class LoadedPartition(Generic[V]):
         return self.cursor.reached(self._header.published)
 
     @property
+    def position(self) -> Position:
+        """For the group's offsets, where it shows the lag. Recovery goes by the changelog."""
+        return Position(self.cursor.position, self.contents.note())
+
+    @property
     def checkpoint_position(self) -> int:
         return self._header.checkpoint
 
     @property
-    def worth_checkpoint(self) -> bool:
-        unsaved = self.contents.unsaved_bytes
-        waited = self._now - self._checkpointed_at >= LONGEST_WAIT_S
-        return unsaved <= SMALL_STATE_BYTES or self._log_bytes >= LOG_PER_STATE * unsaved or waited
+    def is_large(self) -> bool:
+        return self.contents.unsaved_bytes > SMALL_STATE_BYTES
 
     @property
-    def is_large(self) -> bool:
-        return self.contents.unsaved_bytes > LARGE_STATE_BYTES
+    def worth_checkpoint(self) -> bool:
+        outgrown = self._log_bytes >= LOG_PER_STATE * self.contents.unsaved_bytes
+        return not self.is_large or outgrown or self._now - self._checkpointed_at >= LONGEST_WAIT_S
 
     def apply(self, batch: Batch, now: float) -> None:
         """Apply the batch, or as much as the outbox has room for."""
         self._now = now
-        for message in batch.messages:
-            if self.outbox.full:
-                batch.handled(before=message.offset)
+        for count, (offset, message) in enumerate(zip(batch.offsets.tolist(), batch.messages, strict=True)):
+            if self.cursor.paused:
+                batch.handled(count)
                 return
-            self._redo(message.offset)
-            self.contents.apply(message, now, quiet=message.offset < self._header.published)
-            self._log_bytes += len(message.value)
+            self._redo(offset)
+            record = LogRecord(message.value() or b"", message.timestamp()[1])
+            try:
+                self.contents.apply(record, now, quiet=offset < self._header.published)
+            except UnreadableRecordError as error:
+                log.warning("passing over offset %d of %s: %s", offset, shown(self.cursor.partition), error)
+            self._log_bytes += len(message)
         batch.handled()
 
     def tick(self, now: float, caught_up: bool) -> None:
         """Only once `replayed`."""
         self._redo(math.inf)
-        self._now, self._checkpointed_at = (
-            now,
-            now if math.isnan(self._checkpointed_at) else self._checkpointed_at,
-        )
+        self._now = now
+        if math.isnan(self._checkpointed_at):
+            self._checkpointed_at = now
         if decision := self.contents.tick(now, caught_up):
-            last = int.from_bytes(self._journal_keys[-1][len(JOURNAL_PREFIX) :]) if self._journal_keys else 0
-            self._journal_keys.append(JOURNAL_PREFIX + (last + 1).to_bytes(8))
-            value = msgspec.msgpack.encode((self.cursor.position, decision))
-            self._journal.add(self._journal_keys[-1], value)
+            self._journal.add(self.cursor.position, decision)
 
-    def transaction(self, checkpoint: bool) -> Writes:
-        """The writes that bring Kafka level with this moment. If they fail, the partition is lost."""
+    def take_output(self) -> list[Write]:
+        """The writes that bring the outputs level with this moment. If they fail, the partition is lost."""
         self.contents.flush(self._now)
-        header, writes, stored, self._journal = self._header, self.outbox.take(), self._journal, KeyValues()
-        moved = checkpoint and header.checkpoint != self.cursor.position
-        if checkpoint:
-            self._checkpoint(stored)
-        if writes or stored.size or moved:
-            header.published = max(header.published, self.cursor.position)
-            stored.add(HEADER_KEY, msgspec.json.encode(header))
-            writes[self._changelog] = stored
-        return writes
+        writes, changes = self.outbox.take(), self._journal.changes(checkpoint=False)
+        return [*writes, self._with_header(changes)] if writes or changes else []
 
-    def _checkpoint(self, stored: KeyValues) -> None:
+    def take_checkpoint(self) -> list[Write]:
+        """The same for the state. Nothing may have been applied since `take_output`."""
         self._redo(self.cursor.position)
-        done = len(self._journal_keys) - len(self._to_redo)
-        changes = [*self.contents.changes(), *((key, None) for key in self._journal_keys[:done])]
-        del self._journal_keys[:done]
-        self._metrics.checkpoint_bytes.inc(sum(len(value or b"") for _, value in changes))
-        self._header.checkpoint, self._log_bytes, self._checkpointed_at = self.cursor.position, 0, math.nan
-        for change in changes:
-            stored.add(*change)
-
-    def _redo(self, position: float) -> None:
-        """Repeat the decisions that were made before the record at this offset was applied."""
-        while self._to_redo and (self._to_redo[0][0] <= position or position >= self._header.published):
-            self.contents.redo(self._to_redo.popleft()[1])
+        changes = [*self.contents.changes(), *self._journal.changes(checkpoint=True)]
+        moved, self._header.checkpoint = self._header.checkpoint != self.cursor.position, self.cursor.position
+        self._log_bytes, self._checkpointed_at = 0, math.nan
+        return [self._with_header(changes)] if changes or moved else []
 
     def close(self) -> None:
-        self.cursor.close()
-        self.outbox.close()
         self.contents.close()
 
+    def _with_header(self, changes: list[Change]) -> Write:
+        self._header.published = max(self._header.published, self.cursor.position)
+        keys, values = zip(*changes, (HEADER_KEY, msgspec.json.encode(self._header)), strict=True)
+        return Write(*self._changelog, keys, values)
 
-def _read_header(stored: bytes | None, table: str, partitions: int, log_id: str) -> Header:
+    def _redo(self, position: float) -> None:
+        for decision in self._journal.to_redo(math.inf if position >= self._header.published else position):
+            self.contents.redo(decision)
+
+
+def _read_header(stored: bytes | None, partitions: int, log_id: str) -> Header:
     header = msgspec.json.decode(stored, type=Header) if stored else Header(FORMAT, partitions, log_id)
     if header.format not in range(1, FORMAT + 1):
         raise IncompatibleStateError(
@@ -159,9 +153,6 @@ def _read_header(stored: bytes | None, table: str, partitions: int, log_id: str)
             f"the state was stored in {header.partitions} partitions, but its topics now have "
             f"{partitions}, and it cannot be repartitioned: start afresh under a new --app"
         )
-    if header.format == 1 and table == "similarity":
-        header.published = header.checkpoint  # It had no journal, and stored its state with every alert.
-    header.format = FORMAT
     if are_other_topics(header.log_id, log_id):
         return Header(FORMAT, partitions, log_id)  # Positions mean nothing in a log that was made again.
     header.log_id = header.log_id if log_id == NO_TOPIC_ID else log_id

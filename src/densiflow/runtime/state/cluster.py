@@ -1,43 +1,45 @@
 """All that a table asks of Kafka."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Collection
 from typing import Protocol
 
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException
 from faust.types import TP
 
-from densiflow.runtime.driver.brokers import Brokers
-from densiflow.runtime.driver.consumer import BatchConsumer
-from densiflow.runtime.driver.cursor import Cursor
-from densiflow.runtime.driver.offsets import purge
-from densiflow.runtime.driver.wire import RefusedError, UnavailableError
-from densiflow.runtime.state.fence import FencedWriter, Writes, lost_on_error
-from densiflow.runtime.state.recovery import read_changelog
+from densiflow.runtime.client.catalogue import Catalogue
+from densiflow.runtime.client.connection import Connection
+from densiflow.runtime.client.cursor import Batch, Cursor, Deliver, shown
+from densiflow.runtime.client.reader import Reader
+from densiflow.runtime.client.sender import Sender
+from densiflow.runtime.client.transactions import Part
 
-log = logging.getLogger(__name__)
+OWNER_KEY = b"\0owner"
+_LOOK_S = 0.5
 
-Commit = Callable[[Writes], Awaitable[None]]
-"""Writes all or nothing. After a LostPartitionError it is unknown which."""
+
+class LostPartitionError(Exception):
+    """Memory may differ from what Kafka holds. The partition is dropped and loaded again."""
+
+
+class Committer(Protocol):
+    async def commit(self, parts: Collection[Part]) -> list[Part]:
+        """Write all of those parts whose leases hold, or none, and give them. May raise CommitError."""
 
 
 class Cluster(Protocol):
-    """A request waits while Kafka is away. One that is refused raises LostPartitionError."""
-
-    cursors: dict[TP, Cursor]
-    """A partition is fetched for as long as it has a cursor here."""
-
-    async def still_owns(self, partition: TP) -> bool:
-        """Whether the group's coordinator confirms, now, that the partition is this worker's."""
-
-    async def fence(self, name: str) -> Commit:
-        """Shut out every earlier writer of that name, and abort what it left open."""
+    """A request waits while Kafka is away."""
 
     async def topic_id(self, topic: str) -> str:
         """What tells a topic from an earlier one of the same name."""
 
     async def read(self, changelog: TP, on_progress: Callable[[], None]) -> dict[bytes, bytes]:
-        """The newest committed value of each key."""
+        """The newest value of each key, after every transaction that an earlier owner can still commit."""
+
+    def open(self, cursor: Cursor) -> None:
+        """Give the log's batches to the table's agent, from the cursor on."""
+
+    def close(self, cursor: Cursor) -> None: ...
 
     def purge(self, partition: TP, before: int) -> None:
         """Start deleting the records before an offset."""
@@ -46,42 +48,66 @@ class Cluster(Protocol):
 class KafkaCluster:
     """The real one."""
 
-    def __init__(self, consumer: BatchConsumer, brokers: Brokers, compression: str) -> None:
-        self.cursors = consumer.cursors
-        self._consumer, self._brokers, self._compression = consumer, brokers, compression
-        self._purges: dict[TP, asyncio.Task[None]] = {}
-        self._purged: dict[TP, int] = {}
-
-    async def still_owns(self, partition: TP) -> bool:
-        return await self._consumer.still_owns(partition)
-
-    async def fence(self, name: str) -> Commit:
-        writer = FencedWriter(self._brokers, name, self._compression)
-        await writer.fence()
-        return writer.commit
+    def __init__(
+        self, connection: Connection, catalogue: Catalogue, reader: Reader, sender: Sender, to_agent: Deliver
+    ) -> None:
+        self._connection, self._catalogue, self._reader, self._sender = connection, catalogue, reader, sender
+        self._to_agent = to_agent
 
     async def topic_id(self, topic: str) -> str:
         async def ask() -> str:
-            await self._brokers.refresh([topic])
-            return self._brokers.topic(topic).id
+            if not (found := await self._catalogue.describe([topic])):
+                raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, f"{topic} is not known"))
+            return found[topic].id
 
-        with lost_on_error():
-            return await self._brokers.persist(ask)
+        return await self._connection.persist(ask)
 
     async def read(self, changelog: TP, on_progress: Callable[[], None]) -> dict[bytes, bytes]:
-        return await read_changelog(self._brokers, changelog, on_progress)
+        """It writes a tombstone, and reads up to that.
+
+        The end that a broker reports would not do. To a reader of committed records, it is the first open
+        transaction (KAFKA-10167), and a leader that has been replaced reports an old one.
+        """
+        receipt = self._sender.send(changelog.topic, [(changelog.partition, None)], OWNER_KEY)
+        await self._sender.wait(receipt)
+        state, cursor, done = dict[bytes, bytes](), Cursor(changelog, OFFSET_BEGINNING), asyncio.Event()
+
+        async def keep(batch: Batch) -> None:
+            for message in batch.messages:
+                if (value := message.value()) is None:
+                    state.pop(message.key() or b"", None)
+                else:
+                    state[message.key() or b""] = value
+            batch.handled()
+            on_progress()
+            if cursor.position > receipt.offset:
+                done.set()
+
+        self._reader.open(cursor, keep)
+        try:
+            await self._await_end(cursor, done)
+        finally:
+            self._reader.close(cursor)
+        return state
+
+    def open(self, cursor: Cursor) -> None:
+        self._reader.open(cursor, self._to_agent)
+
+    def close(self, cursor: Cursor) -> None:
+        self._reader.close(cursor)
 
     def purge(self, partition: TP, before: int) -> None:
-        if self._purged.get(partition) != before and partition not in self._purges:
-            self._purges[partition] = asyncio.create_task(self._purge(partition, before))
+        self._catalogue.purge(partition, before)
 
-    async def _purge(self, partition: TP, before: int) -> None:
-        try:
-            await purge(self._brokers, partition, before)
-            self._purged[partition] = before
-        except UnavailableError:
-            pass  # The next checkpoint purges this too.
-        except RefusedError as error:
-            log.warning("cannot purge %s, which grows until this works: %s", partition.topic, error)
-        finally:
-            del self._purges[partition]
+    async def _await_end(self, cursor: Cursor, done: asyncio.Event) -> None:
+        name = shown(cursor.partition)
+        while not done.is_set():
+            if cursor.in_gap:
+                raise LostPartitionError(f"{name} was cut short while it was read")
+            if cursor.at_end:
+                self._connection.trouble(
+                    f"{name} has an open transaction from offset {cursor.position}. The state is intact, and "
+                    "loads once that ends or Kafka times it out. If it hangs, `kafka-transactions.sh "
+                    "find-hanging` and `abort` end it"
+                )
+            await self._connection.clock.wait(done, _LOOK_S)

@@ -2,11 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from densiflow.runtime.state.outbox import Outbox
 
 V = TypeVar("V")
+
+
+class LogRecord(NamedTuple):
+    value: bytes
+    timestamp: int
+    """When it was written, in milliseconds."""
 
 
 class Contents(Mapping[str, V]):
@@ -15,9 +21,15 @@ class Contents(Mapping[str, V]):
     No method awaits, so none sees half a batch.
     """
 
+    formats_without_replay: ClassVar[tuple[int, ...]] = ()
+    """Stored formats in which no output of the log past the checkpoint is known to have been written."""
+
     @abstractmethod
-    def apply(self, record: Any, now: float, quiet: bool) -> None:
-        """Apply one Kafka record of the log. `quiet` means that its output has been written before."""
+    def apply(self, record: LogRecord, now: float, quiet: bool) -> None:
+        """Apply one Kafka record of the log. `quiet` means that its output has been written before.
+
+        It may raise UnreadableRecordError, before it has changed anything.
+        """
 
     @abstractmethod
     def tick(self, now: float, caught_up: bool) -> bytes | None:
@@ -56,5 +68,5 @@ class Contents(Mapping[str, V]):
         return ""
 
 
-OpenContents = Callable[[Outbox, dict[bytes, bytes]], Contents[V]]
-"""Makes the contents from the newest value of each changelog key. Their output goes to the outbox."""
+OpenContents = Callable[[int, Outbox, dict[bytes, bytes]], Contents[V]]
+"""Makes a partition's contents from its number, its outbox, and the newest value of each changelog key."""

@@ -1,77 +1,20 @@
-"""A stage's output, held until its partition's next transaction."""
+"""A table partition's records, held until the worker's next transaction."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
 
-import msgspec
-import numpy as np
-from faust.types import TP
-
-from densiflow.errors import IncompatibleStateError
-from densiflow.kafka.topics import Topics
-from densiflow.models.encoded import Encoded
-from densiflow.models.partitioning import key_partitions
-from densiflow.models.records import (
-    OUTPUTS,
-    AlertRecord,
-    DensityRecord,
-    OutputRecord,
-    RejectedRecord,
-    key_of,
-)
-from densiflow.models.rules import Rules
-from densiflow.models.stages.peers_format_1 import migrate_digest
-from densiflow.models.window.digest import Digests
-from densiflow.monitoring.metrics import Metrics
-from densiflow.runtime.driver.key_values import KeyValues
-from densiflow.runtime.state.fence import BY_KEY, Writes
+from densiflow.runtime.client.transactions import BY_KEY, Write
 
 FULL_BYTES = 4 << 20
-_WRITE_BYTES = 100
-"""About what a write takes besides its value."""
-_DIGESTS_BYTES = 900_000
-"""A record of digests is split above this, to stay within a broker's default limit."""
-
-# The first byte of a record on the digests topic gives its kind and its format version.
-_DIGEST_1, _DIGESTS, _LEAVE = b"\x01", b"\x02", b"\x81"
-
-_OUTPUT_OF = {kind: output for output, kind in OUTPUTS.items()}
-_json = msgspec.json.Encoder().encode
-
-
-class Leave(msgspec.Struct, array_like=True):
-    group: str
-    sensor: str
-    forgotten: bool
-
-
-def read_digest_record(record: bytes, rules: Rules) -> Digests | Leave:
-    if record[:1] == _DIGESTS:
-        return Digests.decode(memoryview(record)[1:])
-    if record[:1] == _DIGEST_1:
-        return migrate_digest(memoryview(record)[1:], rules)
-    if record[:1] == _LEAVE:
-        return msgspec.msgpack.decode(record[1:], type=Leave)
-    raise IncompatibleStateError("a record on the digests topic is of a later format: upgrade this worker")
+_RECORD_BYTES = 100
+"""About what a record takes besides its value."""
 
 
 class Outbox:
-    """The Sink of one stage on one partition. `series` names its share of the per-sensor metrics."""
-
-    def __init__(self, topics: Topics, metrics: Metrics, series: int) -> None:
-        self._topics = {output: topics.output(output) for output in OUTPUTS}
-        self._digests = topics.log("similarity")
-        self._partitions, self._partition_of = topics.partitions, topics.partition_of
-        self._metrics = metrics
-        self._series = series
-        self._writes: Writes = defaultdict(KeyValues)
+    def __init__(self) -> None:
+        self._writes: list[Write] = []
         self._bytes = 0
         self._taken = asyncio.Event()
-        self.published: Counter[str] = Counter()
-        self.reasons: Counter[str] = Counter()
-        self.last_rejection: RejectedRecord | None = None
 
     @property
     def full(self) -> bool:
@@ -83,70 +26,15 @@ class Outbox:
             self._taken.clear()
             await self._taken.wait()
 
-    def take(self) -> Writes:
-        for counts, metric in (
-            (self.published, self._metrics.published),
-            (self.reasons, self._metrics.rejected),
-        ):
-            for label, count in counts.items():
-                metric.labels(label).inc(count)
-            counts.clear()
-        writes, self._writes, self._bytes = self._writes, defaultdict(KeyValues), 0
+    def add(self, topic: str, key: str | None, value: bytes | None, partition: int = BY_KEY) -> None:
+        self._writes.append(Write(topic, partition, (key,), (value,)))
+        self._bytes += len(value or b"") + _RECORD_BYTES
+
+    def extend(self, topic: str, keys: Sequence[str], values: Sequence[bytes]) -> None:
+        self._writes.append(Write(topic, BY_KEY, keys, values))
+        self._bytes += sum(map(len, values)) + _RECORD_BYTES * len(values)
+
+    def take(self) -> list[Write]:
+        writes, self._writes, self._bytes = self._writes, [], 0
         self._taken.set()
         return writes
-
-    def publish(self, record: OutputRecord) -> None:
-        output = _OUTPUT_OF[type(record)]
-        self._add(self._topics[output], key_of(record), _json(record))
-        self.published[output] += 1
-        if isinstance(record, RejectedRecord):
-            self.reasons[record.reason] += 1
-            self.last_rejection = record
-        elif isinstance(record, AlertRecord):
-            self._metrics.observe(self._series, record)
-
-    def tombstone(self, output: str, key: str) -> None:
-        self._add(self._topics[output], key, None)
-        self._metrics.forget(output, key)
-
-    def snapshots(self, records: Encoded[DensityRecord], digests: Digests) -> None:
-        self.publish_all(records)
-        groups = list(set(digests.groups))
-        partitions = key_partitions(list(map(str.encode, groups)), self._partitions).tolist()
-        if len(targets := set(partitions)) == 1:
-            self._add_digests(digests, *targets)
-        else:
-            homes = dict(zip(groups, partitions, strict=True))
-            each = np.array([homes[group] for group in digests.groups])
-            for partition in sorted(targets):
-                self._add_digests(digests.select(each == partition), partition)
-
-    def publish_all(self, records: Encoded[Any]) -> None:
-        output = _OUTPUT_OF[records.kind]
-        self._writes[TP(self._topics[output], BY_KEY)].add_lines(records.keys, records.lines, records.bounds)
-        self._bytes += len(records.lines) + _WRITE_BYTES * len(records)
-        self.published[output] += len(records)
-        self._metrics.observe_all(self._series, records)
-
-    def leave(self, group: str, sensor: str, forgotten: bool) -> None:
-        record = _LEAVE + msgspec.msgpack.encode(Leave(group, sensor, forgotten))
-        self._add(self._digests, None, record, self._partition_of(group))
-
-    def set_firing(self, firing: Iterable[tuple[str, str, str]]) -> None:
-        """Export the alerts, as (sensor, group, kind), that were firing before this owner."""
-        self._metrics.set_firing(self._series, firing)
-
-    def close(self) -> None:
-        self._metrics.drop_partition(self._series)
-
-    def _add_digests(self, digests: Digests, partition: int) -> None:
-        record = _DIGESTS + digests.encode()
-        if len(record) <= _DIGESTS_BYTES or len(digests) == 1:
-            self._add(self._digests, None, record, partition)
-        else:
-            self._add_digests(digests.part(0, len(digests) // 2), partition)
-            self._add_digests(digests.part(len(digests) // 2, len(digests)), partition)
-
-    def _add(self, topic: str, key: str | None, value: bytes | None, partition: int = BY_KEY) -> None:
-        self._writes[TP(topic, partition)].add(None if key is None else key.encode(), value)
-        self._bytes += len(value or b"") + _WRITE_BYTES

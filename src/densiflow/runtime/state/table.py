@@ -1,13 +1,12 @@
 """The agents' table: a Faust table that is read by key, and backed by a fenced changelog."""
 
-import asyncio
-from collections.abc import AsyncIterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import faust
-from faust.types import TP
 
-from densiflow.runtime.driver.cursor import Batch
+from densiflow.runtime.client.cursor import Batch
+from densiflow.runtime.client.group import Lease
 from densiflow.runtime.state.checkpoints import LoadedPartition
 from densiflow.runtime.state.contents import OpenContents, V
 from densiflow.runtime.state.partition import PartitionState, TableContext, TablePartition
@@ -17,7 +16,7 @@ class ChangelogTable(faust.Table[str, V]):
     """`table[key]` is the present value, if this worker has loaded the key's partition.
 
     It changes only by applying `log_topic`, which is partitioned as the table is, and by its timer, which
-    runs at every beat. Making one registers it with the app.
+    runs at every turn. Making one registers it with the app.
     """
 
     def __init__(
@@ -25,9 +24,8 @@ class ChangelogTable(faust.Table[str, V]):
     ) -> None:
         super().__init__(app, name=name, partitions=context.topics.partitions)
         self.log_topic = context.topics.log(name)
+        self.held: dict[int, TablePartition[V]] = {}
         self._context, self._open_contents = context, open_contents
-        self._assigned: dict[int, TablePartition[V]] = {}
-        self._beating: asyncio.Task[None] | None = None
         app.tables.add(self)
 
     @property
@@ -35,40 +33,30 @@ class ChangelogTable(faust.Table[str, V]):
         """In place of Faust's store."""
         return _ByKey(self)
 
-    @property
-    def states(self) -> dict[int, PartitionState]:
-        """Of the partitions that are assigned to this worker."""
-        return {number: partition.state for number, partition in self._assigned.items()}
-
     def loaded(self) -> list[LoadedPartition[V]]:
         """Safe to call from any thread."""
-        return list(filter(None, [partition.loaded for partition in self._assigned.copy().values()]))
+        return list(filter(None, [partition.loaded for partition in self.held.copy().values()]))
 
     def holder(self, key: str) -> LoadedPartition[V] | None:
-        return self._loaded(self._context.topics.partition_of(key))
+        partition = self.held.get(self._context.topics.partition_of(key))
+        return partition.loaded if partition else None
 
-    async def keep(self, log: TP) -> None:
-        """Hold a partition until cancelled, or until the worker closes."""
-        number = log.partition
-        partition = TablePartition(self.name, number, self._open_contents, self._context)
-        self._assigned[number] = partition
-        self._beating = self._beating or asyncio.create_task(self._beat())
+    async def keep(self, lease: Lease) -> None:
+        """Hold a partition until cancelled."""
+        self.held[lease.number] = TablePartition(self.name, lease, self._open_contents, self._context)
         try:
-            await partition.keep()
+            await self.held[lease.number].keep()
         finally:
-            del self._assigned[number]
-            if not self._assigned and self._beating:
-                self._beating.cancel()
-                self._beating = None
+            del self.held[lease.number]
 
-    async def apply_log(self, batches: AsyncIterable[Batch]) -> None:
-        """The body of the table's agent."""
+    async def apply_log(self, batches: AsyncIterable[Batch], hurry: Callable[[bool], None]) -> None:
+        """The body of the table's agent. `hurry` hears of new records, and whether they are urgent."""
         async for batch in batches:
             with batch:
-                loaded = self._loaded(batch.cursor.partition.partition)
-                if loaded and loaded.cursor is batch.cursor:
-                    loaded.apply(batch, self._context.clock.time())
-                    self._assigned[batch.cursor.partition.partition].pace.applied(loaded.outbox.full)
+                partition = self.held.get(batch.cursor.partition.partition)
+                if partition and (loaded := partition.loaded) and loaded.cursor is batch.cursor:
+                    self._apply(partition, loaded, batch, hurry)
+                partition = loaded = None  # A lost partition's memory must not wait for the next batch.
 
     def on_key_set(self, key: str, value: V) -> NoReturn:
         self.on_key_del(key)
@@ -77,17 +65,19 @@ class ChangelogTable(faust.Table[str, V]):
         """Faust would write to the changelog here, outside the fence."""
         raise TypeError(f"the table {self.name} changes only through {self.log_topic}")
 
-    async def _beat(self) -> None:
-        """One timer for all partitions, since waking the event loop costs more than an idle turn."""
-        clock = self._context.clock
-        while True:
-            beat_s = self._context.beat_s()
-            await clock.sleep(beat_s - (clock.time() + beat_s / 2) % beat_s)
-            for partition in self._assigned.values():
-                partition.pace.beat()
-
-    def _loaded(self, number: int) -> LoadedPartition[V] | None:
-        return self._assigned[number].loaded if number in self._assigned else None
+    def _apply(
+        self,
+        partition: TablePartition[V],
+        loaded: LoadedPartition[V],
+        batch: Batch,
+        hurry: Callable[[bool], None],
+    ) -> None:
+        has_records, replaying = bool(batch.messages), partition.state is PartitionState.REPLAYING
+        loaded.apply(batch, self._context.clock.time())
+        if replaying:
+            self._context.health.advance(partition.name)
+        if has_records or replaying:
+            hurry(loaded.outbox.full or (replaying and loaded.replayed))
 
 
 class _ByKey(Mapping[str, V]):

@@ -1,0 +1,146 @@
+"""Reading partitions from their cursors, in batches, with one consumer that is outside the group."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from itertools import compress, count, groupby, pairwise
+from typing import Any
+
+import numpy as np
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
+from faust.types import TP
+
+from densiflow.errors import DensiflowError
+from densiflow.kafka.clients import groupless_consumer
+from densiflow.kafka.messages import offsets_of
+from densiflow.models.stages.route import NO_EPOCH
+from densiflow.runtime.client.connection import Connection
+from densiflow.runtime.client.cursor import Batch, Cursor, Deliver, shown
+
+_POLL_S = 0.05
+_POLL_BYTES, _POLL_MESSAGES, _STEP = 2 << 20, 50_000, 250
+"""One poll takes about this much from the client, so many messages at a time."""
+_WAITING_BYTES = 16 << 20
+"""Once this much waits for receivers that are busy, their partitions wait in Kafka."""
+_DEFAULTS = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20, "fetch.queue.backoff.ms": 10}
+_UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
+"""librdkafka goes on after the batch, which would lose it."""
+
+
+class Reader:
+    """With `skip_gaps`, a partition that no longer has a cursor's position is read from where it goes on."""
+
+    def __init__(self, connection: Connection, defaults: Mapping[str, Any], *, skip_gaps: bool) -> None:
+        self.cursors: dict[TP, Cursor] = {}
+        self._connection, self._deliver = connection, dict[TP, Deliver]()
+        self._config = connection.config({**_DEFAULTS, **defaults})
+        self._reset = {"auto.offset.reset": "earliest" if skip_gaps else "error"}
+        self._consumer = groupless_consumer(self._config, self._reset)
+        self._paused: set[TP] = set()
+
+    def open(self, cursor: Cursor, deliver: Deliver) -> None:
+        """A position of OFFSET_BEGINNING is wherever the partition starts."""
+        self.cursors[cursor.partition], self._deliver[cursor.partition] = cursor, deliver
+        self._consumer.incremental_assign([_place(cursor)])
+
+    def close(self, cursor: Cursor) -> None:
+        cursor.closed = True
+        self._pause(self._paused - {cursor.partition})
+        del self.cursors[cursor.partition], self._deliver[cursor.partition]
+        self._consumer.incremental_unassign([TopicPartition(*cursor.partition)])
+
+    def reconnect(self) -> None:
+        """Go on with a new client, which asks each leader whether its log still leads up to the cursor.
+
+        A client does that only for a leader that is new to it, and ignores a new topic's lower epochs.
+        """
+        asyncio.get_running_loop().run_in_executor(None, self._consumer.close)
+        self._consumer, self._paused = groupless_consumer(self._config, self._reset), set()
+        for cursor in self.cursors.values():
+            cursor.waiting.clear()
+        self._consumer.incremental_assign(list(map(_place, self.cursors.values())))
+
+    def first_offset(self, partition: TP) -> int:
+        """As of the last fetch."""
+        return self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[0]
+
+    async def run(self, after_poll: Callable[[bool], Awaitable[None]] | None = None) -> None:
+        """`after_poll` is told whether anything came, before that is delivered."""
+        clock = self._connection.clock
+        while True:
+            messages = _take(self._consumer)
+            news, more = bool(messages), self._sort(messages)
+            del messages
+            if after_poll:
+                await after_poll(news)
+            for partition, cursor in list(self.cursors.items()):
+                while cursor.waiting and not cursor.paused:
+                    await self._deliver[partition](cursor.waiting[0])
+            held = {partition: cursor for partition, cursor in self.cursors.items() if cursor.waiting}
+            full = sum(batch.size for cursor in held.values() for batch in cursor.waiting) > _WAITING_BYTES
+            self._pause(set(held) if full else self._paused & held.keys())
+            await clock.sleep(0 if more else _POLL_S - clock.time() % _POLL_S)
+
+    def _sort(self, messages: list[Message]) -> bool:
+        """Put them in their cursors' queues. Returns whether they were many, so that more may be ready."""
+        size = 0
+        for partition, run in _runs(messages):
+            cursor = self.cursors.get(partition)
+            if error := run[0].error():
+                self._on_event(cursor, error, run[0])
+            elif cursor:
+                batches = list(_batches(cursor, run))
+                cursor.waiting += batches
+                size += sum(batch.size for batch in batches)
+        return size >= _POLL_BYTES or len(messages) >= _POLL_MESSAGES
+
+    def _on_event(self, cursor: Cursor | None, error: KafkaError, event: Message) -> None:
+        if cursor and error.code() == KafkaError._PARTITION_EOF:
+            cursor.waiting.append(Batch(cursor, event.offset() or 0))
+        elif cursor and error.code() == KafkaError._AUTO_OFFSET_RESET:
+            cursor.in_gap = True
+        elif cursor and error.code() in _UNREADABLE:
+            raise DensiflowError(f"cannot read a batch of {shown(cursor.partition)}: {error.str()}")
+        elif error.code() != KafkaError._PARTITION_EOF:
+            self._connection.failed(error)
+
+    def _pause(self, partitions: set[TP]) -> None:
+        if resumed := self._paused - partitions:
+            self._consumer.resume([TopicPartition(*partition) for partition in resumed])
+        if paused := partitions - self._paused:
+            self._consumer.pause([TopicPartition(*partition) for partition in paused])
+        self._paused = partitions
+
+
+def _place(cursor: Cursor) -> TopicPartition:
+    offset = OFFSET_BEGINNING if cursor.position < 0 else cursor.position
+    return TopicPartition(*cursor.partition, offset, leader_epoch=cursor.epoch)
+
+
+def _take(consumer: Consumer) -> list[Message]:
+    messages, size = list[Message](), 0
+    while size < _POLL_BYTES and len(messages) < _POLL_MESSAGES and (some := consumer.consume(_STEP, 0)):
+        messages += some
+        size += sum(map(len, some))
+    return messages
+
+
+def _runs(messages: list[Message]) -> Iterator[tuple[TP, list[Message]]]:
+    """Neighbours that are records of one partition and leader epoch. An event is a run of its own."""
+    events = list(compress(count(), map(Message.error, messages)))
+    for start, stop in pairwise(sorted({0, len(messages), *events, *(at + 1 for at in events)})):
+        for topic, of_topic in groupby(messages[start:stop], Message.topic):
+            for number, of_partition in groupby(of_topic, Message.partition):
+                for _, run in groupby(of_partition, Message.leader_epoch):
+                    yield TP(topic or "", number or 0), list(run)
+
+
+def _batches(cursor: Cursor, run: list[Message]) -> Iterator[Batch]:
+    """A run is cut where its offsets go back, as they do when a partition is read again from its start."""
+    offsets, epoch = offsets_of(run), run[0].leader_epoch()
+    cuts = np.flatnonzero(offsets[1:] <= offsets[:-1]) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), len(run)]):
+        part = run[start:stop]
+        yield Batch(
+            cursor, int(offsets[stop - 1]) + 1, part, offsets[start:stop],
+            NO_EPOCH if epoch is None else epoch, sum(map(len, part)),
+        )  # fmt: skip

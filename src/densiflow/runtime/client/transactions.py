@@ -1,0 +1,164 @@
+"""A worker's transactions, which the consumer group fences.
+
+A transaction's records are written first, then the group's coordinator confirms that the worker still owns
+their partitions, and only then is it committed. A later owner reads each changelog up to a record of its own,
+and so waits for every transaction that was confirmed before it came. This is the order of KIP-447. The
+confirmation is a plain commit of offsets, since brokers before 2.5 do not fence a transactional one.
+
+A transaction that a dead worker left open would hold up its successor and every consumer until it timed out.
+So a worker writes under an id that is named after one of its partitions, and whoever is given a partition
+takes that id once, which aborts what is open under it.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+from faust.types import TP
+
+from densiflow.kafka.offsets import Position
+from densiflow.runtime.client.connection import REQUEST_S, Connection
+from densiflow.runtime.client.group import Group, Lease
+
+BY_KEY = -1
+_RETRY_S = 0.5
+
+_DEFAULTS = {
+    "transaction.timeout.ms": 300_000,  # Time for a large checkpoint, or a quota.
+    "linger.ms": 100,  # The flush before the commit ends the wait.
+    "queue.buffering.max.kbytes": 32_768,
+}
+_FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
+
+
+class Write(NamedTuple):
+    topic: str
+    partition: int
+    keys: Sequence[str | bytes | None]
+    values: Sequence[bytes | None]
+
+
+@dataclass(eq=False)
+class Part:
+    """What one table partition puts into a transaction."""
+
+    lease: Lease
+    log: TP
+    position: Position
+    writes: list[Write] = field(default_factory=list)
+
+
+class CommitError(Exception):
+    """It is unknown whether the transaction was committed."""
+
+    def __init__(self, reason: str, *, fenced: bool = False) -> None:
+        super().__init__(reason)
+        self.fenced = fenced
+
+
+class Writer:
+    """One transactional producer. Make one commit at a time."""
+
+    def __init__(self, connection: Connection, group: Group, purpose: str) -> None:
+        self._connection, self._group, self._purpose = connection, group, purpose
+        self._producer: Producer | None = None
+        self._lease = Lease(-1, held=False)
+        """The producer's id is named after its partition."""
+
+    async def fence(self, lease: Lease) -> None:
+        """Abort what the partition's last owner left open. Call it before the lease's first commit."""
+        await asyncio.to_thread(self._take_id, lease)
+
+    def poll(self) -> None:
+        """Let an idle producer report its errors. A fatal one shows again at the next commit."""
+        if self._producer is not None:
+            with suppress(KafkaException):
+                self._producer.poll(0)
+
+    async def commit(self, parts: Collection[Part]) -> list[Part]:
+        """Write all of those parts whose leases hold, or none. Returns the ones that were written."""
+        while parts := [part for part in parts if part.lease.held]:
+            try:
+                if await self._attempt(parts):
+                    return parts
+            except KafkaException as error:
+                await asyncio.to_thread(self._renew, self._lease)
+                raise CommitError(error.args[0].str(), fenced=error.args[0].code() in _FENCED) from None
+        return []
+
+    async def _attempt(self, parts: list[Part]) -> bool:
+        if self._producer is None or not self._lease.held:
+            await asyncio.to_thread(self._renew, parts[0].lease)
+            return False
+        await asyncio.to_thread(self._write, self._producer, [one for part in parts for one in part.writes])
+        leases = {self._lease, *(part.lease for part in parts)}
+        confirmed = await self._group.confirm(leases, {part.log: part.position for part in parts})
+        await asyncio.to_thread(self._end, self._producer, confirmed)
+        return confirmed
+
+    def _write(self, producer: Producer, writes: Iterable[Write]) -> None:
+        producer.begin_transaction()
+        produce = producer.produce
+        for topic, partition, keys, values in writes:
+            for key, value in zip(keys, values, strict=True):
+                while True:
+                    try:
+                        produce(topic, value, key, partition)
+                        break
+                    except BufferError:
+                        producer.poll(0.05)
+                    except KafkaException as error:
+                        if error.args[0].code() == KafkaError._STATE:
+                            producer.commit_transaction(REQUEST_S)  # It has failed, and this says why.
+                        raise
+        while waiting := producer.flush(REQUEST_S):
+            self._connection.trouble(f"Kafka has not yet taken {waiting:,} records of a transaction")
+
+    def _end(self, producer: Producer, confirmed: bool) -> None:
+        if not self._persist(producer.commit_transaction if confirmed else producer.abort_transaction):
+            # The request may have been sent twice, and a late copy would end the next transaction halfway.
+            self._renew(self._lease)
+
+    def _renew(self, lease: Lease) -> None:
+        self._producer = None
+        self._producer, self._lease = self._take_id(lease), lease
+
+    def _take_id(self, lease: Lease) -> Producer | None:
+        """None if the lease ends first, since its next holder takes the id."""
+        name = f"{self._connection.settings.app}-{self._purpose}-{lease.number}"
+        while lease.held:
+            producer = Producer(self._connection.producer_config(_DEFAULTS) | {"transactional.id": name})
+            try:
+                self._persist(partial(_initiate, producer, lease))
+            except KafkaException as error:
+                self._connection.failed(error.args[0])
+                time.sleep(_RETRY_S)
+            else:
+                return producer if lease.held else None
+        return None
+
+    def _persist(self, step: Callable[[float], None]) -> bool:
+        """Wait for a step of the transaction for as long as it takes. Returns whether it was prompt."""
+        prompt = True
+        while True:
+            try:
+                step(REQUEST_S)
+            except KafkaException as error:
+                if not error.args[0].retriable():
+                    raise
+                self._connection.trouble(
+                    f"the transaction coordinator has not answered: {error.args[0].str()}"
+                )
+                prompt = False
+            else:
+                return prompt
+
+
+def _initiate(producer: Producer, lease: Lease, timeout_s: float) -> None:
+    if lease.held:
+        producer.init_transactions(timeout_s)

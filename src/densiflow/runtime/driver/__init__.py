@@ -1,1 +1,0 @@
-"""Faust and aiokafka, changed to deliver batches. Every use of their private hooks is here."""
