@@ -55,7 +55,7 @@ def test_a_fenced_worker_says_so_once_and_carries_on(broker, unique):
     app, topic = unique("app"), unique("in")
     with ForkedWorker(broker, app, "--topic", topic, partitions=1) as worker:
         worker.ready()
-        Producer({"bootstrap.servers": broker, "transactional.id": f"{app}-density-0"}).init_transactions(60)
+        Producer({"bootstrap.servers": broker, "transactional.id": f"{app}-output-0"}).init_transactions(60)
         send(broker, topic, readings(["pump"], 0, 30))
         wait_for_totals(broker, app, {"pump": 30})
         (complaint,) = [line for line in worker.log.splitlines() if " INFO " not in line]

@@ -41,7 +41,9 @@ def test_it_refuses_then_lists_and_asks_then_deletes_the_app_and_not_its_source(
     assert committed(broker, app, source) == 1
     assert delete(broker, app, answer="y\n").exit_code == 0
     wait_for(lambda: names(broker, app) == {source}, "the app to be gone")
-    with ForkedWorker(broker, app, "--topic", source):  # A new app of that name reads its source from the start.
+    with ForkedWorker(
+        broker, app, "--topic", source
+    ):  # A new app of that name reads its source from the start.
         wait_for_totals(broker, app, {"a": 1})
 
 

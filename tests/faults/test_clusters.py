@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import numpy as np
 import psutil
 import pytest
 from confluent_kafka import Producer, TopicPartition
@@ -21,7 +22,8 @@ from testkit.topics import (
     wait_for_totals,
 )
 from testkit.workers import Worker, wait_for
-from tests.support.brokers import lose_tail, open_transaction
+from tests.faults.relay import Relay
+from tests.support.brokers import lose_tail, open_transaction, quota
 from tests.support.forks import ForkedWorker
 
 pytestmark = pytest.mark.kafka
@@ -200,7 +202,7 @@ def test_bad_messages_stop_nothing_whatever_the_brokers_defaults(kafka, app):
         wait_for(lambda: len(records(kafka.address, f"{app.name}.rejected")) == 30, "the rejections")
 
 
-def test_a_small_batch_that_unpacks_to_hundreds_of_megabytes_takes_little_memory(kafka, app):
+def test_a_small_batch_that_unpacks_to_hundreds_of_megabytes_is_held_only_once(kafka, app):
     limits = {"batch.size": 10**9, "message.max.bytes": 10**9, "linger.ms": 60_000}
     producer = Producer({"bootstrap.servers": kafka.address, "compression.type": "zstd", **limits})
     producer.list_topics(app.source, timeout=30)
@@ -218,7 +220,7 @@ def test_a_small_batch_that_unpacks_to_hundreds_of_megabytes_takes_little_memory
             return worker.metric("densiflow_readings_total") == 401
 
         wait_for(counted, "the padded readings")
-        assert max(sizes) - sizes[0] < 150 << 20
+        assert max(sizes) - sizes[0] < 400 * len(padded) + (150 << 20)
 
 
 def test_a_worker_has_few_threads_and_connections_and_ignores_the_variables_of_faust(kafka, app):
@@ -229,4 +231,60 @@ def test_a_worker_has_few_threads_and_connections_and_ignores_the_variables_of_f
         to_kafka = [
             link for link in process.net_connections() if link.raddr and link.raddr.port == kafka.port
         ]
-        assert len(to_kafka) <= 16 and process.num_threads() <= 10 + os.cpu_count()
+        assert len(to_kafka) <= 16 and process.num_threads() <= 48  # A producer a partition would have 128.
+
+
+def test_state_is_written_and_loaded_under_quotas_which_the_worker_names(kafka, app):
+    def throttled(worker):
+        return "a quota of broker" in worker.log and worker.metric("densiflow_throttled_seconds_total") > 0
+
+    random, names = np.random.default_rng(0), [f"s{number}" for number in range(2000)]
+    messages = [
+        {"sensor": name, "group": name[:-1], "value": random.normal(), "time": START_S + step}
+        for step in range(40)
+        for name in names
+    ]
+    send(kafka.address, app.source, messages)
+    with quota(kafka.address, app.name, "producer_byte_rate", 200_000), app.start() as worker:
+        wait_for_totals(kafka.address, app.name, dict.fromkeys(names, 40), timeout_s=120)
+        wait_for(
+            lambda: throttled(worker) and not read_all(kafka.address, f"{app.name}-readings"), "a checkpoint"
+        )
+        assert "restored from its changelog" not in worker.log
+    with quota(kafka.address, app.name, "consumer_byte_rate", 100_000), app.start() as worker:
+        assert throttled(worker.ready()) and worker.metric("densiflow_sensors") == len(names)
+
+
+def test_a_worker_follows_its_only_broker_to_another_address(unique):
+    relays = [Relay(), Relay()]
+    with LocalKafka(listeners={"WORKERS": "PLAINTEXT"}) as kafka:
+        app, topic = unique("app"), unique("in")
+
+        def move(to):
+            kafka.stop()
+            kafka.advertised |= {"WORKERS": to.address}
+            for relay in relays:
+                relay.target = kafka.addresses["WORKERS"]
+                relay.refuse(relay is not to)
+            kafka.start()
+
+        move(relays[0])
+        with ForkedWorker(",".join(relay.address for relay in relays), app, "--topic", topic) as worker:
+            worker.ready()
+            move(relays[1])
+            send(kafka.address, topic, [{"sensor": "a", "value": 1}])
+            wait_for_totals(kafka.address, app, {"a": 1})
+            wait_for(lambda: committed(kafka.address, app, topic) == 1, "the member's commit")
+            worker.ready()
+    for relay in relays:
+        relay.close()
+
+
+def test_a_header_whose_name_is_not_text_costs_only_its_message(kafka, app):
+    producer = Producer({"bootstrap.servers": kafka.address})
+    for value, name in enumerate([b"\xff", b"id"]):
+        producer.produce(app.source, json.dumps({"value": value}), headers=[(name, b"a"), ("id", b"a")])
+    assert producer.flush(60) == 0
+    with app.start(sensor="@header.id"):
+        wait_for_totals(kafka.address, app.name, {"a": 1})
+        wait_for(lambda: len(records(kafka.address, f"{app.name}.rejected")) == 1, "the rejection")

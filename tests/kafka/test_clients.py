@@ -57,9 +57,7 @@ def test_one_set_of_settings_serves_every_kind_of_client(secured, settings_for, 
 
 
 @pytest.mark.kafka
-def test_clients_trust_the_systems_authorities(
-    secured, settings_for, certificates, unique, monkeypatch
-):
+def test_clients_trust_the_systems_authorities(secured, settings_for, certificates, unique, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.crt"))
     settings, topic = settings_for(secured.addresses["TLS"], {"tls": True}), unique()
     send(settings, topic)

@@ -8,7 +8,6 @@ from densiflow.kafka.topics import RECORD_BYTES
 from densiflow.local.kafka import free_port
 from testkit.topics import (
     admin_client,
-    committed,
     configure_topic,
     create_topic,
     read_all,
@@ -25,10 +24,6 @@ def last_words(worker):
         assert "Traceback" not in worker.log
         assert "cannot fetch from broker" not in worker.log
         return worker.log.splitlines()[-1]
-
-
-def generations(worker):
-    return [int(number) for number in re.findall(r"generation (\d+):", worker.log)]
 
 
 def some_readings(first, count):
@@ -123,11 +118,27 @@ def test_a_changed_window_is_refused_before_it_can_be_given_the_empty_partitions
         worker.ready()
         send(broker, topic, some_readings(0, 100))
         wait_for_totals(broker, app, {"a": 100})
-        wait_for(lambda: committed(broker, app, f"{app}-readings"), "an offset, and with it a note")
-        refused = ForkedWorker(broker, app, "--topic", topic, "--window", "2h")
-        assert "3600s (now 7200s)" in last_words(refused)
-        # Had the other joined and left, the next member would not be met in the very next generation.
-        with ForkedWorker(broker, app, "--topic", topic) as second:
-            second.ready()
-            wait_for(lambda: len(generations(worker)) > 1, "the first worker to rejoin")
-            assert generations(worker)[1] == generations(second)[0] == generations(worker)[0] + 1
+        assert worker.stop() == 0
+    with ForkedWorker(broker, app, "--topic", topic, "--window", "2h") as refused:
+        assert refused.process.wait(120) == 1
+        assert "3600s (now 7200s)" in refused.log and "owns state partitions" not in refused.log
+
+
+def test_of_two_new_workers_with_different_windows_the_second_is_refused(broker, unique):
+    app, topic = unique("app"), unique("in")
+    with ForkedWorker(broker, app, "--topic", topic) as first:
+        first.ready()
+        refusal = last_words(ForkedWorker(broker, app, "--topic", topic, "--window", "2h"))
+        assert f"process id {first.process.pid}" in refusal and "3600s (now 7200s)" in refusal
+        assert first.metric("densiflow_rebalances_total") == 1
+        with ForkedWorker(
+            broker, app, "--topic", topic, neighbours=3, webhook="http://127.0.0.1:1/s3cret"
+        ) as other:
+            for worker in (first, other.ready()):
+                wait_for(
+                    lambda w=worker: "in its settings: neighbours, webhook\n" in w.log, lambda: first.log
+                )
+    assert not any(b"s3cret" in (message.value() or b"") for message in read_all(broker, f"{app}.workers"))
+    # Both were killed, and stored no sensor.
+    with ForkedWorker(broker, app, "--topic", topic, "--window", "2h") as later:
+        later.ready()

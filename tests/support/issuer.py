@@ -47,8 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
             )
         self.send_response(status)
         self.send_header("Location", "/token")
+        self.send_header("Content-Length", str(len(body := json.dumps(answer).encode())))
         self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass

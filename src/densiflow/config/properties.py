@@ -25,7 +25,7 @@ _REFUSED = {
         "group.*", "partition.assignment.strategy", "auto.offset.reset", "enable.auto.*", "auto.commit.*",
         "enable.partition.eof", "allow.auto.create.topics", "topic.acks", "topic.request.required.acks",
         "topic.message.timeout.ms", "topic.delivery.timeout.ms", "topic.partitioner", "topic.auto.*",
-        "topic.enable.auto.*", "topic.queuing.strategy", "default.topic.config*",
+        "topic.enable.auto.*", "topic.queuing.strategy", "default.topic.config*", "logger",
     ],
     _GUARANTEE,
 )  # fmt: skip

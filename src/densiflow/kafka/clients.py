@@ -28,7 +28,7 @@ _FAILOVER = {
     "metadata.recovery.rebootstrap.trigger.ms": 30_000,
 }
 """A broker that hangs closes no connection. These say how soon its successor is found and used."""
-BATCHES = {"batch.size": 120_000}
+BATCHES = {"batch.size": 32_000}
 """Before compression. It fits any topic that a worker accepts. A reader gets no less than a batch, so small
 ones also keep a search of history quick, and pass a consumer's quota, as one of megabytes never does."""
 

@@ -146,8 +146,10 @@ class Sources:
         due = self._clock.monotonic() >= self._check_at
         sources = [source for source in self.open.values() if due or source.cursor.waiting]
         topics = await self._catalogue.describe({source.cursor.partition.topic for source in sources})
-        known = [source for source in sources if source.cursor.partition.topic in topics]
-        changed = await asyncio.to_thread(self._changed, unsure) if (unsure := _without_id(known)) else []
+        known = (source for source in sources if source.cursor.partition.topic in topics)
+        unsure = [source for source in known if source.last and not source.checked_by_id]
+        changed = await asyncio.to_thread(self._changed, unsure) if unsure else []
+        changed = [source for source in changed if not await self._may_be_truncated(source)]
         for source in sources:
             partition = source.cursor.partition
             if partition.topic not in topics:
@@ -159,8 +161,15 @@ class Sources:
         if due:
             self._check_at = self._clock.monotonic() + _CHECK_EVERY_S
 
+    async def _may_be_truncated(self, source: SourcePartition) -> bool:
+        """That takes a later leader, and then the reader goes back before it gives anything."""
+        cursor = source.cursor
+        start = min([cursor.position, *(batch.start for batch in cursor.waiting)])
+        went_on = bool(cursor.waiting and source.last and start > source.last.offset)
+        return not went_on and await self._catalogue.leader_epoch(cursor.partition) > cursor.epoch
+
     def _changed(self, sources: list[SourcePartition]) -> list[SourcePartition]:
-        """Those whose last message is no longer there. One that has only expired, or been compacted, is."""
+        """Those whose log does not lead up to their last message, which may since have expired."""
         tuning = {"fetch.wait.max.ms": 10, "fetch.message.max.bytes": 1, "queued.min.messages": 1}
         # If this fails, the next try has a new client, as one that knew the former topic may wait for ever.
         consumer, self._looking_back = self._looking_back, None
@@ -181,13 +190,3 @@ class Sources:
         consumer.unassign()
         self._looking_back = consumer
         return changed
-
-
-def _without_id(sources: list[SourcePartition]) -> list[SourcePartition]:
-    """Less those that have lost their tail, which a later leader epoch at an earlier offset shows."""
-
-    def truncated(source: SourcePartition) -> bool:
-        cursor = source.cursor
-        return any(batch.start < cursor.position and batch.epoch > cursor.epoch for batch in cursor.waiting)
-
-    return [source for source in sources if source.last and not (source.checked_by_id or truncated(source))]

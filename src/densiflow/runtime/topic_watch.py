@@ -1,11 +1,14 @@
 """Following the cluster's topics while a worker runs."""
 
+import logging
 from collections.abc import Mapping
 
 from densiflow.errors import DensiflowError
 from densiflow.kafka.topics import Topics, select_sources
 from densiflow.runtime.client.catalogue import Catalogue, Topic
 from densiflow.runtime.client.connection import Connection
+
+log = logging.getLogger(__name__)
 
 _LISTED_A_SECOND, _LONGEST_WAIT_S = 100, 60.0
 """Listing all topics takes time in proportion to their partitions, so a large cluster is listed seldom."""
@@ -29,7 +32,9 @@ class TopicWatch:
         if self._settings.topic_patterns() and now >= self._list_at:
             listed = await self._catalogue.all_topics()
             self._list_at = now + min(sum(listed.values()) / _LISTED_A_SECOND, _LONGEST_WAIT_S)
-            self._names = select_sources(self._settings, listed)
+            if (names := select_sources(self._settings, listed)) != self._names:
+                log.info("reading %s", ", ".join(names))
+            self._names = names
         found = await self._catalogue.describe([*self._misses, *self._names])
         for name, misses in self._misses.items():
             self._misses[name] = 0 if name in found else misses + 1

@@ -43,6 +43,10 @@ _STOP_TIMEOUT_S = 15.0
 _LEAVE_TIMEOUT_S = 5.0
 _RENEW_S = 60.0
 """Kafka expires a group's offsets in a topic that it does not subscribe to, unless they are renewed."""
+_CHECKPOINT_BATCH_BYTES = 250_000
+"""Five batches are in flight at a time, and a checkpoint may be a gigabyte."""
+_FENCES_AT_ONCE = 4
+"""Each has clients of its own for a moment."""
 _JOINING = "joining the group"
 
 Step = Callable[[], Awaitable[None]]
@@ -65,7 +69,10 @@ class Worker:
         self._catalogue, self._sender = catalogue, sender = Catalogue(connection), Sender(connection)
         self._reader = Reader(connection, {"fetch.wait.max.ms": 250}, skip_gaps=False)
         """Of the app's own topics."""
-        self._writers = Writer(connection, group, "output"), Writer(connection, group, "checkpoint")
+        self._writers = (
+            Writer(connection, group, "output"),
+            Writer(connection, group, "checkpoint", _CHECKPOINT_BATCH_BYTES),
+        )
         self.sources = Sources(connection, catalogue, group, sender, longest_tick_s(rules.refresh_s))
         self._watch = TopicWatch(connection, catalogue, topics, sources)
         self._backlog, self._presence = (
@@ -89,7 +96,7 @@ class Worker:
         ]
         self._followed: dict[str, Callable[[Sequence[Message]], None]] = {}
         self._leases: dict[Lease, asyncio.Task[None]] = {}
-        self._assignments = 0
+        self._assignments, self._fencing = 0, asyncio.Semaphore(_FENCES_AT_ONCE)
         self._committed: dict[TP, Position] = {}
         self._renew_at = -math.inf
         self._tasks: set[asyncio.Task[None]] = set()
@@ -218,7 +225,8 @@ class Worker:
     async def _hold(self, lease: Lease) -> None:
         self.health.expect(work := f"fencing partition {lease.number}")
         try:
-            await asyncio.gather(*(writer.fence(lease) for writer in self._writers))
+            async with self._fencing:
+                await asyncio.gather(*(writer.fence(lease) for writer in self._writers))
         finally:
             self.health.finish(work)
         await asyncio.gather(*(table.keep(lease) for table in self.tables))

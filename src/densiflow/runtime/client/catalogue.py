@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from faust.types import TP
 
 from densiflow.runtime.client.connection import REQUEST_S, Connection
+from densiflow.runtime.client.cursor import shown
 
 log = logging.getLogger(__name__)
 
@@ -57,18 +58,16 @@ class Catalogue:
 
     async def ends(self, partitions: Collection[TP], *, stable: bool) -> dict[TP, int]:
         """Of the partitions whose leaders answer. A `stable` end is at the first open transaction."""
-        asked = self._admin.list_offsets(
-            dict.fromkeys((TopicPartition(*partition) for partition in partitions), OffsetSpec.latest()),
-            isolation_level=IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=REQUEST_S,
-        )
         ends = {}
-        for place, answer in (await self._answered(asked)).items():
+        for partition, answer in (await self._latest(partitions, stable)).items():
             if error := answer.exception():
-                self._connection.trouble(f"no end of {place.topic}[{place.partition}]: {error.args[0].str()}")
+                self._connection.trouble(f"the end of {shown(partition)} is unknown: {error.args[0].str()}")
             else:
-                ends[TP(place.topic, place.partition)] = answer.result().offset
+                ends[partition] = answer.result().offset
         return ends
+
+    async def leader_epoch(self, partition: TP) -> int:
+        return int((await self._latest([partition], stable=False))[partition].result().leader_epoch or 0)
 
     def purge(self, partition: TP, before: int) -> None:
         """Start deleting the records before an offset. If that fails, the next purge takes them too."""
@@ -87,6 +86,16 @@ class Catalogue:
         if self._purged.get(partition) != before:
             for answer in self._admin.delete_records([TopicPartition(*partition, before)]).values():
                 answer.add_done_callback(note)
+
+    async def _latest(self, partitions: Collection[TP], stable: bool) -> dict[TP, Future[Any]]:
+        if not partitions:
+            return {}
+        asked = self._admin.list_offsets(
+            dict.fromkeys((TopicPartition(*partition) for partition in partitions), OffsetSpec.latest()),
+            isolation_level=IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=REQUEST_S,
+        )
+        return {TP(at.topic, at.partition): answer for at, answer in (await self._answered(asked)).items()}
 
     async def _answered(self, answers: Mapping[K, Future[Any]]) -> Mapping[K, Future[Any]]:
         await asyncio.to_thread(wait, answers.values())

@@ -17,8 +17,8 @@ from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.client.cursor import Batch, Cursor, Deliver, shown
 
 _POLL_S = 0.05
-_POLL_BYTES, _POLL_MESSAGES, _STEP = 2 << 20, 50_000, 250
-"""One poll takes about this much from the client, so many messages at a time."""
+_POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 2 << 20, 50_000, 500
+"""One poll takes about this much from the client, at most so many messages at a time."""
 _WAITING_BYTES = 16 << 20
 """Once this much waits for receivers that are busy, their partitions wait in Kafka."""
 _DEFAULTS = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20, "fetch.queue.backoff.ms": 10}
@@ -117,10 +117,12 @@ def _place(cursor: Cursor) -> TopicPartition:
 
 
 def _take(consumer: Consumer) -> list[Message]:
-    messages, size = list[Message](), 0
-    while size < _POLL_BYTES and len(messages) < _POLL_MESSAGES and (some := consumer.consume(_STEP, 0)):
+    """The client counts messages and not bytes, so each step is sized by those before it."""
+    messages, size, step = list[Message](), 0, 1
+    while size < _POLL_BYTES and len(messages) < _POLL_MESSAGES and (some := consumer.consume(step, 0)):
         messages += some
         size += sum(map(len, some))
+        step = min(8 * step, _LONGEST_STEP, 1 + _POLL_BYTES * len(messages) // (size + 1))
     return messages
 
 

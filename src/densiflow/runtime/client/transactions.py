@@ -64,8 +64,11 @@ class CommitError(Exception):
 class Writer:
     """One transactional producer. Make one commit at a time."""
 
-    def __init__(self, connection: Connection, group: Group, purpose: str) -> None:
+    def __init__(
+        self, connection: Connection, group: Group, purpose: str, batch_bytes: int | None = None
+    ) -> None:
         self._connection, self._group, self._purpose = connection, group, purpose
+        self._defaults = _DEFAULTS | ({"batch.size": batch_bytes} if batch_bytes else {})
         self._producer: Producer | None = None
         self._lease = Lease(-1, held=False)
         """The producer's id is named after its partition."""
@@ -132,7 +135,7 @@ class Writer:
         """None if the lease ends first, since its next holder takes the id."""
         name = f"{self._connection.settings.app}-{self._purpose}-{lease.number}"
         while lease.held:
-            producer = Producer(self._connection.producer_config(_DEFAULTS) | {"transactional.id": name})
+            producer = Producer(self._connection.producer_config(self._defaults) | {"transactional.id": name})
             try:
                 self._persist(partial(_initiate, producer, lease))
             except KafkaException as error:
