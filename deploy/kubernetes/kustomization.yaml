@@ -8,7 +8,7 @@ resources:
 images:
   - name: densiflow
     newName: registry.example.com/densiflow
-    newTag: 0.1.0
+    newTag: 0.3.0
 # The map's name carries a hash of the file, so a change of settings restarts the pods.
 configMapGenerator:
   - name: densiflow

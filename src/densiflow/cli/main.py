@@ -1,6 +1,8 @@
 """The `densiflow` command."""
 
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -26,8 +28,17 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"densiflow {version('densiflow')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+
+
 @app.callback()
-def _root() -> None:
+def _root(_: Annotated[bool, _VERSION] = False) -> None:
     """Settings come from flags, then DENSIFLOW_* variables, then -c FILE."""
 
 
