@@ -6,7 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 HAVE_CHROMIUM := $(shell command -v chromium || command -v chromium-browser || command -v google-chrome)
 HAVE_PROMETHEUS := $(shell command -v prometheus >/dev/null && command -v promtool)
 HAVE_ALERTMANAGER := $(shell command -v prometheus-alertmanager || command -v alertmanager)
-LEFT_OUT := $(strip $(if $(HAVE_CHROMIUM),,browser) $(if $(HAVE_PROMETHEUS),,prometheus) $(if $(HAVE_ALERTMANAGER),,alertmanager))
+# Tests that run an earlier release need its commit, which a shallow clone or a source archive lacks.
+HAVE_HISTORY := $(shell git cat-file -e 9cd693a 2>/dev/null && git cat-file -e 74dc743 2>/dev/null && echo yes)
+LEFT_OUT := $(strip $(if $(HAVE_CHROMIUM),,browser) $(if $(HAVE_PROMETHEUS),,prometheus) \
+	$(if $(HAVE_ALERTMANAGER),,alertmanager) $(if $(HAVE_HISTORY),,history))
 
 .PHONY: demo install test test-bounds lint faults bench
 
@@ -16,7 +19,7 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(if $(LEFT_OUT),@echo "Leaving out the tests that need: $(LEFT_OUT:browser=chromium)")
+	$(if $(LEFT_OUT),@echo "Leaving out the tests that need: $(patsubst history,git-history,$(LEFT_OUT:browser=chromium))")
 	$(BIN)/python -m densiflow.local.kernels
 	$(BIN)/pytest -n 3 --dist worksteal $(if $(LEFT_OUT),-m "not $(subst $() , and not ,$(LEFT_OUT))") $(ARGS)
 

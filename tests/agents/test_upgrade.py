@@ -1,31 +1,16 @@
-"""The released worker, and then this one, on one broker. It needs the repository's history."""
-
-import io
-import subprocess
-import tarfile
-from pathlib import Path
+"""Each released worker, and then this one, on one broker."""
 
 import numpy as np
 import pytest
 
-from densiflow.local.jars import cache_folder
 from testkit.topics import read_all, records, send, wait_for_totals
-from testkit.workers import Worker, wait_for
+from testkit.workers import wait_for
 from tests.models.alerts.fleets import START_S, WINDOW, healthy
+from tests.support.forks import ForkedWorker
+from tests.support.releases import RELEASES, environment_of, released_worker
 from tests.support.replay import replay
 
-FORMAT_1 = "9cd693a"
 FLAGS = ["--window", f"{WINDOW}s", "--sub-windows", "5"]
-
-
-@pytest.fixture(scope="module")
-def released():
-    """The environment in which `densiflow` is that of FORMAT_1. Its kernels are kept for the next run."""
-    folder, root = cache_folder() / f"release-{FORMAT_1}", Path(__file__).parents[2]
-    archive = subprocess.check_output(["git", "archive", FORMAT_1, "src"], cwd=root)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as sources:
-        sources.extractall(folder, filter="data")
-    return {"PYTHONPATH": str(folder / "src")}
 
 
 def story():
@@ -39,8 +24,11 @@ def story():
     ]
 
 
-@pytest.mark.timeout(600)
-def test_format_1_is_taken_over_whole_with_its_firing_alerts(broker, unique, released, tmp_path):
+@pytest.mark.history
+@pytest.mark.timeout(700)
+@pytest.mark.parametrize("stored_format", RELEASES)
+def test_a_release_is_taken_over_whole_with_its_firing_alerts(broker, unique, stored_format, tmp_path):
+    released = environment_of(RELEASES[stored_format])
     app, topic, readings = unique("app"), unique("in"), story()
     sensors, half, more = [f"s{row}" for row in range(4)], len(readings) // 2, len(readings) * 6 // 10
     firing = [("s0", "drift"), ("s0", "peer"), ("s1", "stuck")]
@@ -54,20 +42,19 @@ def test_format_1_is_taken_over_whole_with_its_firing_alerts(broker, unique, rel
         latest = {message.key(): message.value() for message in read_all(broker, topic)}
         return {value[0] for key, value in latest.items() if value and key[0]}
 
-    with Worker(broker, app, "--topic", topic, *FLAGS, env=released) as old:
-        old.ready()
+    with released_worker(released, broker, app, "--topic", topic, *FLAGS) as old:
         send(broker, topic, readings[:half])
         wait_for_totals(broker, app, dict.fromkeys(sensors, half // 4))
         wait_for(lambda: alerts("firing") == firing, "the alerts")
         assert old.stop() == 0
-    # Killed long before its next checkpoint, it leaves records of format 1 in both internal topics.
-    with Worker(broker, app, "--topic", topic, *FLAGS, env=released, checkpoint="1h") as old:
+    # Killed long before its next checkpoint, it leaves records of its format in both internal topics.
+    with released_worker(released, broker, app, "--topic", topic, *FLAGS, checkpoint="1h"):
         send(broker, topic, readings[half:more])
         wait_for_totals(broker, app, dict.fromkeys(sensors, more // 4))
     changelogs = [f"{app}-density-changelog", f"{app}-similarity-changelog"]
-    assert list(map(formats, changelogs)) == [{1}, {1}]
+    assert list(map(formats, changelogs)) == [{stored_format}] * 2
 
-    with Worker(broker, app, "--topic", topic, *FLAGS) as new:
+    with ForkedWorker(broker, app, "--topic", topic, *FLAGS) as new:
         wait_for(lambda: new.ready().metric("densiflow_alerts_firing") == len(firing), "the firing alerts")
         send(broker, topic, readings[more:])
         snapshots = wait_for_totals(broker, app, dict.fromkeys(sensors, len(readings) // 4))
