@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
@@ -13,8 +14,9 @@ from densiflow.local.kafka import free_port
 from densiflow.webhook.courier import Courier
 from densiflow.webhook.notices import DELIVERING, STARTING, Notices
 from densiflow.webhook.receiver import Receiver
-from tests.support.receivers import StandIn
-from tests.support.records import alert
+from testkit.workers import wait_for
+from tests.support.receivers import StandIn, alertmanager
+from tests.support.records import alert, renamed
 
 
 class Hurried:
@@ -41,8 +43,14 @@ def deliver(notices, url, steps=60, owns=True, **settings):
     asyncio.run(run())
 
 
-def numbered(count):
-    return [alert("a", state=("firing", "resolved")[i % 2], reason=str(i)) for i in range(count)]
+def numbered(count, sensors=1):
+    """Each sensor fires and resolves in turn."""
+    states = ("firing", "resolved")
+    return [alert(f"s{i % sensors}", state=states[i // sensors % 2], reason=str(i)) for i in range(count)]
+
+
+def sensors_in(postables):
+    return {one["labels"]["sensor"] for one in postables}
 
 
 def reasons(receiver):
@@ -55,34 +63,84 @@ def test_a_first_start_owes_only_what_is_still_firing_and_a_later_one_nothing_ol
     assert [notice.alert.sensor for notice in first.owed] == ["on", "new"]
     for position in [(4, STARTING), (4, DELIVERING)]:
         assert first.positions() == {0: position}
-        first.settle(delivered=True)
+        first.settle(list(first.owed)[:1], delivered=True)
     assert first.positions() == {0: (5, DELIVERING)}
     later = read(past, 4)
     assert [notice.alert.sensor for notice in (*later.owed, *later.firing())] == ["new", "on"]
 
 
 @pytest.mark.parametrize("status", [400, 401, 500, 503])
-@pytest.mark.parametrize("failures", [1, 3, 4, 8, 9, 10, 25])
-def test_an_outage_loses_nothing_and_ends_in_order(status, failures):
+@pytest.mark.parametrize("failures", [1, 2, 3, 4, 25])
+def test_an_outage_loses_nothing_and_keeps_each_sensor_in_order(status, failures):
     answers = itertools.chain([status] * failures, itertools.repeat(200))
     with StandIn(lambda _: next(answers)) as receiver:
-        deliver(notices := read(numbered(4)), receiver.url)
-    assert reasons(receiver)[-4:] == [0, 1, 2, 3] and len(receiver.taken) <= 5
+        deliver(notices := read(numbered(6, sensors=2)), receiver.url)
+    assert sorted(reasons(receiver), key=lambda number: number % 2) == [0, 2, 4, 1, 3, 5]
+    assert notices.positions() == {0: (6, DELIVERING)}
+
+
+@pytest.mark.parametrize("status", [401, 404, 429, 500, 503])
+def test_a_receiver_that_takes_a_request_now_and_then_loses_nothing(status):
+    answers = itertools.cycle([status] * 11 + [200])
+    with StandIn(lambda _: next(answers)) as receiver:
+        deliver(read(numbered(5, sensors=5)), receiver.url)
+    assert sorted(reasons(receiver)) == list(range(5))
+
+
+@pytest.mark.parametrize("refused", [{0}, {2}, {0, 2}])
+def test_records_that_are_always_refused_are_given_up(refused, caplog):
+    with StandIn(lambda body: 400 if int(body["reason"]) in refused else 200) as receiver:
+        deliver(notices := read(numbered(6, sensors=3)), receiver.url)
+    assert sorted(reasons(receiver)) == [number for number in range(6) if number not in refused]
+    assert caplog.text.count("giving up") == len(refused)
+    assert notices.positions() == {0: (6, DELIVERING)}
+
+
+def test_a_record_that_always_fails_is_kept_and_holds_up_only_its_sensor():
+    with StandIn(lambda body: 500 if body["reason"] == "1" else 200) as receiver:
+        deliver(notices := read(numbered(6, sensors=3)), receiver.url)
+    assert reasons(receiver) == [0, 2, 3, 5]
+    assert notices.positions() == {0: (1, DELIVERING)}
+
+
+def test_a_refused_batch_loses_only_the_record_at_fault():
+    with StandIn(lambda body: 400 if "s1" in sensors_in(body) else 200) as receiver:
+        deliver(notices := read(numbered(4, sensors=4)), receiver.url, webhook_format="alertmanager")
+    assert sensors_in(itertools.chain(*receiver.taken)) == {"s0", "s2", "s3"}
     assert notices.positions() == {0: (4, DELIVERING)}
 
 
-@pytest.mark.parametrize("status", [400, 403, 500])
-@pytest.mark.parametrize("refused", [{0}, {2}, {1, 2, 3}])
-def test_records_that_are_always_refused_do_not_block_the_rest(status, refused, caplog):
-    with StandIn(lambda body: status if int(body["reason"]) in refused else 200) as receiver:
-        deliver(read(numbered(6)), receiver.url)
-    assert reasons(receiver) == [number for number in range(6) if number not in refused]
-    assert caplog.text.count("giving up") == len(refused)
+def test_news_goes_ahead_of_repeats_and_what_it_resolves_is_not_repeated():
+    notices = read(numbered(320, sensors=320), start=320)
+
+    def publish_during_the_first_request(_):
+        if not receiver.taken:
+            for offset, record in enumerate([alert("new"), alert("s319", state="resolved")], 320):
+                notices.add(0, offset, msgspec.json.encode(record))
+        return 200
+
+    with StandIn(publish_during_the_first_request) as receiver:
+        deliver(notices, receiver.url, steps=5, webhook_format="alertmanager")
+    first, news, *rest = receiver.taken
+    assert sensors_in(news) == {"new", "s319"}
+    assert sensors_in(itertools.chain(first, *rest)) == {f"s{i}" for i in range(319)}
+
+
+@pytest.mark.alertmanager
+def test_alertmanager_tells_of_alerts_that_ended_before_they_could_be_sent(tmp_path):
+    ended = [renamed(one, one.sensor, id=str(i // 4)) for i, one in enumerate(numbered(8, sensors=2))]
+    port = free_port()
+    with StandIn() as paged, alertmanager(tmp_path, port, paged.url) as shown:
+        deliver(read(ended), f"http://127.0.0.1:{port}", webhook_format="alertmanager")
+        wait_for(lambda: sum(body["status"] == "firing" for body in paged.taken) == 4, "the notifications")
+        for one in shown():
+            left = datetime.fromisoformat(one["endsAt"]) - datetime.now(UTC)
+            assert timedelta(0) < left <= timedelta(minutes=6) and "resolution" in one["annotations"]
 
 
 def test_nothing_is_given_up_while_everything_is_refused():
     with StandIn(lambda _: 400) as receiver:
-        deliver(notices := read(numbered(3)), receiver.url)
+        deliver(notices := read(numbered(3, sensors=3)), receiver.url)
     assert notices.positions() == {0: (0, DELIVERING)}
 
 

@@ -1,6 +1,6 @@
 """Alerts as version 2 of Alertmanager's API takes them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import msgspec
@@ -12,28 +12,35 @@ REPEAT_S = 15.0
 """Alertmanager keeps alerts in memory only, so those that are firing are sent again and again."""
 _VALID = timedelta(hours=1)
 """An alert outlasts an outage of the workers by this much, and then Alertmanager ends it."""
+_SHOWN = timedelta(minutes=6)
+"""For an alert that ended before it was sent. Alertmanager tells nobody of one that is not firing when it
+looks at the alert's group, which by default it does every five minutes."""
 
 
-def body(notices: Iterable[Notice], app: str, now: datetime) -> bytes:
-    return msgspec.json.encode([_postable(notice, app, now) for notice in notices])
+def body(notices: Sequence[Notice], app: str, now: datetime) -> bytes:
+    """An alert that comes with its end is sent once, as one that is about to end."""
+    begun = {id(notice.fired) for notice in notices if notice.alert.state == "firing"}
+    latest = {id(notice.fired): notice for notice in notices}
+    return msgspec.json.encode([_postable(one, alert in begun, app, now) for alert, one in latest.items()])
 
 
-def _postable(notice: Notice, app: str, now: datetime) -> dict[str, object]:
+def _postable(notice: Notice, with_beginning: bool, app: str, now: datetime) -> dict[str, object]:
     """Alertmanager knows an alert by its labels, so all of them come from the record that fired."""
     alert, fired = notice.alert, notice.fired
     labels = {name: getattr(fired, name) for name in ("sensor", "group", "kind", "severity", "id")}
     figures = {name: getattr(fired, name) for name in ("measure", "value", "expected")}
     annotations = {"summary": f"{fired.sensor}: {fired.kind}", "description": fired.reason}
     annotations |= {name: str(figure) for name, figure in figures.items() if figure is not None}
-    if resolved := alert.state == "resolved":
-        annotations["resolution"] = alert.reason
     # A sensor's clock may be ahead, and Alertmanager waits for times that are yet to come.
-    start = _not_after(fired.since or fired.time, now)
+    start, end = _not_after(fired.since or fired.time, now), now + _VALID
+    if alert.state == "resolved":
+        annotations["resolution"] = alert.reason
+        end = now + _SHOWN if with_beginning else max(start, _not_after(alert.time, now))
     return {
         "labels": {"alertname": f"Densiflow{fired.kind.capitalize()}", "app": app, **labels},
         "annotations": annotations,
         "startsAt": start,
-        "endsAt": max(start, _not_after(alert.time, now)) if resolved else now + _VALID,
+        "endsAt": end,
     }
 
 

@@ -1,8 +1,7 @@
 """What is owed to the receiver, and how far each partition of the alerts topic has been delivered."""
 
 import logging
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -23,8 +22,11 @@ class Notice:
     alert: AlertRecord
     fired: AlertRecord
     """The record that began the alert."""
-    owed: bool = False
+    end: "Notice | None" = None
+    """The record that resolved it, once that has been read."""
     failures: int = 0
+    refused: bool = False
+    """Whether the receiver has refused the content of a request that held it."""
 
 
 @dataclass
@@ -40,7 +42,8 @@ class Notices:
     """Takes each partition from its beginning: records before its start only tell which alerts are firing."""
 
     def __init__(self, starts: Mapping[int, tuple[int, str]]) -> None:
-        self.owed: deque[Notice] = deque()
+        self.owed: dict[Notice, None] = {}
+        """An ordered set, in which each partition's stand by offset."""
         self._partitions = {
             number: _Partition(offset, note == STARTING) for number, (offset, note) in starts.items()
         }
@@ -55,30 +58,38 @@ class Notices:
             if new:
                 log.warning("webhook: partition %d, offset %d is no alert, and is skipped", number, offset)
             return
-        key = alert.sensor, alert.group, alert.kind
-        before = partition.firing.pop(key, None)
-        fired = before.alert if before and alert.state == "resolved" else alert
-        notice = Notice(number, offset, value or b"", alert, fired)
+        before = partition.firing.pop(_key(alert), None)
+        notice = Notice(number, offset, value or b"", alert, alert)
         if alert.state == "firing":
-            partition.firing[key] = notice
+            partition.firing[_key(alert)] = notice
+        elif before:
+            notice.fired, before.end = before.alert, notice
         if new:
-            self._owe(notice)
+            self.owed[notice] = None
 
     def reach(self, number: int, offset: int) -> None:
         """There is no other record before that offset, which is at or past the start."""
         partition = self._partitions[number]
         if partition.read < 0 and partition.starting:
-            for notice in partition.firing.values():
-                self._owe(notice)
+            self.owed |= dict.fromkeys(partition.firing.values())
         partition.read = offset
 
-    def settle(self, *, delivered: bool) -> None:
-        """Be done with the first that is owed."""
-        notice = self.owed.popleft()
-        notice.owed, alert = False, notice.alert
-        firing, key = self._partitions[notice.partition].firing, (alert.sensor, alert.group, alert.kind)
-        if not delivered and firing.get(key) is notice:
-            del firing[key]
+    def next_of_each_sensor(self) -> list[Notice]:
+        """The oldest that is owed."""
+        oldest: dict[str, Notice] = {}
+        for notice in self.owed:
+            oldest.setdefault(notice.alert.sensor, notice)
+        return list(oldest.values())
+
+    def settle(self, notices: Iterable[Notice], *, delivered: bool) -> None:
+        """These are no longer owed. One that was not delivered is not repeated either."""
+        for notice in notices:
+            del self.owed[notice]
+            if not delivered and self.is_firing(notice):
+                del self._partitions[notice.partition].firing[_key(notice.alert)]
+
+    def is_firing(self, notice: Notice) -> bool:
+        return self._partitions[notice.partition].firing.get(_key(notice.alert)) is notice
 
     @property
     def complete(self) -> bool:
@@ -91,7 +102,7 @@ class Notices:
             one
             for partition in self._partitions.values()
             for one in partition.firing.values()
-            if not one.owed
+            if one not in self.owed
         ]
 
     def positions(self) -> dict[int, tuple[int, str]]:
@@ -104,6 +115,6 @@ class Notices:
             positions[number] = max(first, partition.start), STARTING if starting else DELIVERING
         return positions
 
-    def _owe(self, notice: Notice) -> None:
-        notice.owed = True
-        self.owed.append(notice)
+
+def _key(alert: AlertRecord) -> tuple[str, str, str]:
+    return alert.sensor, alert.group, alert.kind

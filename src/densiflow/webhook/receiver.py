@@ -15,19 +15,21 @@ from densiflow.webhook.notices import Notice
 
 _TIMEOUT_S = 10.0
 _BATCH = 64
+_ABOUT_CONTENT = (400, 413, 422)
 
 
 class Failure(NamedTuple):
     cause: str
-    status: int | None = None
-    reached: bool = True
-    """False if the receiver cannot have seen the request."""
+    refused: bool = False
+    """Whether the answer blames the request's content."""
 
 
 class Receiver:
     def __init__(self, settings: Settings) -> None:
         self._app, self._alertmanager = settings.app, settings.webhook_format == "alertmanager"
         self.batch = _BATCH if self._alertmanager else 1
+        self.joins_ends = self._alertmanager
+        """Whether an alert that has already ended must go in one request with its end."""
         self.repeat_s = alertmanager.REPEAT_S if self._alertmanager else None
         self._url, self._headers = _url(settings), {"Content-Type": "application/json"}
         if self._alertmanager and self._url.path == "/":
@@ -41,7 +43,7 @@ class Receiver:
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, notices: Sequence[Notice]) -> Failure | None:
-        """At most `batch` of them. A redirect is a failure: it would take the token elsewhere."""
+        """At most `batch` alerts. A redirect is a failure: it would take the token elsewhere."""
         now = datetime.now(UTC)
         body = alertmanager.body(notices, self._app, now) if self._alertmanager else notices[0].value
         self._session = self._session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S))
@@ -50,15 +52,15 @@ class Receiver:
             async with request as response:
                 status = response.status
         except aiohttp.ClientSSLError:
-            return Failure("TLS failed, or its certificate is not trusted", reached=False)
+            return Failure("TLS failed, or its certificate is not trusted")
         except aiohttp.ClientConnectorError as error:
             known = error.errno and error.errno > 0 and not isinstance(error, aiohttp.ClientConnectorDNSError)
-            return Failure(os.strerror(error.errno or 0) if known else "its host is not found", reached=False)
+            return Failure(os.strerror(error.errno or 0) if known else "its host is not found")
         except TimeoutError:
             return Failure(f"no answer in {_TIMEOUT_S:g} s")
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return Failure(type(error).__name__)
-        return None if 200 <= status < 300 else Failure(f"HTTP {status}", status)
+        return None if 200 <= status < 300 else Failure(f"HTTP {status}", status in _ABOUT_CONTENT)
 
     async def close(self) -> None:
         if self._session:
