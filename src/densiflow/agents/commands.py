@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from densiflow.models.alerts.commands import Command
+from densiflow.models.alerts.commands import Command, read_command
 from densiflow.runtime.bare_names import BARE_QUANTITY_KEY
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Commands:
             if message.key == BARE_QUANTITY_KEY:
                 continue
             try:
-                command = msgspec.json.decode(message.value or b"", type=Command)
+                command = read_command(message.value or b"")
             except ValueError as error:
                 log.warning("passing over offset %d of the commands topic: %s", message.offset, error)
             else:

@@ -1,6 +1,7 @@
 """`densiflow mute`, `accept` and `forget`."""
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,9 +12,25 @@ from densiflow.errors import DensiflowError
 
 if TYPE_CHECKING:
     from densiflow.config.settings import Settings
+    from densiflow.models.alerts.commands import Command
 
 Pattern = Annotated[str, typer.Argument(help="A sensor's name, in which * is any text and ? one character.")]
 _SOON = "Workers carry it out within seconds, or when they next start."
+
+
+def _send(settings: "Settings", commands: Sequence["Command"]) -> None:
+    """Sends none if workers would pass over one."""
+    import msgspec
+
+    from densiflow.kafka.commands import send_commands
+    from densiflow.models.alerts.commands import read_command
+
+    try:
+        for command in commands:
+            read_command(msgspec.json.encode(command))
+    except ValueError as error:
+        raise DensiflowError(f"cannot send that command: {error}") from None
+    send_commands(settings, commands)
 
 
 @with_settings(KAFKA)
@@ -21,11 +38,10 @@ def mute(
     settings: "Settings",
     pattern: Pattern,
     duration: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as 30m or 2d.")] = "1h",
-    lift: Annotated[bool, typer.Option("--lift", help="End the mute of this very pattern.")] = False,
+    lift: Annotated[bool, typer.Option("--lift", help="End the mutes of this very pattern.")] = False,
 ) -> None:
     """Silence sensors' alerts for a time. Their readings still count, but teach the alerts nothing."""
     from densiflow.config.units import parse_seconds
-    from densiflow.kafka.commands import send_commands
     from densiflow.models.alerts.commands import Mute
     from densiflow.models.records import utc
 
@@ -35,7 +51,7 @@ def mute(
         said = "Unmuted" if lift else f"Muted until {utc(until):%Y-%m-%d %H:%M:%S} UTC"
     except (ValueError, OverflowError) as error:
         raise DensiflowError(f"--for: {error}") from None
-    send_commands(settings, [Mute(pattern, now, until)])
+    _send(settings, [Mute(pattern, now, until)])
     typer.echo(f"{said}: {pattern}. {_SOON}")
 
 
@@ -48,13 +64,13 @@ def accept(
 ) -> None:
     """Make the present, or a span of history, the baseline of sensors' alerts."""
     from densiflow.cli.spans import parse_when
-    from densiflow.kafka.commands import read_pasts, send_commands
+    from densiflow.kafka.commands import read_pasts
     from densiflow.models.alerts.commands import Accept
     from densiflow.models.patterns import matching
     from densiflow.terminal import counted
 
     if (span := parse_when(settings, None, start, end)) is None:
-        send_commands(settings, [Accept(pattern)])
+        _send(settings, [Accept(pattern)])
         typer.echo(f"Accepted the present: {pattern}. {_SOON}")
         return
     pasts = read_pasts(settings, *span, warn=lambda text: typer.echo(text, err=True))
@@ -63,7 +79,7 @@ def accept(
             f"no sensor that matches {pattern!r} has a whole window of history in that span (angles are left "
             "out); `densiflow show SENSOR --from TIME` shows what there is"
         )
-    send_commands(settings, commands)
+    _send(settings, commands)
     typer.echo(f"Accepted that span for {counted(len(commands), 'sensor')}. {_SOON}")
 
 
@@ -74,11 +90,10 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask about a pattern with * or ?.")] = False,
 ) -> None:
     """Delete sensors' windows, totals and baselines, and resolve their alerts."""
-    from densiflow.kafka.commands import send_commands
     from densiflow.models.alerts.commands import Forget
     from densiflow.models.patterns import is_plain
 
     if not (yes or is_plain(pattern)):
         typer.confirm(f"Forget every sensor of {settings.app} that matches {pattern}?", abort=True)
-    send_commands(settings, [Forget(pattern)])
+    _send(settings, [Forget(pattern)])
     typer.echo(f"Forgot {pattern}. {_SOON}")

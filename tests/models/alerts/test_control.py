@@ -11,7 +11,7 @@ from densiflow.models.rules import Rules
 from densiflow.models.stages.peers import PeerStage
 from testkit.digests import changed
 from testkit.sensors import Collected
-from tests.models.alerts.fleets import START_S, TIMED, WINDOW, digests_of, healthy, told
+from tests.models.alerts.fleets import START_S, TIMED, WINDOW, digests_of, healthy, told, windows_in
 
 
 def at(windows):
@@ -109,3 +109,45 @@ def test_accepting_a_stuck_value_accepts_no_other():
     values[0, 9 * WINDOW :] += 0.5
     states = [("s0", "firing", 4), ("s0", "resolved", 5), ("s0", "firing", 9)]
     assert story(run(values, (6.1, Accept("*"))), "stuck") == states
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(("lift", "again"), [([], 14), ([(12, Mute("s*", at(12), at(12)))], 12)])
+def test_a_short_mute_leaves_a_long_one_in_force_and_a_lift_ends_both(lift, again, restart):
+    values = healthy(3, 18)
+    values[0, 8 * WINDOW :] += 6
+    mutes = [(7, Mute("s*", at(7), at(until))) for until in (14, 9, 13)]
+    assert story(run(values, *mutes, *lift, restart=restart)) == [("s0", "firing", again)]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("known_windows", [0, 5])
+def test_mutes_that_ended_before_a_backlog_cover_their_spans_and_not_the_time_between(known_windows, restart):
+    values, rules = healthy(1, 26), Rules({"": replace(TIMED.profile(""), limits=(0.0, 60.0))})
+    for window in (7, 13, 22):
+        values[0, window * WINDOW : (window + 1) * WINDOW] += 100
+    stage, sink, digests = PeerStage(rules), Collected(), digests_of(values, rules)
+    for digest in (one for one in digests if one.time < at(known_windows)):
+        stage.apply(digest, digest.time, sink)
+    for window in (7, 22):
+        stage.obey(Mute("s*", at(window - 0.1), at(window + 1.1)), sink)
+    stage.tick(at(30), sink, caught_up=False)
+    if restart:
+        stored, stage = dict(stage.changes()), PeerStage(rules)
+        stage.restore(stored)
+    for digest in (one for one in digests if one.time >= at(known_windows)):
+        stage.apply(digest, at(30), sink)
+    stage.settle("plant", sink, for_good=True)
+    fired = {(one.kind, math.floor(windows_in(one))) for one in sink.records if one.state == "firing"}
+    assert {window for _, window in fired} == {13} and {"limit", "drift"} <= {kind for kind, _ in fired}
+
+
+def test_any_number_of_mutes_is_stored_in_records_that_kafka_takes():
+    stage, mutes = PeerStage(TIMED), [Mute(f"{i:04}" + "𝄞" * 1020, at(0), at(1)) for i in range(450)]
+    for mute in mutes:
+        stage.obey(mute, Collected())
+    stored, stage = dict(stage.changes()), PeerStage(TIMED)
+    assert max(map(len, stored.values())) < 900_000
+    stage.restore(stored)
+    assert stage.tick(at(2), Collected(), caught_up=True).unmuted == [mute.pattern for mute in mutes]
+    assert {key for key, value in stage.changes() if value is None} == stored.keys()

@@ -1,6 +1,8 @@
 """Carrying out operators' commands on the alerts."""
 
+import math
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,11 +12,13 @@ from densiflow.models.alerts.commands import Accept, Mute, Past
 from densiflow.models.alerts.drift import measure_in
 from densiflow.models.alerts.engine import AlertEngine
 from densiflow.models.alerts.judging import drop_evidence, relearn
+from densiflow.models.alerts.mutes import Mutes
 from densiflow.models.alerts.peer import vote
 from densiflow.models.alerts.state import DAY, DRIFT, LEVEL, OWN, PEER, SPIKE, STUCK
-from densiflow.models.arrays import Records
+from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.patterns import matching
 from densiflow.models.records import Publisher, utc
+from densiflow.models.window.digest import Digests
 
 
 class Control:
@@ -25,15 +29,13 @@ class Control:
 
     def __init__(self, engine: AlertEngine) -> None:
         self._engine = engine
-        self.mutes: dict[str, Mute] = {}
-        """Those in force, by pattern."""
+        self.mutes = Mutes()
 
     def mute(self, mute: Mute, latest: Records, sink: Publisher) -> None:
-        """One that ends when it starts lifts the last of its pattern."""
         if mute.until <= mute.start:
-            self.end(mute.pattern, mute.start, latest, sink)
+            self._end(mute.pattern, self.mutes.count(mute.pattern), mute.start, latest, sink)
             return
-        self.mutes[mute.pattern] = mute
+        self.mutes.add(mute)
         why = f"Muted until {utc(mute.until):%Y-%m-%d %H:%M:%S} UTC."
         for row in self._rows(mute.pattern):
             self._engine.resolve(row, float(latest[row]["time"]), why, sink)
@@ -41,11 +43,25 @@ class Control:
             self.cover(row)
 
     def expired(self, now: float) -> list[str]:
-        return [pattern for pattern, mute in self.mutes.items() if mute.until <= now]
+        """The pattern of each mute that is over."""
+        return [mute.pattern for mute in self.mutes.in_force() if mute.until <= now]
 
-    def end(self, pattern: str, time: float, latest: Records, sink: Publisher) -> None:
+    def expire(self, patterns: list[str], latest: Records, sink: Publisher) -> None:
+        for pattern, count in Counter(patterns).items():
+            self._end(pattern, count, math.inf, latest, sink)
+
+    def ended_spans(self, rows: Ints, digests: Digests) -> Floats:
+        """The ended mutes that may cover a part of these digests, by the digest's place."""
+        if not (self.mutes.ended and len(rows)):
+            return np.zeros((0, 3))
+        times, members = digests.rows["time"], self._engine.groups.members
+        known = rows[rows < len(members)]
+        positions = members["position"][known][members["group"][known] > 0]
+        return self.mutes.ended_spans(digests.sensors, positions.min(initial=times.min()), times.max())
+
+    def _end(self, pattern: str, count: int, time: float, latest: Records, sink: Publisher) -> None:
         """A sensor that fell silent meanwhile is reported now."""
-        if self.mutes.pop(pattern, None) is None:
+        if not self.mutes.end(pattern, count, time):
             return
         members, rows = self._engine.groups.members, np.fromiter(self._rows(pattern), np.int64)
         members["muted_until"][rows], members["muted"][rows] = (
@@ -60,9 +76,9 @@ class Control:
     def cover(self, row: int) -> None:
         """Put a member under the mutes in force that match it."""
         groups = self._engine.groups
-        if own := [m for m in self.mutes.values() if any(matching(m.pattern, [groups.sensors[row]]))]:
+        if mute := self.mutes.latest_of(groups.sensors[row]):
             member = groups.members[row]
-            member["muted_from"], member["muted_until"] = min(m.start for m in own), max(m.until for m in own)
+            member["muted_from"], member["muted_until"] = mute.start, mute.until
             member["muted"] = member["unsaved"] = True
 
     def accept(self, accept: Accept, latest: Records, sink: Publisher) -> None:

@@ -92,7 +92,9 @@ class AlertEngine:
                 group = groups.keys[member["group"]][0]
                 sink.publish(explanations.ended(groups.sensors[row], group, kind, alarm, time, why))
 
-    def observe(self, rows: Ints, digests: Records, evidence: Records, now: float, sink: Publisher) -> None:
+    def observe(
+        self, rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float, sink: Publisher
+    ) -> None:
         """Take in digests. Their rounds wait for `tick` or `settle`, unless there is no room for that."""
         groups, pool = self.groups, self.groups.pool
         if not groups.sensors:
@@ -100,7 +102,15 @@ class AlertEngine:
         pool.reserve(len(evidence))
         groups.members = grown(groups.members, int(rows.max(initial=0)) + 1)
         verdicts = intake.observe(
-            groups.members, groups.records, pool.entries, pool.free, rows, digests, evidence, float(now)
+            groups.members,
+            groups.records,
+            pool.entries,
+            pool.free,
+            rows,
+            digests,
+            evidence,
+            mutes,
+            float(now),
         )
         for verdict in verdicts:
             self._publish(int(rows[verdict["row"]]), verdict, digests[verdict["row"]], sink)
@@ -115,7 +125,7 @@ class AlertEngine:
     def recall(self, rows: Ints, latest: Records, sink: Publisher) -> None:
         """Look at these members' newest digests again, for a silence that was not reported."""
         self.groups.members["newest_rank"][rows], latest["evidence"], latest["closing"] = -1, 0, False
-        self.observe(rows, latest, np.zeros(0, EVIDENCE), 0.0, sink)
+        self.observe(rows, latest, np.zeros(0, EVIDENCE), np.zeros((0, 3)), 0.0, sink)
 
     def tick(self, now: float, sink: Publisher, caught_up: bool) -> Judged | None:
         """Judge the rounds that are complete, and those that have waited long enough."""

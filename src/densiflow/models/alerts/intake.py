@@ -12,7 +12,7 @@ from densiflow.models.alerts.queues import drop_from, push
 from densiflow.models.alerts.rounds import ESTABLISHED
 from densiflow.models.alerts.state import FIRED, LIMIT, RESOLVED, SILENT, STUCK, VERDICT
 from densiflow.models.alerts.stuck import run_has_ended, stuck_score
-from densiflow.models.arrays import Ints, Records
+from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.window.detours import TRIAL_READINGS
 from densiflow.models.window.digest import STALE
@@ -71,10 +71,19 @@ def _judge_limits(member: Any, group: Any, digest: Any, muted: bool, verdict: An
     return _say(member, LIMIT, past and now >= member.unmuted_at, digest.time, share, allowed, verdict)
 
 
+@lean_jit
+def _touches(mutes: Floats, first: float, last: float) -> bool:
+    touches = False
+    for i in range(len(mutes)):
+        touches |= mutes[i, 1] <= last and first < mutes[i, 2]
+    return touches
+
+
 @jit
 def _enqueue(
-    member: Any, group: Any, entries: Records, free: Ints, digest: Any, evidence: Records, now: float
-) -> None:
+    member: Any, group: Any, entries: Records, free: Ints,
+    digest: Any, evidence: Records, mutes: Floats, now: float,
+) -> None:  # fmt: skip
     step = group.step
     for one in evidence:
         position = one.index * step if step else max(digest.time, member.position + _LEAST_STRIDE_S)
@@ -92,7 +101,8 @@ def _enqueue(
             not step or observation.stride + observation.delay < _PROMPT_STEPS * step
         )
         observation.votes = member.observed >= ESTABLISHED
-        observation.muted = member.muted or member.alarms[STUCK].firing
+        muted = member.muted or _touches(mutes, position, observation.time)
+        observation.muted = muted or member.alarms[STUCK].firing
         member.position, member.open = position, (one.index + one.next) * step if step else position
         if not member.observed:
             member.first_position = position
@@ -103,21 +113,28 @@ def _enqueue(
 @jit
 def observe(
     members: Records, groups: Records, entries: Records, free: Ints,
-    rows: Ints, digests: Records, evidence: Records, now: float,
+    rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float,
 ) -> Records:  # fmt: skip
     """Take in the digests of the members in `rows`. The pool must have room for all the evidence.
 
     The `row` of a verdict is the place of its digest. A window shown with a held reading can be followed by
-    an older one, which may still close a round.
+    an older one, which may still close a round. `mutes` are those that have ended, as rows of a digest's
+    place, a start and an end, in order.
     """
     verdicts, made, end = np.empty(3 * len(rows), VERDICT), 0, 0
+    firsts = np.zeros(len(rows) + 1, np.int64)
+    for k in range(len(mutes)):
+        firsts[int(mutes[k, 0]) + 1] += 1
     for i in range(len(rows)):
         member, digest, before = members[rows[i]], digests[i], made
         start, end = end, end + digest.evidence
+        firsts[i + 1] += firsts[i]
         if not member.group:
             continue
         group = groups[member.group]
+        ended = mutes[firsts[i] : firsts[i + 1]]
         muted = member.muted or member.muted_from <= digest.time < member.muted_until
+        muted |= _touches(ended, digest.time, digest.time)
         if (digest.total, rank(digest)) > (member.newest_total, member.newest_rank):
             member.newest_total, member.newest_rank = digest.total, rank(digest)
             made += _judge_silence(member, digest, verdicts[made])
@@ -129,7 +146,7 @@ def observe(
         )
         if digest.closing and (digest.total > member.total or returned):
             made += _judge_run(member, digest, muted, verdicts[made])
-            _enqueue(member, group, entries, free, digest, evidence[start:end], now)
+            _enqueue(member, group, entries, free, digest, evidence[start:end], ended, now)
             made += _judge_limits(member, group, digest, muted, verdicts[made])
         for k in range(before, made):
             verdicts[k].row = i

@@ -1,6 +1,5 @@
 """The peer stage: the newest digest of every member of a group, their similarity rounds and their alerts."""
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -40,6 +39,7 @@ class Decisions(msgspec.Struct, array_like=True):
     """Of one tick."""
 
     unmuted: list[str]
+    """The pattern of each mute that expired."""
     judged: Judged | None
 
 
@@ -65,7 +65,7 @@ class PeerStage:
         self._rules, self._load = rules, load or SensorBudget(sys.maxsize)
         self._members, self._alerts = Members(), AlertEngine(trusting=trusting)
         self._control, self._baselines = Control(self._alerts), baselines or {}
-        self._stored_mutes: list[Mute] = []
+        self._stored_mutes: dict[bytes, bytes] = {}
         self._groups: dict[str, _Group] = {}
         self._news: dict[str, _Group] = {}
         """Groups whose similarity records are out of date."""
@@ -119,7 +119,8 @@ class PeerStage:
         for name in dict.fromkeys(digests.groups):
             group = self._news[name] = self._groups[name]
             group.pace.note(now, closings[name])
-        self._alerts.observe(rows, records, digests.evidence, now, sink)
+        mutes = self._control.ended_spans(rows, digests)
+        self._alerts.observe(rows, records, digests.evidence, mutes, now, sink)
 
     def leave(self, group: str, sensor: str, forgotten: bool, now: float, sink: Sink) -> None:
         """Remove a member and resolve its alerts. Only a forgotten sensor loses its similarity record."""
@@ -152,14 +153,14 @@ class PeerStage:
         `caught_up` says that no readings or digests wait to be applied.
         """
         decisions = Decisions(self._control.expired(now), self._alerts.tick(now, sink, caught_up))
-        self._unmute(decisions.unmuted, sink)
+        self._control.expire(decisions.unmuted, self._members.latest, sink)
         return decisions if decisions.unmuted or decisions.judged else None
 
     def redo(self, decisions: Decisions) -> None:
         """Repeat what a tick decided, with no output."""
         if decisions.judged:
             self._alerts.redo(decisions.judged, Discard())
-        self._unmute(decisions.unmuted, Discard())
+        self._control.expire(decisions.unmuted, self._members.latest, Discard())
 
     def obey(self, command: Command, sink: Sink) -> None:
         if isinstance(command, Mute):
@@ -215,8 +216,9 @@ class PeerStage:
             items[stored_peers.member_key(members.groups[row], members.sensors[row])] = value
         items.update(map(stored_peers.save_group, judged.changes().items()))
         items.update(dict.fromkeys(self._outdated))
-        if (mutes := list(self._control.mutes.values())) != self._stored_mutes:
-            items[stored_peers.MUTES], self._stored_mutes = stored_peers.save_mutes(mutes), mutes
+        if (mutes := stored_peers.save_mutes(self._control.mutes)) != self._stored_mutes:
+            items |= dict.fromkeys(self._stored_mutes) | mutes
+            self._stored_mutes = mutes
         members.unsaved[:], judged.members["unsaved"], self._left, self._outdated = False, False, set(), []
         return items.items()
 
@@ -237,19 +239,13 @@ class PeerStage:
                 group.pace.due_now = True
             for key, stored_group in stored_peers.read_groups(items):
                 self._alerts.groups.load(key, stored_group)
-            self._stored_mutes, self._outdated = (
-                stored_peers.read_mutes(items),
-                stored_peers.outdated_keys(items),
-            )
-            self._control.mutes = {mute.pattern: mute for mute in self._stored_mutes}
+            self._control.mutes = stored_peers.read_mutes(items)
+            self._stored_mutes = stored_peers.save_mutes(self._control.mutes)
+            self._outdated = stored_peers.outdated_keys(items)
 
     def close(self) -> None:
         self._load.used -= sum(len(group.rows) for group in self._groups.values())
         self._groups.clear()
-
-    def _unmute(self, patterns: list[str], sink: Sink) -> None:
-        for pattern in patterns:
-            self._control.end(pattern, math.inf, self._members.latest, sink)
 
     def _rows_of(self, digests: Digests, sink: Sink) -> Ints:
         """Negative for a sensor that its group has no room for."""

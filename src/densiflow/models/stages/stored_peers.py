@@ -12,6 +12,7 @@ import numpy as np
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.alerts.commands import Mute
 from densiflow.models.alerts.groups import GroupKey, StoredAlerts, StoredGroup
+from densiflow.models.alerts.mutes import Mutes
 from densiflow.models.ragged import get_row
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.similarity.members import Members
@@ -23,7 +24,9 @@ FORMAT = 2
 MEMBER_BYTES = 5200
 """About what a member with 20 sub-windows takes."""
 
-MUTES = b"u"
+_MUTES, _ENDED_MUTES = b"u", b"e"
+_MUTES_A_RECORD = 200
+"""With the longest patterns, these are just under a megabyte."""
 _VERSION, _MEMBER, _GROUP, _GROUP_1 = bytes([FORMAT]), b"m", b"g", b"p"
 _AFRESH = "start afresh under a new --app"
 
@@ -62,8 +65,14 @@ def save_group(item: tuple[GroupKey, StoredGroup | None]) -> tuple[bytes, bytes 
     return _GROUP + _encode(key), None if group is None else _VERSION + _encode(group)
 
 
-def save_mutes(mutes: list[Mute]) -> bytes | None:
-    return _VERSION + _encode(mutes) if mutes else None
+def save_mutes(mutes: Mutes) -> dict[bytes, bytes]:
+    """The first record of each kind has the bare prefix as its key."""
+    items = {}
+    for prefix, own in ((_MUTES, mutes.in_force()), (_ENDED_MUTES, list(mutes.ended))):
+        for at in range(0, len(own), _MUTES_A_RECORD):
+            key = prefix + (at.to_bytes(4) if at else b"")
+            items[key] = _VERSION + _encode(own[at : at + _MUTES_A_RECORD])
+    return items
 
 
 def read_members(
@@ -89,8 +98,12 @@ def read_groups(items: Mapping[bytes, bytes]) -> Iterator[tuple[GroupKey, Stored
         yield msgspec.msgpack.decode(key, type=GroupKey), msgspec.msgpack.decode(value, type=StoredGroup)
 
 
-def read_mutes(items: Mapping[bytes, bytes]) -> list[Mute]:
-    return msgspec.msgpack.decode(items[MUTES][1:], type=list[Mute]) if MUTES in items else []
+def read_mutes(items: Mapping[bytes, bytes]) -> Mutes:
+    def read(prefix: bytes) -> Iterator[Mute]:
+        for _, _, value in sorted(_records(items, prefix)):
+            yield from msgspec.msgpack.decode(value, type=list[Mute])
+
+    return Mutes(read(_MUTES), read(_ENDED_MUTES))
 
 
 def outdated_keys(items: Mapping[bytes, bytes]) -> list[bytes]:
