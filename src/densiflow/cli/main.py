@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from tempfile import gettempdir
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ from densiflow.cli.show import show
 from densiflow.cli.tail import tail
 from densiflow.cli.view import view
 from densiflow.cli.worker import worker
+from densiflow.disks import NO_ROOM
 from densiflow.errors import DensiflowError
 
 app = typer.Typer(
@@ -63,3 +65,10 @@ def main() -> None:
         app()
     except DensiflowError as error:
         sys.exit(f"densiflow: {error}")
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        sys.exit(
+            f"densiflow: cannot write a working file: {error.strerror}. Temporary files go to {gettempdir()} "
+            "(TMPDIR names another folder), and compiled kernels to numba's cache (NUMBA_CACHE_DIR does)"
+        )

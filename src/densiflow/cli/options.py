@@ -2,11 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from densiflow.errors import DensiflowError
 
 Flags = Mapping[str, Any]
 """Setting name to its annotated flag. An absent flag is None, so that variables and the file show through."""
@@ -108,6 +111,7 @@ def with_settings(*groups: Flags) -> Callable[[Callable[..., None]], Callable[..
         def run(config: Path | None, **arguments: Any) -> None:
             from densiflow.config.settings import load_settings
 
+            _check_text(arguments.values())
             flags = {name: value for name in shared if (value := arguments.pop(name)) is not None}
             command(load_settings(config, flags), **arguments)
 
@@ -121,3 +125,15 @@ def with_settings(*groups: Flags) -> Callable[[Callable[..., None]], Callable[..
         return run
 
     return decorate
+
+
+def _check_text(arguments: Iterable[object]) -> None:
+    """A path may hold any bytes, but names and settings are UTF-8 in Kafka and in the results."""
+    for argument in arguments:
+        if isinstance(argument, list):
+            _check_text(argument)
+        elif isinstance(argument, str):
+            try:
+                argument.encode()
+            except UnicodeEncodeError:
+                raise DensiflowError(f"the argument {os.fsencode(argument)!r} is not UTF-8") from None

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import get_args
 
 from densiflow.config.sources import Format
+from densiflow.errors import DensiflowError
 from densiflow.formats.messages.warm_up import warm_up_decoders
 from densiflow.local.java import TiedProcess
 from densiflow.models.jit import can_cache
@@ -37,8 +38,15 @@ def load_kernels(
                 cleanup.callback(started[-1].end, 0)
             for helper in started:
                 helper.child.wait()
-    warm_up_decoders(formats)
-    warm_up(rules)
+    try:
+        warm_up_decoders(formats)
+        warm_up(rules)
+    except OSError as error:
+        folder = os.environ.get("NUMBA_CACHE_DIR") or "numba's cache"
+        raise DensiflowError(
+            f"cannot store the compiled kernels in {folder}: {error.strerror or error}. "
+            "NUMBA_CACHE_DIR names another folder"
+        ) from None
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from densiflow.cli.options import FILES, MAPPING, WINDOWS, with_settings
+from densiflow.cli.signals import unwinding_on_signals
 from densiflow.errors import DensiflowError
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def replay(
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
     summary, span, baselines = Summary(rules), parse_when(settings, None, baseline_from, baseline_to), None
     results = Results(out, files, summary)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+    progress = Progress(console=errors, transient=True, disable=not errors.is_terminal)
+    with unwinding_on_signals() as check_signals, progress:
         task = progress.add_task("Reading", total=None)
         with read_files(files, settings, now) as recording, results:
             load_kernels(rules, lambda: progress.update(task, description="Compiling (first run only)"))
@@ -58,6 +60,7 @@ def replay(
             progress.update(task, description="Replaying", total=recording.rows)
             pipeline = Pipeline(rules, results.add, now, output_all=results.add_all, baselines=baselines)
             for decoded in recording:
+                check_signals()
                 summary.note_input(decoded)
                 pipeline.feed(decoded)
                 progress.advance(task, len(decoded.readings) + len(decoded.rejected) + decoded.empty)
