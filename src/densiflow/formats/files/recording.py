@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from densiflow.config.settings import Settings
+from densiflow.disks import NO_ROOM
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.streams import in_unit
 from densiflow.formats.files.opening import open_content, rereadable, stem_of
@@ -251,4 +252,6 @@ def _blaming(path: Path) -> Iterator[None]:
     except DensiflowError as error:
         raise DensiflowError(f"{_name(path)}: {error}") from None
     except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
         raise DensiflowError(f"{_name(path)}: {error.strerror or error}") from None
