@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/densiflow \
-    && /opt/densiflow/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/densiflow/bin/pip install --no-cache-dir --constraint constraints.txt '.[aws]'
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/densiflow /opt/densiflow

@@ -52,3 +52,13 @@ spec:
           configMap: { name: densiflow }
         - name: tmp
           emptyDir: { sizeLimit: 256Mi }
+---
+# Without this, any pod could read the page at this pod's address. Port forwarding and the kubelet's probes still pass.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: densiflow-view
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/name: densiflow, app.kubernetes.io/component: view }
+  policyTypes: [Ingress]

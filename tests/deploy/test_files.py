@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,19 @@ def test_the_image_copies_files_that_exist_and_does_not_run_as_root():
     assert {pod["spec"]["securityContext"]["runAsUser"] for pod in PODS.values()} == {user}
 
 
+def test_the_image_has_every_extra_but_the_local_broker_and_is_tagged_with_the_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = re.search(r"pip install .* '\.\[(.+)\]'", DOCKERFILE)[1].split(",")
+    assert set(extras) == project["optional-dependencies"].keys() - {"local-kafka"}
+    assert KUSTOMIZATION["images"][0]["newTag"] == project["version"]
+
+
+def test_no_pod_may_connect_to_the_page():
+    [policy] = [resource["spec"] for resource in RESOURCES if resource["kind"] == "NetworkPolicy"]
+    view = PODS["densiflow-view"]["metadata"]["labels"]
+    assert policy == {"podSelector": {"matchLabels": view}, "policyTypes": ["Ingress"]}
+
+
 def test_compose_publishes_on_loopback_and_mounts_what_exists():
     ports = [port for service in SERVICES.values() for port in service.get("ports", [])]
     assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
@@ -81,7 +95,7 @@ def test_pods_have_probes_and_resources_and_are_selected():
         "/readyz",
     ]
     for resource in RESOURCES:
-        selector = resource["spec"]["selector"]
+        selector = resource["spec"]["podSelector" if resource["kind"] == "NetworkPolicy" else "selector"]
         assert (
             selector.get("matchLabels", selector) == PODS[resource["metadata"]["name"]]["metadata"]["labels"]
         )
