@@ -1,6 +1,9 @@
 """The `densiflow` command."""
 
 import sys
+from importlib.metadata import version
+from tempfile import gettempdir
+from typing import Annotated
 
 import typer
 
@@ -16,6 +19,7 @@ from densiflow.cli.show import show
 from densiflow.cli.tail import tail
 from densiflow.cli.view import view
 from densiflow.cli.worker import worker
+from densiflow.disks import NO_ROOM
 from densiflow.errors import DensiflowError
 
 app = typer.Typer(
@@ -26,8 +30,17 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"densiflow {version('densiflow')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+
+
 @app.callback()
-def _root() -> None:
+def _root(_: Annotated[bool, _VERSION] = False) -> None:
     """Settings come from flags, then DENSIFLOW_* variables, then -c FILE."""
 
 
@@ -52,3 +65,10 @@ def main() -> None:
         app()
     except DensiflowError as error:
         sys.exit(f"densiflow: {error}")
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        sys.exit(
+            f"densiflow: cannot write a working file: {error.strerror}. Temporary files go to {gettempdir()} "
+            "(TMPDIR names another folder), and compiled kernels to numba's cache (NUMBA_CACHE_DIR does)"
+        )
