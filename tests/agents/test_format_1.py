@@ -3,7 +3,7 @@
 import pytest
 
 from densiflow.agents.commands import Commands
-from densiflow.agents.density import GUARD_KEY, SensorWindows
+from densiflow.agents.density import GUARD_KEY, SensorWindows, Shared
 from densiflow.agents.outputs import Leave, Outputs, read_digest_record
 from densiflow.config.settings import Settings
 from densiflow.errors import IncompatibleStateError
@@ -31,10 +31,8 @@ def load(header=HEADER, partitions=2, log_id="log"):
     topics = Topics("app", partitions)
 
     def windows(number, outbox, stored):
-        outputs, watch = Outputs(topics, metrics, number, outbox), RejectionWatch()
-        return SensorWindows(
-            Rules(), SensorBudget(10), Commands(), metrics, watch, lambda: 0.25, outputs, stored
-        )
+        shared = Shared(Rules(), SensorBudget(10), Commands(), None, metrics, RejectionWatch(), lambda: 0.25)
+        return SensorWindows(shared, Outputs(topics, metrics, number, outbox), stored)
 
     return LoadedPartition("density", 0, log_id, stored, windows, topics)
 

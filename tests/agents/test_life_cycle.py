@@ -7,6 +7,9 @@ from collections import Counter
 import numpy as np
 
 from densiflow.config.settings import Settings
+from densiflow.kafka.commands import send_commands
+from densiflow.kafka.setup import ensure_topics
+from densiflow.models.alerts.commands import Forget
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import DensityStage, SensorBudget
@@ -100,3 +103,26 @@ def test_adding_or_removing_a_quantity_leaves_the_others_sensors_as_they_are(bro
             assert worker.stop() == 0 and "passing over" not in worker.log
         admin.delete_consumer_groups([app])[app].result()  # As Kafka does after a week with no worker.
     assert {name: last["total"] for name, last in newest(broker, f"{app}.density").items()} == totals
+
+
+def test_forget_covers_the_backlog_that_was_sent_before_it(broker, unique):
+    app, topic = unique("app"), unique("in")
+
+    def readings(first, count):
+        steps = range(first, first + count)
+        return [
+            {"sensor": name, "value": k, "time": START_S + k}
+            for k in steps
+            for name in ("gone", "back", "kept")
+        ]
+
+    create_topic(broker, topic)
+    ensure_topics(
+        admin_client(broker), settings := Settings(broker=broker, app=app, topic=topic, partitions=2)
+    )
+    send(broker, topic, readings(0, 50))
+    send_commands(settings, [Forget("gone"), Forget("b*")])
+    send(broker, f"{app}-commands", [(b"bare quantity", b"junk"), b"[" * 50_000, None], 0)
+    send(broker, topic, [one for one in readings(50, 5) if one["sensor"] != "gone"])
+    with ForkedWorker(broker, app, "--topic", topic):
+        assert "gone" not in wait_for_totals(broker, app, {"back": 5, "kept": 55})

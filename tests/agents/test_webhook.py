@@ -8,7 +8,9 @@ from confluent_kafka import Producer
 
 from densiflow.config.settings import Settings
 from densiflow.kafka.clients import connect
+from densiflow.kafka.firing import firing_key, list_earlier_alerts
 from densiflow.kafka.setup import ensure_topics
+from densiflow.kafka.topics import Topics
 from densiflow.local.kafka import free_port
 from testkit.topics import send, wait_for_totals
 from testkit.workers import wait_for
@@ -23,6 +25,7 @@ SENSORS = [f"pump-{i}" for i in range(8)]
 def app(broker, unique):
     settings = Settings(broker=broker, app=unique("app"), topic=unique("in"), partitions=2)
     ensure_topics(connect(settings), settings)
+    list_earlier_alerts(connect(settings), settings)
     return settings
 
 
@@ -33,7 +36,13 @@ def worker(app, **settings):
 
 
 def publish(app, *alerts):
-    send(app.broker, f"{app.app}.alerts", [(one.sensor, msgspec.json.encode(one)) for one in alerts])
+    """As a worker would."""
+    topics, texts = Topics(app.app, 2), [(one, msgspec.json.encode(one)) for one in alerts]
+    for number in range(topics.partitions):
+        own = [(one.sensor, text) for one, text in texts if topics.partition_of(one.sensor) == number]
+        send(app.broker, topics.output("alerts"), own, number)
+    firing = [(firing_key(one), text if one.state == "firing" else None) for one, text in texts]
+    send(app.broker, topics.firing(), firing, 0)
 
 
 def test_alerts_arrive_in_order_across_an_outage_and_a_crash_while_counting_goes_on(app):

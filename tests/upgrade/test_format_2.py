@@ -64,6 +64,8 @@ def test_all_of_it_opens(broker, unique, topics, tmp_path):
     flags = ["-c", format_2.settings_file(tmp_path, app), "--webhook-format", "json"]
     with StandIn() as receiver, ForkedWorker(broker, app, *flags, webhook=receiver.url) as worker:
         worker.ready()
+        listed = {alert["id"] for alert in records(broker, f"{app}.firing")}
+        assert listed >= firing.keys() and not listed & {alert["id"] for alert in old} - firing.keys()
         check_windows(ROUTED)
         format_2.send_quiet(broker, app, ROUTED)
         format_2.send_sparkplug(broker, app, "DDATA", 2, 6.0)

@@ -16,6 +16,9 @@ from playwright.sync_api import expect
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
+from densiflow.kafka.clients import connect
+from densiflow.kafka.firing import list_earlier_alerts
+from densiflow.kafka.setup import ensure_topics
 from densiflow.local.kafka import LocalKafka
 from densiflow.models.records import OUTPUTS, key_of
 from densiflow.web.follower import FOLLOWED, Follower
@@ -98,6 +101,19 @@ def test_a_long_backlog_gives_the_newest_of_every_sensor_and_nothing_aborted(bro
     rows = follower.store.rows()
     assert {row.sensor: row.spread[2] for row in rows} == {"quiet": 2, **{f"busy-{i}": 49 for i in range(8)}}
     assert rows[0].firing == ("peer",)
+
+
+def test_old_alerts_are_not_read_and_an_old_one_that_still_fires_is_shown(broker, unique):
+    settings = Settings(broker=broker, app=unique("view"), topic=unique("in"), partitions=1)
+    ensure_topics(admin := connect(settings), settings)
+    ended = [alert(f"s{i}", state=state) for i in range(500) for state in ("firing", "resolved")]
+    publish(broker, settings.app, [alert("lasting"), *ended, alert("new")])
+    list_earlier_alerts(admin, settings)
+    read = []
+    with Follower(settings, read.append, recent=41) as follower:
+        wait_for(lambda: not follower.behind)
+    assert len(read) == 41
+    assert {row.sensor: row.alerts for row in follower.store.rows() if row.firing} == {"lasting": 1, "new": 1}
 
 
 def test_only_known_host_names_are_answered():

@@ -26,9 +26,12 @@ class Hurried:
 
 def read(alerts, start=0, note=DELIVERING):
     notices = Notices({0: (start, note)})
-    for offset, record in enumerate(alerts):
+    for record in {one.sensor: one for one in alerts[:start] if one}.values():
+        if record.state == "firing":
+            notices.add_firing(0, record, msgspec.json.encode(record))
+    for offset, record in enumerate(alerts[start:], start):
         notices.add(0, offset, record and msgspec.json.encode(record))
-    notices.reach(0, len(alerts))
+    notices.reach_end(0, len(alerts))
     return notices
 
 
@@ -60,13 +63,21 @@ def reasons(receiver):
 def test_a_first_start_owes_only_what_is_still_firing_and_a_later_one_nothing_old():
     past = [alert("old"), alert("on"), alert("old", state="resolved"), None, alert("new")]
     first = read(past, 4, STARTING)
-    assert [notice.alert.sensor for notice in first.owed] == ["on", "new"]
-    for position in [(4, STARTING), (4, DELIVERING)]:
-        assert first.positions() == {0: position}
+    assert [notice.alert.sensor for notice in first.owed] == ["new", "on"]
+    for _ in range(2):
+        assert first.positions() == {0: (4, STARTING)}
         first.settle(list(first.owed)[:1], delivered=True)
     assert first.positions() == {0: (5, DELIVERING)}
     later = read(past, 4)
     assert [notice.alert.sensor for notice in (*later.owed, *later.firing())] == ["new", "on"]
+
+
+def test_an_alert_that_fired_since_a_first_start_is_owed_once():
+    notices, record = Notices({0: (7, STARTING)}), alert("new")
+    notices.add_firing(0, record, text := msgspec.json.encode(record))
+    notices.add(0, 7, text)
+    notices.reach_end(0, 8)
+    assert [notice.offset for notice in notices.owed] == [7]
 
 
 @pytest.mark.parametrize("status", [400, 401, 500, 503])

@@ -18,7 +18,9 @@ from densiflow.clock import Clock
 from densiflow.config.settings import Settings
 from densiflow.formats.messages.decoder import Decoder
 from densiflow.kafka.clients import connect
+from densiflow.kafka.firing import list_earlier_alerts
 from densiflow.kafka.setup import ensure_topics
+from densiflow.kafka.topics import Topics
 from densiflow.local.kernels import load_kernels
 from densiflow.monitoring.health import Health
 from densiflow.monitoring.http_port import serve
@@ -44,9 +46,8 @@ def run_worker(settings: Settings) -> None:
     metrics.stalled_seconds.set_function(health.stalled_s)
     metrics.healthy.set_function(lambda: not health.stalled())
     address = serve(settings.http, metrics.registry, health)
-    topics, sources = ensure_topics(connect(settings), settings)
+    topics, sources = _prepare_topics(settings)
     log.info("connected to %s; metrics at http://%s/metrics", settings.broker, address)
-    keep_bare_names(topics, settings)
     webhook = receiver and Webhook(settings, receiver)
     formats = {source.format for source in settings.active_sources()}
     load_kernels(rules, lambda: log.info("compiling the numeric kernels; later starts skip this"), formats)
@@ -72,3 +73,10 @@ def run_worker(settings: Settings) -> None:
     # Threads start only when needed. Other work must not queue behind the groups being scored.
     loop.set_default_executor(ThreadPoolExecutor(topics.partitions + 16))
     loop.run_until_complete(run())
+
+
+def _prepare_topics(settings: Settings) -> tuple[Topics, list[str]]:
+    topics, sources = ensure_topics(admin := connect(settings), settings)
+    keep_bare_names(topics, settings)
+    list_earlier_alerts(admin, settings)
+    return topics, sources

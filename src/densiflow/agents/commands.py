@@ -1,11 +1,12 @@
 """Operators' commands. Every worker reads them all, and every table partition carries out each one once."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 from confluent_kafka import Message
 
+from densiflow.kafka.firing import LISTED_KEY
 from densiflow.kafka.messages import record_of
 from densiflow.models.alerts.commands import Command, read_command
 from densiflow.runtime.bare_names import BARE_QUANTITY_KEY
@@ -27,7 +28,7 @@ class Commands:
 
     def add(self, messages: Sequence[Message]) -> None:
         for message in map(record_of, messages):
-            if message.key == BARE_QUANTITY_KEY:
+            if message.key in (BARE_QUANTITY_KEY, LISTED_KEY):
                 continue
             try:
                 command = read_command(message.value or b"")
@@ -45,12 +46,18 @@ class Obeyed:
         self._stored = stored.pop(OBEYED_KEY, msgspec.msgpack.encode((-1, -1)))
         self._offset, self._timestamp = msgspec.msgpack.decode(self._stored, type=tuple[int, int])
 
-    def take(self) -> list[Order]:
-        """Those that are new, which the caller must carry out and put in its journal."""
-        unread, self._read = self._commands.orders[self._read :], len(self._commands.orders)
-        return self.note(
-            [one for one in unread if one.offset > self._offset or one.timestamp > self._timestamp]
-        )
+    @property
+    def has_unread(self) -> bool:
+        return self._read < len(self._commands.orders)
+
+    def take(self, is_ready: Callable[[Order], bool] = lambda _: True) -> list[Order]:
+        """Those that are new, once all are ready. The caller must carry them out and journal them."""
+        unread = self._commands.orders[self._read :]
+        new = [one for one in unread if one.offset > self._offset or one.timestamp > self._timestamp]
+        if sum(map(is_ready, new)) < len(new):
+            return []
+        self._read += len(unread)
+        return self.note(new)
 
     def note(self, orders: list[Order]) -> list[Order]:
         for order in orders:

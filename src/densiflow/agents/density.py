@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import msgspec
 from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
+from densiflow.agents.forgetting import Cutoff, Cutoffs, SentBefore
 from densiflow.agents.outputs import Outputs
 from densiflow.models.alerts.commands import Forget
 from densiflow.models.density.quadruples import Quadruple
@@ -27,15 +29,33 @@ from densiflow.runtime.worker import Worker
 GUARD_KEY = b"\0guard"
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What a worker's partitions of the table have in common."""
+
+    rules: Rules
+    budget: SensorBudget
+    commands: Commands
+    sent_before: SentBefore
+    metrics: Metrics
+    watch: RejectionWatch
+    beat_s: Callable[[], float]
+
+
+class _Decision(msgspec.Struct, array_like=True):
+    orders: list[Order]
+    silences: Silences
+    cutoffs: list[Cutoff] = []
+
+
 def add_density_agent(worker: Worker, commands: Commands) -> None:
     rules, topics, metrics = worker.rules, worker.topics, worker.metrics
-    budget = SensorBudget(rules.max_sensors)
+    budget, sent_before = SensorBudget(rules.max_sensors), SentBefore(worker.source_ends_at)
+    shared = Shared(rules, budget, commands, sent_before, metrics, worker.window_watch, worker.beat.seconds)
+    worker.timer(0.5, sent_before.look_up)
 
     def open_windows(number: int, outbox: Outbox, stored: dict[bytes, bytes]) -> SensorWindows:
-        outputs = Outputs(topics, metrics, number, outbox)
-        return SensorWindows(
-            rules, budget, commands, metrics, worker.window_watch, worker.beat.seconds, outputs, stored
-        )
+        return SensorWindows(shared, Outputs(topics, metrics, number, outbox), stored)
 
     def share_budget(owned: int) -> None:
         budget.limit = sensors_allowed(rules, owned, topics.partitions)
@@ -52,15 +72,12 @@ def add_density_agent(worker: Worker, commands: Commands) -> None:
 class SensorWindows(Contents[list[Quadruple]]):
     """One partition of the density table: a sensor's name gives the quadruples of its sub-windows."""
 
-    def __init__(
-        self, rules: Rules, budget: SensorBudget, commands: Commands, metrics: Metrics, watch: RejectionWatch,
-        beat_s: Callable[[], float], outputs: Outputs, stored: dict[bytes, bytes],
-    ) -> None:  # fmt: skip
-        self._rules, self._metrics, self._watch, self._outputs = rules, metrics, watch, outputs
-        self._beat_s, self._obeyed = beat_s, Obeyed(commands, stored)
+    def __init__(self, shared: Shared, outputs: Outputs, stored: dict[bytes, bytes]) -> None:
+        self._shared, self._metrics, self._outputs = shared, shared.metrics, outputs
+        self._obeyed, self._cutoffs = Obeyed(shared.commands, stored), Cutoffs(stored)
         self._guard = OffsetGuard(stored.pop(GUARD_KEY, None))
         self._stored_guard = self._guard.encode()
-        self._stage = DensityStage(rules, budget)
+        self._stage = DensityStage(shared.rules, shared.budget)
         self._stage.restore(stored)
 
     def __getitem__(self, sensor: str) -> list[Quadruple]:
@@ -76,18 +93,18 @@ class SensorWindows(Contents[list[Quadruple]]):
         """Drop a pack's repeats and count the rest. A round that closes gives a snapshot and a digest."""
         admitted, outputs = self._guard.admit(record.value, len(self._stage)), self._outputs
         rejected_before = outputs.published["rejected"]
-        if len(admitted.readings):
+        if len(readings := self._cutoffs.without_forgotten(admitted.origin, admitted.readings)):
             # Times are judged by the clock of their routing, which is the same when the log is applied again.
             routed_s = record.timestamp / 1000
             with self._timing_snapshots():
                 self._stage.apply(
-                    admitted.readings, admitted.origin, now, outputs, quiet, wall_s=routed_s, flush=False
+                    readings, admitted.origin, now, outputs, quiet, wall_s=routed_s, flush=False
                 )
         if quiet:
             return
         refused = outputs.published["rejected"] - rejected_before
         accepted = max(0, len(admitted.readings) - refused)
-        self._watch.count(accepted, refused, outputs.last_rejection if refused else None)
+        self._shared.watch.count(accepted, refused, outputs.last_rejection if refused else None)
         self._metrics.readings.inc(accepted)
         if admitted.repeats:
             self._metrics.duplicates.inc(admitted.repeats)
@@ -96,19 +113,31 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Publish what waits or has moved, mark silent sensors stale, and forget those that are due."""
-        orders, forgotten = self._obeyed.take(), []
-        for command in (order.command for order in orders if isinstance(order.command, Forget)):
-            names = list(matching(command.pattern, self._stage))
-            self._stage.forget(names, now, self._outputs)
-            forgotten += names
+        sent_before, forgotten, cutoffs = self._shared.sent_before, list[str](), list[Cutoff]()
+        for order in (orders := self._obeyed.take(sent_before.is_known)):
+            if isinstance(order.command, Forget):
+                names = list(matching(order.command.pattern, self._stage))
+                self._stage.forget(names, now, self._outputs)
+                forgotten += names
+                cutoffs.append(Cutoff(order.command.pattern, sent_before.ends(order), now))
+        self._cutoffs.standing += cutoffs
+        if caught_up:
+            self._cutoffs.expire(now)
         with self._timing_snapshots():
-            stale, old = self._stage.tick(now, self._outputs, caught_up, self._beat_s())
-        return msgspec.msgpack.encode((orders, (stale, forgotten + old))) if orders or stale or old else None
+            stale, old = self._stage.tick(now, self._outputs, caught_up, self._shared.beat_s())
+        decision = _Decision(orders, (stale, forgotten + old), cutoffs)
+        return msgspec.msgpack.encode(decision) if orders or stale or old else None
+
+    @property
+    def needs_tick(self) -> bool:
+        """A reading that was sent after a `forget` must not be counted before it."""
+        return self._obeyed.has_unread
 
     def redo(self, decision: bytes) -> None:
-        orders, silences = msgspec.msgpack.decode(decision, type=tuple[list[Order], Silences])
-        self._obeyed.note(orders)
-        self._stage.redo(silences)
+        made = msgspec.msgpack.decode(decision, type=_Decision)
+        self._obeyed.note(made.orders)
+        self._cutoffs.standing += made.cutoffs
+        self._stage.redo(made.silences)
 
     def flush(self, now: float) -> None:
         self._stage.flush(now, self._outputs)
@@ -121,6 +150,7 @@ class SensorWindows(Contents[list[Quadruple]]):
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         yield from self._stage.changes()
         yield from self._obeyed.changes()
+        yield from self._cutoffs.changes()
         if (guard := self._guard.encode()) != self._stored_guard:
             self._stored_guard = guard
             yield GUARD_KEY, guard
@@ -130,7 +160,7 @@ class SensorWindows(Contents[list[Quadruple]]):
         return self._stage.needs_checkpoint
 
     def note(self) -> str:
-        return note_of(self._stage.profiles(), self._rules)
+        return note_of(self._stage.profiles(), self._shared.rules)
 
     def close(self) -> None:
         self._stage.close()

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from densiflow.errors import IncompatibleStateError, UnreadableRecordError
+from densiflow.kafka.firing import firing_key
 from densiflow.kafka.topics import Topics
 from densiflow.models.encoded import Encoded
 from densiflow.models.partitioning import key_partitions
@@ -64,7 +65,7 @@ class Outputs:
 
     def __init__(self, topics: Topics, metrics: Metrics, series: int, outbox: Outbox) -> None:
         self._topics = {output: topics.output(output) for output in OUTPUTS}
-        self._digests = topics.log("similarity")
+        self._digests, self._firing = topics.log("similarity"), topics.firing()
         self._partitions, self._partition_of = topics.partitions, topics.partition_of
         self._metrics, self._series, self.outbox = metrics, series, outbox
         self.published: Counter[str] = Counter()
@@ -82,13 +83,14 @@ class Outputs:
             counts.clear()
 
     def publish(self, record: OutputRecord) -> None:
-        output = _OUTPUT_OF[type(record)]
-        self.outbox.add(self._topics[output], key_of(record), _json(record))
+        output, text = _OUTPUT_OF[type(record)], _json(record)
+        self.outbox.add(self._topics[output], key_of(record), text)
         self.published[output] += 1
         if isinstance(record, RejectedRecord):
             self._reasons[record.reason] += 1
             self.last_rejection = record
         elif isinstance(record, AlertRecord):
+            self.outbox.add(self._firing, firing_key(record), text if record.state == "firing" else None)
             self._metrics.observe(self._series, record)
 
     def tombstone(self, output: str, key: str) -> None:

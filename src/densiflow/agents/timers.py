@@ -1,11 +1,14 @@
 """What a worker does by the clock. Each table's own timer is the `tick` beside its agent."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
 
-from densiflow.monitoring.firing_alerts import FiringAlerts
+from confluent_kafka import Message
+
+from densiflow.kafka.firing import sensor_of
 from densiflow.monitoring.health import EVENT_LOOP
-from densiflow.monitoring.metrics import STAGES
+from densiflow.monitoring.metrics import STAGES, Metrics
 from densiflow.runtime.memory import release_freed_memory
 from densiflow.runtime.worker import Worker
 
@@ -16,13 +19,18 @@ _PAUSE_SHOWN_S = 1.0
 
 
 def add_timers(worker: Worker) -> None:
-    alerts = FiringAlerts()
-    worker.follow(
-        worker.topics.output("alerts"),
-        lambda messages: worker.metrics.set_alerting(alerts.update(message.value() for message in messages)),
-    )
+    worker.follow(worker.topics.firing(), partial(_note_alerting, worker.metrics, {}))
     worker.timer(0.5, partial(_report, worker))
     worker.timer(20.0, _release_memory)
+
+
+def _note_alerting(metrics: Metrics, sensors: dict[bytes, str], messages: Sequence[Message]) -> None:
+    """From the topic, because a sensor's alerts and its density are seldom on one worker."""
+    for message in messages:
+        sensors.pop(key := message.key() or b"", None)
+        if message.value() and (sensor := sensor_of(key)) is not None:
+            sensors[key] = sensor
+    metrics.set_alerting(set(sensors.values()))
 
 
 async def _release_memory() -> None:

@@ -13,15 +13,17 @@ from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from faust.types import TP
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.admin import ATTEMPT_S, retried
 from densiflow.kafka.clients import checked, client_config, groupless_consumer, is_end
+from densiflow.kafka.firing import read_firing
 from densiflow.kafka.offsets import Position
 from densiflow.kafka.topics import Topics
+from densiflow.models.partitioning import key_partitions
 from densiflow.runtime.client.group import Group, Lease
 from densiflow.runtime.worker import Worker
 from densiflow.webhook.courier import Courier
@@ -62,9 +64,10 @@ class Webhook:
             reader = await self._blocking(self._open)
             try:
                 ends = await self._blocking(partial(self._ends, reader))
-                if ends := {n: end for n, end in ends.items() if n % worker.topics.partitions in leases}:
-                    notices = await self._resume(worker.group, ends)
-                    reader.assign([TopicPartition(self._topic, n, OFFSET_BEGINNING) for n in ends])
+                if own := {n: end for n, end in ends.items() if n % worker.topics.partitions in leases}:
+                    starts = await self._starts(worker.group, own)
+                    notices = await self._blocking(partial(self._notices, starts, len(ends)))
+                    reader.assign([TopicPartition(self._topic, n, at) for n, (at, _) in starts.items()])
                     await self._deliver(worker, leases, reader, notices)
                 else:
                     await worker.clock.sleep(_RETRY_S)
@@ -74,14 +77,22 @@ class Webhook:
             log.warning("webhook: cannot read %s, and will try again: %s", self._topic, error)
             await worker.clock.sleep(_RETRY_S)
 
-    async def _resume(self, group: Group, ends: dict[int, int]) -> Notices:
+    async def _starts(self, group: Group, ends: dict[int, int]) -> dict[int, tuple[int, str]]:
         committed, starts = await group.committed([TP(self._topic, number) for number in ends]), {}
         for number, end in ends.items():
             offset, note = committed.get(TP(self._topic, number), Position())
             if not note.startswith(DELIVERING):
                 offset, note = self._first_ends.get(number, 0), STARTING
             starts[number] = min(offset, end), STARTING if note.startswith(STARTING) else DELIVERING
-        return Notices(starts)
+        return starts
+
+    def _notices(self, starts: Mapping[int, tuple[int, str]], partitions: int) -> Notices:
+        notices, firing = Notices(starts), read_firing(self._settings)
+        numbers = key_partitions([alert.sensor.encode() for alert, _ in firing], partitions).tolist()
+        for number, (alert, value) in zip(numbers, firing, strict=True):
+            if number in starts:
+                notices.add_firing(number, alert, value)
+        return notices
 
     async def _deliver(
         self, worker: Worker, leases: Mapping[int, Lease], reader: Consumer, notices: Notices
@@ -112,14 +123,14 @@ class Webhook:
                 for message in await self._blocking(partial(reader.consume, 500, wait_s)):
                     place = checked(message).partition() or 0, message.offset() or 0
                     if is_end(message):
-                        notices.reach(*place)
+                        notices.reach_end(*place)
                     else:
                         notices.add(*place, message.value())
             await courier.step()
 
     def _open(self) -> Consumer:
         config = client_config(self._settings, {"queued.max.messages.kbytes": 4096})
-        return groupless_consumer(config, {"auto.offset.reset": "error"})
+        return groupless_consumer(config)
 
     def _ends(self, reader: Consumer) -> dict[int, int]:
         topic = reader.list_topics(self._topic, timeout=ATTEMPT_S).topics[self._topic]

@@ -73,7 +73,12 @@ def _rights_on(topics: Topics, name: str) -> set[AclOperation]:
     if name not in topics.own():
         return {AclOperation.READ}
     rights = {AclOperation.WRITE, AclOperation.DESCRIBE_CONFIGS}
-    if name in topics.internal() or name in (topics.output("alerts"), topics.commands(), topics.workers()):
+    if name in topics.internal() or name in (
+        topics.output("alerts"),
+        topics.commands(),
+        topics.workers(),
+        topics.firing(),
+    ):
         rights.add(AclOperation.READ)
     if name in topics.logs():
         rights.add(AclOperation.DELETE)

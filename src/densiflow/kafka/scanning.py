@@ -1,9 +1,19 @@
-"""Keeping up with the whole of a topic, a spell at a time. Its calls block."""
+"""Reading the whole of a topic: at once, or a spell at a time. These calls block."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 
-from confluent_kafka import Consumer, IsolationLevel, Message, TopicCollection, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from densiflow.config.settings import Settings
@@ -12,7 +22,25 @@ from densiflow.models.readings import Origin
 
 _SPELL_S = 5.0
 """For each request, and for one spell of reading."""
+_SILENCE_S = 15.0
 _ON_DEMAND = {"queued.min.messages": 1, "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+
+
+def read_all(settings: Settings, topic: str) -> Generator[Message, None, None]:
+    """Every committed message. Raises KafkaException if Kafka does not answer."""
+    with closing(groupless_consumer(client_config(settings, {"fetch.wait.max.ms": 10}))) as consumer:
+        found = consumer.list_topics(topic, timeout=_SILENCE_S).topics[topic]
+        if found.error:
+            raise KafkaException(found.error)
+        unread = set(found.partitions)
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
+        while unread:
+            if (message := consumer.poll(_SILENCE_S)) is None:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{topic} does not answer"))
+            if is_end(checked(message)):
+                unread.discard(message.partition() or 0)
+            else:
+                yield message
 
 
 class Scan:

@@ -56,6 +56,9 @@ class Topics:
         """Operators' commands, all in its first partition."""
         return f"{self.app}-commands"
 
+    def firing(self) -> str:
+        return self.output("firing")
+
     def workers(self) -> str:
         """Where running workers make themselves known, all in its first partition."""
         return self.output("workers")
@@ -90,7 +93,7 @@ class Topics:
     def own(self) -> dict[str, Mapping[str, str]]:
         """The topics that every app has, with the settings that they are made with."""
         others = {self.commands(): {**_EVENTS, "retention.ms": "-1"}, self.workers(): _FLEETING}
-        return self.internal() | self.outputs() | others
+        return self.internal() | self.outputs() | {self.firing(): _COMPACTED} | others
 
     def for_sparkplug(self) -> dict[str, Mapping[str, str]]:
         return {self.births(): {**_LARGE, "cleanup.policy": "compact"}}

@@ -5,27 +5,21 @@ no key, and the note has one.
 """
 
 import logging
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
+from confluent_kafka import KafkaException
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import (
-    checked,
-    client_config,
-    groupless_consumer,
-    is_end,
-    patient_producer,
-    send_now,
-)
+from densiflow.kafka.admin import retried
+from densiflow.kafka.clients import patient_producer, send_now
+from densiflow.kafka.scanning import read_all
 from densiflow.kafka.topics import Topics
 
 log = logging.getLogger(__name__)
 
 BARE_QUANTITY_KEY = b"bare quantity"
-_WARN_EVERY_S = 30.0
 
 
 class _Note(msgspec.Struct):
@@ -40,7 +34,7 @@ class _Note(msgspec.Struct):
 def keep_bare_names(topics: Topics, settings: Settings) -> None:
     """Note the only quantity or, once one was added, set `bare_quantity` to the one that was alone."""
     try:
-        noted = _last_note(topics, settings)
+        noted = retried(lambda: _last_note(topics, settings))
         if (note := updated_note(noted, settings)) != noted:
             send_now(
                 patient_producer(settings),
@@ -57,16 +51,11 @@ def keep_bare_names(topics: Topics, settings: Settings) -> None:
 
 
 def _last_note(topics: Topics, settings: Settings) -> _Note | None:
-    """It waits for as long as the topic's leader is away."""
     note = None
-    with closing(groupless_consumer(client_config(settings), {"fetch.wait.max.ms": 10})) as consumer:
-        consumer.assign([TopicPartition(topics.commands(), 0, OFFSET_BEGINNING)])
-        while (message := consumer.poll(_WARN_EVERY_S)) is None or not is_end(checked(message)):
-            if message is None:
-                log.warning("%s does not answer; trying again", topics.commands())
-            elif message.key() == BARE_QUANTITY_KEY:
-                with suppress(ValueError, RecursionError):
-                    note = msgspec.json.decode(message.value() or b"", type=_Note)
+    for message in read_all(settings, topics.commands()):
+        if message.key() == BARE_QUANTITY_KEY:
+            with suppress(ValueError, RecursionError):
+                note = msgspec.json.decode(message.value() or b"", type=_Note)
     return note
 
 

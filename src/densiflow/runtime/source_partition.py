@@ -35,6 +35,15 @@ def fingerprint(message: Message) -> int:
     return zlib.crc32(message.value() or b"", zlib.crc32(b"%d" % message.timestamp()[1]))
 
 
+def is_same_origin(one: Origin, other: Origin) -> bool:
+    """As far as can be told: an id by content says nothing beside one from the broker."""
+    by_content = one.topic_id.startswith(_BY_CONTENT) != other.topic_id.startswith(_BY_CONTENT)
+    same_topic = one.topic == other.topic and (
+        by_content or not are_other_topics(one.topic_id, other.topic_id)
+    )
+    return same_topic and one.partition == other.partition
+
+
 class SourcePartition:
     def __init__(self, partition: TP, topic_id: str, committed: Position, busy: Callable[[], bool]) -> None:
         note = _NOTE.match(committed.note)

@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message
@@ -13,6 +14,7 @@ from faust.types import TP
 from densiflow.kafka.offsets import Position
 from densiflow.kafka.roster import EVERY_S
 from densiflow.kafka.topics import Topics
+from densiflow.models.readings import Origin
 from densiflow.models.rules import Rules
 from densiflow.models.window.staleness import longest_tick_s
 from densiflow.monitoring.rejection_watch import RejectionWatch
@@ -112,7 +114,7 @@ class Worker:
         self._timers.append((every_s, step))
 
     def follow(self, topic: str, on_messages: Callable[[Sequence[Message]], None]) -> None:
-        """Read the whole of one of the app's topics on this worker, whatever its leases."""
+        """Read the whole of one of the app's topics on this worker, and catch up with it before joining."""
         self._followed[topic] = on_messages
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -135,6 +137,12 @@ class Worker:
         for partition, cursor in self._cursors().items():
             lag[stages.get(partition.topic, "route")] += self._backlog.lag(partition, cursor)
         return lag
+
+    async def source_ends_at(self, timestamp: int) -> list[tuple[Origin, int]]:
+        """Where the source partitions ended at a time in milliseconds. One with no leader is left out."""
+        topics = self._watch.sources
+        ends = await self._catalogue.ends_at(self._source_partitions(), timestamp)
+        return [(Origin(*partition, topics[partition.topic].id), end) for partition, end in ends.items()]
 
     async def run(self) -> None:
         """Return after `stopping` is set and the last checkpoint is written, or raise what went wrong."""
@@ -167,8 +175,7 @@ class Worker:
         else:
             ends = await self.connection.persist(lambda: self._catalogue.ends(routed, stable=True))
             self.sources.offsets_were_lost = any(ends.values())
-        for topic, on_messages in self._followed.items():
-            self._open_followed(topic, on_messages)
+        await asyncio.gather(*starmap(self._start_following, self._followed.items()))
         self.group.join()
         self._turning = self.spawn(self.turns.run())
         self.spawn(self.sources.run(self.app.deliver))
@@ -177,13 +184,25 @@ class Worker:
         await self.app.wait_until_stopped()
         raise self.app.crash_reason or RuntimeError("Faust stopped")
 
-    def _open_followed(self, topic: str, on_messages: Callable[[Sequence[Message]], None]) -> None:
-        async def show(batch: Batch) -> None:
-            on_messages(batch.messages)
-            batch.handled()
+    async def _start_following(self, topic: str, on_messages: Callable[[Sequence[Message]], None]) -> None:
+        """Returns when it has been read to its end."""
+        unread, read = (
+            set(range(self._watch.own[topic].partitions if topic in self._watch.own else 1)),
+            asyncio.Event(),
+        )
 
-        for number in range(self._watch.own[topic].partitions if topic in self._watch.own else 1):
+        async def show(batch: Batch) -> None:
+            if batch.messages:
+                on_messages(batch.messages)
+            else:
+                unread.discard(batch.cursor.partition.partition)
+            batch.handled()
+            if not unread:
+                read.set()
+
+        for number in unread:
             self._reader.open(Cursor(TP(topic, number), OFFSET_BEGINNING), show)
+        await read.wait()
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

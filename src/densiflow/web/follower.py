@@ -12,6 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.clients import checked, client_config, groupless_consumer, is_end
+from densiflow.kafka.firing import read_firing
 from densiflow.kafka.topics import Topics
 from densiflow.models.records import OUTPUTS, OutputRecord
 from densiflow.web.freshness import ANSWER_S, ClusterWatch, Layout, Status, cause_of
@@ -33,9 +34,9 @@ _Place = tuple[str, int]
 class Follower:
     """Keeps `store` up to date while it is entered. Take the store only while holding `lock`.
 
-    The present comes first: the newest `recent` densities and similarities, and every alert. Whatever is
-    older is read in the pauses, and only for sensors that have not spoken since. If the topics are replaced,
-    or cut short, so is the store.
+    The present comes first: the newest `recent` records of each output, and the alerts that are firing. Older
+    densities and similarities are read in the pauses, and only for sensors that have not spoken since. If the
+    topics are replaced, or cut short, so is the store.
     """
 
     def __init__(
@@ -50,7 +51,8 @@ class Follower:
         self._recent = recent
         self._outputs = {Topics(settings.app).output(name): name for name in FOLLOWED}
         self._history = Topics(settings.app).output("history")
-        self._watch = ClusterWatch(settings, [*self._outputs, self._history])
+        self._alerts, self._firing = Topics(settings.app).output("alerts"), Topics(settings.app).firing()
+        self._watch = ClusterWatch(settings, [*self._outputs, self._history, self._firing])
         self._trouble: str | None = None
         self._stop = threading.Event()
         self._threads = [
@@ -114,13 +116,18 @@ class Follower:
             _, partitions = layout[topic]
             for partition in range(partitions):
                 low, high = consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=ANSWER_S)
-                start, whole = high - self._recent // partitions, self._outputs[topic] == "alerts"
+                start, whole = (
+                    high - self._recent // partitions,
+                    topic == self._alerts and self._firing not in layout,
+                )
                 starts[topic, partition] = start if start > low and not whole else OFFSET_BEGINNING
         return starts
 
     def _follow(self, present: Consumer, past: Consumer, layout: Layout) -> None:
         starts = self._starts(present, layout)
         unread_past = {place for place, start in starts.items() if start != OFFSET_BEGINNING}
+        unread_alerts = {place for place in unread_past if place[0] == self._alerts}
+        unread_past -= unread_alerts
         unread_present = set(starts)
         spoken: set[tuple[str | None, bytes | None]] = set()
         present.assign([TopicPartition(*place, start) for place, start in starts.items()])
@@ -132,6 +139,9 @@ class Follower:
                 spoken.update((message.topic(), message.key()) for message in messages)
             self._apply(messages, fresh=not unread_present)
             unread_present -= {_place(message) for message in messages if is_end(message)}
+            if unread_alerts and not unread_present:
+                unread_alerts.clear()
+                self._add_firing()
             if reading_past:
                 older = []
                 for message in past.consume(10 * _BATCH, 0.1):
@@ -145,6 +155,12 @@ class Follower:
                     past.unassign()
                     spoken.clear()
             self.behind = bool(unread_present or unread_past)
+
+    def _add_firing(self) -> None:
+        """In place of the older alerts. The store passes over those that it has already."""
+        for alert, text in read_firing(self.settings):
+            with self.lock:
+                self.store.add(alert, text)
 
     def _apply(self, messages: Iterable[Message], *, fresh: bool) -> None:
         """A `fresh` record was written just now, whatever its writer's clock says."""

@@ -34,45 +34,51 @@ class _Partition:
     start: int
     starting: bool
     read: int = -1
-    """The next offset, once everything before `start` has been read."""
+    """The next offset."""
+    complete: bool = False
+    """Whether it has been read to its end once."""
     firing: dict[tuple[str, str, str], Notice] = field(default_factory=dict)
 
 
 class Notices:
-    """Takes each partition from its beginning: records before its start only tell which alerts are firing."""
+    """Takes the alerts that are firing, and then each partition from its start."""
 
     def __init__(self, starts: Mapping[int, tuple[int, str]]) -> None:
         self.owed: dict[Notice, None] = {}
-        """An ordered set, in which each partition's stand by offset."""
+        """An ordered set, in which each sensor's stand by offset."""
         self._partitions = {
             number: _Partition(offset, note == STARTING) for number, (offset, note) in starts.items()
         }
 
+    def add_firing(self, number: int, alert: AlertRecord, value: bytes) -> None:
+        """It may have fired after the start, and then it comes again through `add`."""
+        partition = self._partitions[number]
+        partition.firing[_key(alert)] = Notice(number, partition.start - 1, value, alert, alert)
+
     def add(self, number: int, offset: int, value: bytes | None) -> None:
         partition = self._partitions[number]
-        if new := offset >= partition.start:
-            self.reach(number, offset + 1)
+        partition.read = offset + 1
         try:
             alert = msgspec.json.decode(value or b"", type=AlertRecord)
-        except ValueError:
-            if new:
-                log.warning("webhook: partition %d, offset %d is no alert, and is skipped", number, offset)
+        except (ValueError, RecursionError):
+            log.warning("webhook: partition %d, offset %d is no alert, and is skipped", number, offset)
             return
         before = partition.firing.pop(_key(alert), None)
         notice = Notice(number, offset, value or b"", alert, alert)
         if alert.state == "firing":
             partition.firing[_key(alert)] = notice
-        elif before:
+        elif before and before.alert.id == alert.id:
             notice.fired, before.end = before.alert, notice
-        if new:
-            self.owed[notice] = None
+        self.owed[notice] = None
 
-    def reach(self, number: int, offset: int) -> None:
-        """There is no other record before that offset, which is at or past the start."""
+    def reach_end(self, number: int, offset: int) -> None:
+        """What is still firing from before the start is known only now, and is owed if it was never sent."""
         partition = self._partitions[number]
-        if partition.read < 0 and partition.starting:
-            self.owed |= dict.fromkeys(partition.firing.values())
-        partition.read = offset
+        if not partition.complete and partition.starting:
+            self.owed |= dict.fromkeys(
+                one for one in partition.firing.values() if one.offset < partition.start
+            )
+        partition.read, partition.complete = offset, True
 
     def next_of_each_sensor(self) -> list[Notice]:
         """The oldest that is owed."""
@@ -93,8 +99,8 @@ class Notices:
 
     @property
     def complete(self) -> bool:
-        """Whether every partition has been read up to its start."""
-        return all(partition.read >= 0 for partition in self._partitions.values())
+        """Whether every partition has been read to its end."""
+        return all(partition.complete for partition in self._partitions.values())
 
     def firing(self) -> list[Notice]:
         """Those that the receiver has been told of."""
@@ -107,11 +113,13 @@ class Notices:
 
     def positions(self) -> dict[int, tuple[int, str]]:
         """Where a successor must start."""
-        firsts = {notice.partition: notice.offset for notice in reversed(self.owed)}
+        firsts = {number: partition.read for number, partition in self._partitions.items()}
+        for notice in self.owed:
+            firsts[notice.partition] = min(firsts[notice.partition], notice.offset)
         positions = {}
         for number, partition in self._partitions.items():
-            first = firsts.get(number, partition.read)
-            starting = partition.starting and first < partition.start
+            first = firsts[number]
+            starting = partition.starting and (first < partition.start or not partition.complete)
             positions[number] = max(first, partition.start), STARTING if starting else DELIVERING
         return positions
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from densiflow.agents.commands import Commands, Order
-from densiflow.agents.density import SensorWindows
+from densiflow.agents.density import SensorWindows, Shared
+from densiflow.agents.forgetting import SentBefore
 from densiflow.agents.outputs import Outputs
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.topics import Topics
-from densiflow.models.alerts.commands import Accept
+from densiflow.models.alerts.commands import Accept, Forget
 from densiflow.models.readings import Decoded, Origin, Stream
 from densiflow.models.records import RejectedRecord
 from densiflow.models.rules import Profile, Rules, Shape
@@ -47,11 +48,21 @@ class Owner:
         self.app, metrics, self.health = BatchApp("app"), Metrics(SETTINGS), Health(STALL_S, kafka.clock)
         context = TableContext(topics, self.cluster, kafka.clock, metrics, self.health, CHECKPOINT_S)
 
+        async def ends_at(timestamp):
+            return [(Origin("in"), kafka.sent_before_forget)]
+
+        sent_before = SentBefore(ends_at)
+        shared = Shared(
+            rules, SensorBudget(10), commands, sent_before, metrics, RejectionWatch(), lambda: 0.25
+        )
+
         def windows(number, outbox, stored):
-            outputs, watch = Outputs(topics, metrics, number, outbox), RejectionWatch()
-            return SensorWindows(
-                rules, SensorBudget(10), commands, metrics, watch, lambda: 0.25, outputs, stored
-            )
+            return SensorWindows(shared, Outputs(topics, metrics, number, outbox), stored)
+
+        async def look_up():
+            while True:
+                await kafka.clock.sleep(0.5)
+                await sent_before.look_up()
 
         self.table = ChangelogTable(self.app, "density", context, windows)
         writers = [MemoryWriter(kafka, self.cluster, name) for name in ("commit", "save")]
@@ -62,7 +73,9 @@ class Owner:
         self.keeping = asyncio.gather(*map(self.table.keep, kafka.leases.values()))
         self.turning = asyncio.create_task(self.turns.run())
         applying = self.table.apply_log(self.cluster.batches(), self.turns.hurry)
-        self._others = [asyncio.create_task(work) for work in (self.cluster.fetch_for_ever(), applying)]
+        self._others = [
+            asyncio.create_task(work) for work in (self.cluster.fetch_for_ever(), applying, look_up())
+        ]
 
     @property
     def state(self):
@@ -230,6 +243,29 @@ async def test_a_decision_of_any_length_is_journalled_in_records_that_kafka_take
     world.start()
     await world.wait(1)
     assert [write for write in world.written if write.key.startswith(b"\0journal")] == journal
+
+
+@pytest.mark.parametrize("crash_after_s", [0, 0.3, 1, CHECKPOINT_S + 1])
+@pytest.mark.parametrize("routed", [0, 1, 2])
+@in_a_world
+async def test_forget_covers_what_was_sent_before_it_and_nothing_later(world, routed, crash_after_s):
+    """Of two batches, the first was sent before the command. So many of them are routed when it comes."""
+    first = world.start()
+    world.send(10)
+    await world.wait(1)
+    first.kill()
+    world.sent_before_forget, batches = 2 * (world.sent + 20), [20, 7]
+    world.commands.orders.append(Order(0, 0, Forget("p*")))
+    for _ in range(routed):
+        world.send(batches.pop(0))
+    second = world.start()
+    await world.wait(crash_after_s)
+    second.kill()
+    world.start()
+    for count in batches:
+        world.send(count)
+    await world.wait(3)
+    assert world.records("app.density")[-1]["total"] == 7
 
 
 @pytest.mark.parametrize("silent_s", [8, 23])

@@ -58,16 +58,17 @@ class Catalogue:
 
     async def ends(self, partitions: Collection[TP], *, stable: bool) -> dict[TP, int]:
         """Of the partitions whose leaders answer. A `stable` end is at the first open transaction."""
-        ends = {}
-        for partition, answer in (await self._latest(partitions, stable)).items():
-            if error := answer.exception():
-                self._connection.trouble(f"the end of {shown(partition)} is unknown: {error.args[0].str()}")
-            else:
-                ends[partition] = answer.result().offset
-        return ends
+        return self._offsets(await self._list(partitions, OffsetSpec.latest(), stable))
+
+    async def ends_at(self, partitions: Collection[TP], timestamp: int) -> dict[TP, int]:
+        """The same, but at the first record that is stamped later, if there is one."""
+        ends = await self.ends(partitions, stable=False)
+        later = self._offsets(await self._list(ends, OffsetSpec.for_timestamp(timestamp + 1), stable=False))
+        return {tp: ends[tp] if offset < 0 else min(offset, ends[tp]) for tp, offset in later.items()}
 
     async def leader_epoch(self, partition: TP) -> int:
-        return int((await self._latest([partition], stable=False))[partition].result().leader_epoch or 0)
+        answers = await self._list([partition], OffsetSpec.latest(), stable=False)
+        return int(answers[partition].result().leader_epoch or 0)
 
     def purge(self, partition: TP, before: int) -> None:
         """Start deleting the records before an offset. If that fails, the next purge takes them too."""
@@ -87,11 +88,20 @@ class Catalogue:
             for answer in self._admin.delete_records([TopicPartition(*partition, before)]).values():
                 answer.add_done_callback(note)
 
-    async def _latest(self, partitions: Collection[TP], stable: bool) -> dict[TP, Future[Any]]:
+    def _offsets(self, answers: Mapping[TP, Future[Any]]) -> dict[TP, int]:
+        offsets = {}
+        for partition, answer in answers.items():
+            if error := answer.exception():
+                self._connection.trouble(f"the end of {shown(partition)} is unknown: {error.args[0].str()}")
+            else:
+                offsets[partition] = answer.result().offset
+        return offsets
+
+    async def _list(self, partitions: Collection[TP], which: Any, stable: bool) -> dict[TP, Future[Any]]:
         if not partitions:
             return {}
         asked = self._admin.list_offsets(
-            dict.fromkeys((TopicPartition(*partition) for partition in partitions), OffsetSpec.latest()),
+            dict.fromkeys((TopicPartition(*partition) for partition in partitions), which),
             isolation_level=IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED,
             request_timeout=REQUEST_S,
         )

@@ -40,11 +40,12 @@ class Batch:
     def handled(self, count: int | None = None) -> None:
         """Move the cursor past all the messages, or past the first so many. The rest come again."""
         cursor = self.cursor
+        cursor.answered = True
         if count is not None and count < len(self.messages):
             self.messages, self.offsets = self.messages[count:], self.offsets[count:]
             cursor.position, cursor.at_end = self.start, False
             return
-        cursor.position, cursor.at_end, cursor.answered = self.stop, not self.messages, True
+        cursor.position, cursor.at_end = self.stop, not self.messages
         if self.messages:
             cursor.epoch = self.epoch
         cursor.waiting.popleft()

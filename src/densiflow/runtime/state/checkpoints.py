@@ -61,7 +61,7 @@ class LoadedPartition(Generic[V]):
         """While its checkpoint is written on its own, it takes no part in the worker's turns."""
         self.outbox = outbox = Outbox()
         self.cursor = Cursor(TP(topics.log(table), number), header.checkpoint)
-        self.cursor.busy = lambda: outbox.full or self.saving
+        self.cursor.busy = lambda: outbox.full or self.saving or (self.replayed and self.contents.needs_tick)
         self.contents = open_contents(number, outbox, stored)
         if header.format in self.contents.formats_without_replay:
             header.published = header.checkpoint
@@ -94,7 +94,7 @@ class LoadedPartition(Generic[V]):
         """Apply the batch, or as much as the outbox has room for."""
         self._now = now
         for count, (offset, message) in enumerate(zip(batch.offsets.tolist(), batch.messages, strict=True)):
-            if self.cursor.paused:
+            if self.cursor.paused or (offset >= self._header.published and self.contents.needs_tick):
                 batch.handled(count)
                 return
             self._redo(offset)

@@ -38,6 +38,11 @@ class Contents(Mapping[str, V]):
         If it changes the state in a way that the log would not, it returns that decision.
         """
 
+    @property
+    def needs_tick(self) -> bool:
+        """Whether the timer must run before another new record is applied."""
+        return False
+
     @abstractmethod
     def redo(self, decision: bytes) -> None:
         """Repeat an earlier owner's decision in silence, at the same place in the log."""
