@@ -50,7 +50,7 @@ sensors.hot.limits = "..50"
 sensors.quiet.silence = "2s"
 
 [[sources]]
-topic = "{app}-in"
+topic = ["{app}-in", "{app}-quiet"]
 """
 _MORE_QUANTITIES = """value = ["value", "humidity"]
 
@@ -91,7 +91,7 @@ def send_story(broker, app, start, stop):
 
 def send_quiet(broker, app, second):
     reading = {"sensor": "quiet", "value": 1, "time": START_S + second, "group": "quiet"}
-    send(broker, f"{app}-in", [reading], at_s=START_S + second)
+    send(broker, f"{app}-quiet", [reading], at_s=START_S + second)
 
 
 def send_sparkplug(broker, app, kind, second, value, name=b""):
@@ -111,7 +111,7 @@ class _Recorder:
         self._release, self._second, self.topics = environment_of(RELEASES[2]), 0, {}
 
     def run(self):
-        for source in ("in", "sparkplug"):
+        for source in ("in", "quiet", "sparkplug"):
             create_topic(self._broker, f"{APP}-{source}", retention_ms=-1)
         with self._worker(settings_file(self._folder, APP, _ONE_QUANTITY)) as worker:
             self._command("accept", "shifted")  # If it were carried out again, it would resolve two alerts.
@@ -140,7 +140,10 @@ class _Recorder:
             for partition, before in zip(self.topics[f"{APP}-in"].partitions, earlier, strict=True):
                 partition.committed, partition.note = before.committed, before.note
         self._command("mute", "muted-unread", "--for", "36500d")
-        self._record([], ["-commands"])
+        self._record([], ["-commands", "-quiet"])
+        # This offset is lost, and only the guard in the checkpoint knows that the reading has counted.
+        for partition in self.topics[f"{APP}-quiet"].partitions:
+            partition.committed, partition.note = -1, ""
 
     def _worker(self, settings, **more):
         hook = {"webhook": self._receiver.url, "webhook_format": "json"}

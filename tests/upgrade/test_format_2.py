@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from confluent_kafka import TopicPartition
 
-from testkit.topics import admin_client, records, wait_for_totals
+from testkit.topics import admin_client, records, send, wait_for_totals
 from testkit.workers import wait_for
 from tests.support.forks import ForkedWorker
 from tests.support.receivers import StandIn
@@ -65,6 +65,10 @@ def test_all_of_it_opens(broker, unique, topics, tmp_path):
     with StandIn() as receiver, ForkedWorker(broker, app, *flags, webhook=receiver.url) as worker:
         worker.ready()
         check_windows(ROUTED)
+        # Only the stored list of mutes can cover a sensor that is new.
+        newcomer = {"sensor": "muted-in-checkpoint-too", "group": "newcomers"}
+        sticking = enumerate(series["stuck"], START_S)
+        send(broker, f"{app}-in", (newcomer | {"time": time, "value": value} for time, value in sticking))
         format_2.send_quiet(broker, app, ROUTED)
         format_2.send_sparkplug(broker, app, "DDATA", 2, 6.0)
         format_2.send_story(broker, app, ROUTED, END)
@@ -74,7 +78,7 @@ def test_all_of_it_opens(broker, unique, topics, tmp_path):
             lambda: {alert["id"] for alert in news(receiver.taken, "resolved")} >= firing.keys(),
             lambda: f"the alerts to resolve: {[(one['sensor'], one['state']) for one in receiver.taken]}",
         )
-        repeats = (ROUTED - format_2.COUNTED) * len(format_2.SENSORS)
+        repeats = (ROUTED - format_2.COUNTED) * len(format_2.SENSORS) + 1
         assert worker.metric("densiflow_duplicates_total") == repeats  # The source's offsets, and the guard.
         assert worker.stop() == 0
 
