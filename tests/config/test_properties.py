@@ -19,7 +19,7 @@ def test_properties_reach_the_clients_however_they_are_spelled_and_stay_hidden(w
         "sasl.oauthbearer.client.secret": "s3cret",
     }
     assert expected.items() <= client_config(settings, {"client.rack": "default"}).items()
-    assert "s3cret" not in f"{settings!r} {settings.model_dump_json()}"
+    assert "s3cret" not in f"{settings!r} {settings.model_dump(mode='json', warnings=False)}"
 
 
 @pytest.mark.parametrize(

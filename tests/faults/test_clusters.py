@@ -13,6 +13,7 @@ from densiflow.local.kafka import LocalKafka
 from testkit.topics import (
     admin_client,
     committed,
+    configure_topic,
     create_topic,
     delete_topic,
     newest,
@@ -23,7 +24,7 @@ from testkit.topics import (
 )
 from testkit.workers import Worker, wait_for
 from tests.faults.relay import Relay
-from tests.support.brokers import lose_tail, open_transaction, quota
+from tests.support.brokers import lose_tail, open_transaction, quota, send_with_header
 from tests.support.forks import ForkedWorker
 
 pytestmark = pytest.mark.kafka
@@ -244,6 +245,7 @@ def test_state_is_written_and_loaded_under_quotas_which_the_worker_names(kafka, 
         for step in range(40)
         for name in names
     ]
+    configure_topic(kafka.address, app.source, max_message_bytes=2 << 20)
     send(kafka.address, app.source, messages)
     with quota(kafka.address, app.name, "producer_byte_rate", 200_000), app.start() as worker:
         wait_for_totals(kafka.address, app.name, dict.fromkeys(names, 40), timeout_s=120)
@@ -281,10 +283,8 @@ def test_a_worker_follows_its_only_broker_to_another_address(unique):
 
 
 def test_a_header_whose_name_is_not_text_costs_only_its_message(kafka, app):
-    producer = Producer({"bootstrap.servers": kafka.address})
-    for value, name in enumerate([b"\xff", b"id"]):
-        producer.produce(app.source, json.dumps({"value": value}), headers=[(name, b"a"), ("id", b"a")])
-    assert producer.flush(60) == 0
+    for name in (b"\xff", b"id"):
+        send_with_header(kafka.address, app.source, b'{"value": 1}', name, b"a")
     with app.start(sensor="@header.id"):
         wait_for_totals(kafka.address, app.name, {"a": 1})
         wait_for(lambda: len(records(kafka.address, f"{app.name}.rejected")) == 1, "the rejection")

@@ -2,11 +2,13 @@
 
 import socket
 import struct
+import time
 from contextlib import contextmanager
 
+import google_crc32c
 from confluent_kafka import Producer
 
-FIND_COORDINATOR, ALTER_REASSIGNMENTS, ALTER_QUOTAS = 10, 45, 49
+PRODUCE, FIND_COORDINATOR, ALTER_REASSIGNMENTS, ALTER_QUOTAS = 0, 10, 45, 49
 
 
 def ask(address, key, version, body):
@@ -50,6 +52,18 @@ def quota(address, client, name, bytes_a_second):
         yield
     finally:
         alter(remove=True)
+
+
+def send_with_header(address, topic, value, name, header):
+    """To partition 0. The name is bytes, which no client allows. A short length is one byte, doubled."""
+    record = b"\0\0\0\1%c%b\2%c%b%c%b" % (2 * len(value), value, 2 * len(name), name, 2 * len(header), header)
+    now_ms = int(time.time() * 1000)
+    checked = struct.pack(">hiqqqhiiB", 0, 0, now_ms, now_ms, -1, -1, -1, 1, 2 * len(record)) + record
+    batch = struct.pack(">qiiBI", 0, len(checked) + 9, -1, 2, google_crc32c.value(checked)) + checked
+    body = (
+        struct.pack(">hhii", -1, -1, 30_000, 1) + text(topic) + struct.pack(">iii", 1, 0, len(batch)) + batch
+    )
+    assert ask(address, PRODUCE, 3, body)[14 + len(topic) :][:2] == b"\0\0"
 
 
 def lose_tail(kafka, topic, offset):

@@ -47,6 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
         self.send_response(status)
         self.send_header("Location", "/token")
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body := json.dumps(answer).encode())))
         self.end_headers()
         self.wfile.write(body)

@@ -5,8 +5,8 @@ import re
 import socket
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
@@ -86,7 +86,8 @@ def send_now(producer: Producer, topic: str, records: Iterable[tuple[bytes | Non
     reports: list[tuple[KafkaError | None, Message]] = []
     for key, value in records:
         producer.produce(topic, value, key, 0, on_delivery=lambda *report: reports.append(report))
-    producer.flush()
+    with fatal_errors():
+        producer.flush()
     for error, _ in reports:
         if error:
             raise KafkaException(error)
@@ -98,6 +99,18 @@ def patient_producer(settings: Settings) -> Producer:
     defaults = {"compression.type": settings.compression, "message.max.bytes": RECORD_BYTES, **BATCHES}
     required = {"enable.idempotence": True, "message.timeout.ms": 30_000, "queue.buffering.max.messages": 0}
     return Producer(client_config(settings, defaults) | required)
+
+
+@contextmanager
+def fatal_errors() -> Iterator[None]:
+    """Around a producer's calls. A fatal error comes as a SystemError if another callback ran after it."""
+    try:
+        yield
+    except SystemError as error:
+        cause = error.__cause__
+        raise (
+            cause if isinstance(cause, KafkaException) else KafkaException(KafkaError(KafkaError._FATAL))
+        ) from None
 
 
 def is_end(message: Message) -> bool:

@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.admin import describe, retried, was_written
-from densiflow.kafka.clients import BATCHES, client_config, patient_producer, send_now
+from densiflow.kafka.clients import BATCHES, client_config, fatal_errors, patient_producer, send_now
 from densiflow.kafka.scanning import read_all
 from densiflow.kafka.topics import Topics
 from densiflow.models.records import AlertRecord
@@ -62,7 +62,8 @@ def _list_in_transaction(settings: Settings) -> None:
     own = {"transactional.id": f"{settings.app}-firing", "partitioner": "murmur2_random"}
     producer = Producer(config | own | {"queue.buffering.max.messages": 0})
     try:
-        producer.init_transactions(_TRANSACTION_S)
+        with fatal_errors():
+            producer.init_transactions(_TRANSACTION_S)
         if _is_listed(settings):
             return
         firing = _still_firing(message.value() for message in read_all(settings, topics.output("alerts")))
@@ -70,7 +71,8 @@ def _list_in_transaction(settings: Settings) -> None:
         for key, (_, value) in firing.items():
             producer.produce(topics.firing(), value, key)
         producer.produce(topics.commands(), b"", LISTED_KEY, 0)
-        producer.commit_transaction(_TRANSACTION_S)
+        with fatal_errors():
+            producer.commit_transaction(_TRANSACTION_S)
     except KafkaException as error:
         if error.args[0].code() not in (KafkaError._FENCED, KafkaError._FATAL, KafkaError._STATE):
             raise

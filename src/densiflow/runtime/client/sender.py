@@ -7,6 +7,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from densiflow.errors import DensiflowError
+from densiflow.kafka.clients import fatal_errors
 from densiflow.runtime.client.connection import Connection
 
 _UNACKNOWLEDGED_BYTES = 32 << 20
@@ -32,6 +33,7 @@ class Sender:
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._bytes = connection, 0
+        self._refusal: DensiflowError | None = None
         self._producer = Producer(connection.producer_config({"linger.ms": 1}) | _IN_ORDER)
 
     @property
@@ -58,9 +60,12 @@ class Sender:
     def poll(self) -> None:
         """Bring the receipts up to date."""
         try:
-            self._producer.poll(0)
+            with fatal_errors():
+                self._producer.poll(0)
         except KafkaException as error:
-            raise _refusal("one of the app's topics", error.args[0]) from None
+            raise self._refusal or _refusal("one of the app's topics", error.args[0]) from None
+        if self._refusal:
+            raise self._refusal
         if not len(self._producer):
             self._connection.health.finish(_WRITING)
 
@@ -76,7 +81,8 @@ class Sender:
 
     def _on_delivery(self, receipt: Receipt, error: KafkaError | None, message: Message) -> None:
         if error:
-            raise _refusal(message.topic() or "", error)
+            self._refusal = self._refusal or _refusal(message.topic() or "", error)
+            return
         receipt.unacknowledged, receipt.offset = receipt.unacknowledged - 1, message.offset() or 0
         self._bytes -= len(message)
         self._connection.health.advance(_WRITING)

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException, Producer
 from faust.types import TP
 
+from densiflow.kafka.clients import fatal_errors
 from densiflow.kafka.offsets import Position
 from densiflow.runtime.client.connection import REQUEST_S, Connection
 from densiflow.runtime.client.group import Group, Lease
@@ -61,6 +62,13 @@ class CommitError(Exception):
         self.fenced = fenced
 
 
+class _Holder(NamedTuple):
+    """A producer, and the lease after whose partition its transactional id is named."""
+
+    producer: Producer
+    lease: Lease
+
+
 class Writer:
     """One transactional producer. Make one commit at a time."""
 
@@ -69,39 +77,43 @@ class Writer:
     ) -> None:
         self._connection, self._group, self._purpose = connection, group, purpose
         self._defaults = _DEFAULTS | ({"batch.size": batch_bytes} if batch_bytes else {})
-        self._producer: Producer | None = None
-        self._lease = Lease(-1, held=False)
-        """The producer's id is named after its partition."""
+        self._holder: _Holder | None = None
 
     async def fence(self, lease: Lease) -> None:
         """Abort what the partition's last owner left open. Call it before the lease's first commit."""
-        await asyncio.to_thread(self._take_id, lease)
+
+        def take() -> None:
+            holder = self._take_id(lease)
+            self._holder = self._holder or holder
+
+        await asyncio.to_thread(take)
 
     def poll(self) -> None:
         """Let an idle producer report its errors. A fatal one shows again at the next commit."""
-        if self._producer is not None:
-            with suppress(KafkaException):
-                self._producer.poll(0)
+        if holder := self._holder:
+            with suppress(KafkaException), fatal_errors():
+                holder.producer.poll(0)
 
     async def commit(self, parts: Collection[Part]) -> list[Part]:
         """Write all of those parts whose leases hold, or none. Returns the ones that were written."""
         while parts := [part for part in parts if part.lease.held]:
+            if not (holder := self._holder) or not holder.lease.held:
+                await asyncio.to_thread(self._renew, parts[0].lease)
+                continue
             try:
-                if await self._attempt(parts):
-                    return parts
+                with fatal_errors():
+                    if await self._attempt(holder, parts):
+                        return parts
             except KafkaException as error:
-                await asyncio.to_thread(self._renew, self._lease)
+                await asyncio.to_thread(self._renew, holder.lease)
                 raise CommitError(error.args[0].str(), fenced=error.args[0].code() in _FENCED) from None
         return []
 
-    async def _attempt(self, parts: list[Part]) -> bool:
-        if self._producer is None or not self._lease.held:
-            await asyncio.to_thread(self._renew, parts[0].lease)
-            return False
-        await asyncio.to_thread(self._write, self._producer, [one for part in parts for one in part.writes])
-        leases = {self._lease, *(part.lease for part in parts)}
+    async def _attempt(self, holder: _Holder, parts: list[Part]) -> bool:
+        await asyncio.to_thread(self._write, holder.producer, [one for part in parts for one in part.writes])
+        leases = {holder.lease, *(part.lease for part in parts)}
         confirmed = await self._group.confirm(leases, {part.log: part.position for part in parts})
-        await asyncio.to_thread(self._end, self._producer, confirmed)
+        await asyncio.to_thread(self._end, holder, confirmed)
         return confirmed
 
     def _write(self, producer: Producer, writes: Iterable[Write]) -> None:
@@ -122,27 +134,28 @@ class Writer:
         while waiting := producer.flush(REQUEST_S):
             self._connection.trouble(f"Kafka has not yet taken {waiting:,} records of a transaction")
 
-    def _end(self, producer: Producer, confirmed: bool) -> None:
+    def _end(self, holder: _Holder, confirmed: bool) -> None:
+        producer = holder.producer
         if not self._persist(producer.commit_transaction if confirmed else producer.abort_transaction):
             # The request may have been sent twice, and a late copy would end the next transaction halfway.
-            self._renew(self._lease)
+            self._renew(holder.lease)
 
     def _renew(self, lease: Lease) -> None:
-        self._producer = None
-        self._producer, self._lease = self._take_id(lease), lease
+        self._holder = self._take_id(lease)
 
-    def _take_id(self, lease: Lease) -> Producer | None:
+    def _take_id(self, lease: Lease) -> _Holder | None:
         """None if the lease ends first, since its next holder takes the id."""
         name = f"{self._connection.settings.app}-{self._purpose}-{lease.number}"
         while lease.held:
             producer = Producer(self._connection.producer_config(self._defaults) | {"transactional.id": name})
             try:
-                self._persist(partial(_initiate, producer, lease))
+                with fatal_errors():
+                    self._persist(partial(_initiate, producer, lease))
             except KafkaException as error:
                 self._connection.failed(error.args[0])
                 time.sleep(_RETRY_S)
             else:
-                return producer if lease.held else None
+                return _Holder(producer, lease) if lease.held else None
         return None
 
     def _persist(self, step: Callable[[float], None]) -> bool:
