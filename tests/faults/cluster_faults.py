@@ -182,12 +182,13 @@ class ClusterFaults:
         self.await_whole()
         with self._feeder.between_transactions:
             leave()
-            wait_for(
-                lambda: all(p.leader not in gone for p in self._partitions(rest).values()), "new leaders"
-            )
-            pause_s = self._count_probes(rest)
-        self._mending = self._background.submit(self._mend, come_back)
-        return pause_s
+            try:
+                wait_for(
+                    lambda: all(p.leader not in gone for p in self._partitions(rest).values()), "new leaders"
+                )
+                return self._count_probes(rest)
+            finally:
+                self._mending = self._background.submit(self._mend, come_back)
 
     def _cut(self, relays):
         for relay in relays:

@@ -84,6 +84,8 @@ class Cursor:
     """Whether the last that was heard was the partition's end."""
     in_gap: bool = False
     """The partition has no such position. Only a reader that does not skip gaps says so."""
+    stuck: bool = False
+    """Its leader has more, and none of that has come for a while."""
     closed: bool = False
 
     @property

@@ -57,6 +57,7 @@ class Reader:
         self._consumer, self._paused = groupless_consumer(self._config, self._reset), set()
         for cursor in self.cursors.values():
             cursor.waiting.clear()
+            cursor.stuck = False
         self._consumer.incremental_assign(list(map(_place, self.cursors.values())))
 
     def first_offset(self, partition: TP) -> int:
@@ -67,6 +68,8 @@ class Reader:
         """`after_poll` is told whether anything came, before that is delivered."""
         clock = self._connection.clock
         while True:
+            if any(cursor.stuck for cursor in self.cursors.values()):
+                self.reconnect()
             messages = _take(self._consumer)
             news, more = bool(messages), self._sort(messages)
             del messages
