@@ -190,3 +190,22 @@ def test_avro_that_strict_readers_refuse(registry):
         framed(1, b"\x02" + avro(plain, value)), registry_url=registry.url, timezone="+01:00", **MAPPING
     )
     assert rows(decoded) == [("a", 3.5, 3600)]
+
+
+def test_a_reference_is_looked_up_in_its_parents_context(registry):
+    def record(name, *fields, refers=None):
+        schema = {"type": "record", "name": name, "fields": [{"name": n, "type": t} for n, t in fields]}
+        references = [{"name": refers, "subject": refers.lower(), "version": 1}] if refers else []
+        return {"schema": json.dumps(schema), "references": references}
+
+    root = record("R", ("sensor", "string"), ("m", "M"), refers="M")
+    registry.schemas |= {
+        "/schemas/ids/7": root | {"subject": ":.plant:t-value"},
+        "/subjects/%3A.plant%3Am/versions/1": record("M", ("n", "N"), refers="N"),
+        "/subjects/%3A.plant%3An/versions/1": record("N", ("temp", "double"), ("rh", "double")),
+        "/subjects/m/versions/1": record("M", ("n", "N"), refers="N"),
+        "/subjects/n/versions/1": record("N", ("rh", "double"), ("temp", "double")),
+    }
+    data = b"\0\0\0\0\7\2a" + struct.pack("<dd", 21.5, 60)
+    decoded = decode(message(data), format="avro", value="m.n.temp", registry_url=registry.url)
+    assert decoded.readings.value.tolist() == [21.5]

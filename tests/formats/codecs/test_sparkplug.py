@@ -1,5 +1,10 @@
 """Sparkplug B: births, aliases, and the kinds of metric."""
 
+import gzip
+import zlib
+
+import pytest
+
 from densiflow.config.settings import load_settings
 from densiflow.formats.messages.decoder import Decoder
 from densiflow.models.readings import Origin
@@ -47,6 +52,42 @@ def test_a_node_that_restarts_with_its_clock_unset():
     again, data = birth(5, b"new"), sent("DDATA", T + 200, field(2, 0) + field(13, 1.0))
     again.timestamp = (T + 100) * 1000
     assert rows(decode(birth(T, b"old"), again, data, format="sparkplug")) == [("g/n/d/new", 1, T + 200)]
+
+
+@pytest.mark.parametrize("back_s", [5, 300])
+def test_a_node_whose_clock_steps_back_after_its_birth(back_s):
+    again, data = birth(T + back_s, b"temp"), sent("DDATA", T + 1, field(2, 0) + field(13, 1.0))
+    again.timestamp = T * 1000
+    decoded = decode(birth(T - 86_400, b"pressure"), again, data, format="sparkplug")
+    assert rows(decoded) == [("g/n/d/temp", 1, T + 1)]
+
+
+def test_data_that_a_bridge_delivers_just_ahead_of_its_birth():
+    late, data = birth(T, b"temp"), sent("DDATA", T + 1, field(2, 0) + field(13, 1.0))
+    late.timestamp = (T + 2) * 1000
+    decoded = decode(birth(T - 86_400, b"pressure"), data, late, format="sparkplug")
+    assert rows(decoded) == [("g/n/d/temp", 1, T + 1)]
+
+
+def test_the_topic_in_a_header():
+    records = [birth(T, b"temp"), sent("DDATA", T + 1, field(2, 0) + field(13, 1.0))]
+    for record in records:
+        record.key, record.headers = None, [("qos", b"1"), ("mqtt-topic", record.key)]
+    assert rows(decode(*records, format="sparkplug")) == [("g/n/d/temp", 1, T + 1)]
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+def test_compressed_payloads(compress):
+    def wrapped(record, body):
+        record.value = field(4, b"SPBV1.0_COMPRESSED") + field(5, body)
+        return record
+
+    records = [birth(T, b"temp"), sent("DDATA", T + 1, field(2, 0) + field(13, 1.0))]
+    records = [wrapped(record, compress(record.value)) for record in records]
+    bodies = [compress(bytes(2 << 20)), compress(b"\x08\x01")[:-4], b"junk"]
+    decoded = decode(*records, *(wrapped(sent("DDATA", T), body) for body in bodies), format="sparkplug")
+    assert rows(decoded) == [("g/n/d/temp", 1, T + 1)]
+    assert reasons(decoded) == ["too_large", "malformed", "malformed"]
 
 
 def test_signs_come_from_the_birth():

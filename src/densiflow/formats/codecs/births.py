@@ -50,10 +50,15 @@ class Births:
 
 
 def in_force(births: Sequence[Birth], sent_ms: int, record_s: float) -> Birth | None:
-    """The birth that a message follows. Records' times settle it where the node's clock was set back."""
+    """The birth that a message follows. The records' order decides, since a node's clock may be set back.
+
+    A bridge may deliver data just ahead of its birth. Only then does the node's clock say which came first.
+    """
     found = None
     for birth in births:
-        overtaken = birth.record_s <= record_s + HOLD_S and (not found or birth.sent_ms > found.sent_ms)
-        if birth.sent_ms <= sent_ms and (birth.record_s <= record_s or overtaken):
+        just_sent = 0 <= sent_ms - birth.sent_ms <= 1000 * HOLD_S
+        overtaken = just_sent and birth.record_s <= record_s + HOLD_S
+        tied = birth.record_s == record_s and (not found or birth.sent_ms <= sent_ms)
+        if birth.record_s < record_s or tied or (overtaken and (not found or birth.sent_ms > found.sent_ms)):
             found = birth
     return found

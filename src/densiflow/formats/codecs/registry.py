@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from uuid import UUID
 
 import numpy as np
-from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from confluent_kafka.schema_registry import RegisteredSchema, Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from densiflow.config.settings import Settings
@@ -131,7 +131,7 @@ class Registry:
     def format_of(self, topic: str, message: Message) -> Format:
         """The `format` setting that fits the message's schema."""
         schema, _ = _split_frame(dict(message.headers or ()).get(_HEADER) or message.value or b"")
-        kind = self._schema(_Id(f"{topic}-value", schema), None).schema_type
+        kind = self._schema(_Id(f"{topic}-value", schema), None).schema.schema_type
         return "json-schema" if kind == "JSON" else "protobuf" if kind == "PROTOBUF" else "avro"
 
     def _reader(self, name: _Id) -> _Reader | None:
@@ -160,39 +160,44 @@ class Registry:
         raise Refusal("unknown_schema", detail)
 
     def _make_reader(self, name: _Id) -> _Reader | None:
-        schema = self._schema(name, None)
-        if schema.schema_type == "JSON":
+        found = self._schema(name, None)
+        if found.schema.schema_type == "JSON":
             return None
-        if schema.schema_type == "PROTOBUF":
+        if found.schema.schema_type == "PROTOBUF":
             from densiflow.formats.codecs.protobuf import ProtobufReader
 
-            schema = self._schema(name, "serialized")
-            return ProtobufReader(schema.schema_str or "", self._references(schema, "serialized"))
+            found = self._schema(name, "serialized")
+            return ProtobufReader(found.schema.schema_str or "", self._references(found, "serialized"))
         from densiflow.formats.codecs.avro import AvroReader
 
-        return AvroReader(schema.schema_str or "", self._references(schema, None))
+        return AvroReader(found.schema.schema_str or "", self._references(found, None))
 
-    def _schema(self, name: _Id, form: str | None) -> Schema:
-        if isinstance(schema := name.schema, UUID):
-            return self._ask(lambda: self._client.get_schema_by_guid(str(schema), fmt=form))
-        return self._ask(lambda: self._client.get_schema(schema, name.subject, fmt=form))
+    def _schema(self, name: _Id, form: str | None) -> RegisteredSchema:
+        """The client's `get_schema` drops the answer's subject, which tells the schema's context."""
+        query = {"format": form} if form else {}
+        if isinstance(name.schema, UUID):
+            path = f"schemas/guids/{name.schema}"
+        else:
+            path, query["subject"] = f"schemas/ids/{name.schema}", name.subject
+        return self._ask(lambda: RegisteredSchema.from_dict(self._client._rest_client.get(path, query)))
 
-    def _references(self, schema: Schema, form: str | None) -> dict[str, str]:
+    def _references(self, root: RegisteredSchema, form: str | None) -> dict[str, str]:
         """The text of every schema that this one needs, by name, each after those that it needs itself."""
         found: dict[str, str] = {}
         seen = set()
 
-        def visit(one: Schema) -> None:
+        def visit(one: Schema, parent: str) -> None:
             for reference in one.references or []:
                 name, subject, version = reference.name, reference.subject, reference.version
                 if name and subject and version and name not in seen:
                     seen.add(name)
+                    subject = _in_context_of(parent, subject)
                     ask = partial(self._client.get_version, subject, version, deleted=True, fmt=form)
                     needed = self._ask(ask).schema
-                    visit(needed)
+                    visit(needed, subject)
                     found[name] = needed.schema_str or ""
 
-        visit(schema)
+        visit(root.schema, root.subject or "")
         return found
 
     def _ask(self, request: Callable[[], T]) -> T:
@@ -216,6 +221,13 @@ class Registry:
             cause = f"{type(error).__name__}: {shown(str(error))}"
             raise TemporaryError(f"cannot reach the Schema Registry at {self._address} ({cause})") from None
         raise Refusal("unknown_schema", "the registry does not have it, or one that it refers to")
+
+
+def _in_context_of(parent: str, subject: str) -> str:
+    """A reference that names no context is in that of its parent, which is written `:.CONTEXT:SUBJECT`."""
+    if subject.startswith(":.") or not parent.startswith(":."):
+        return subject
+    return f":{parent.split(':')[1]}:{subject}"
 
 
 def _login(settings: Settings) -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""Sparkplug B. The record's key is the MQTT topic: spBv1.0/GROUP/TYPE/NODE[/DEVICE]."""
+"""Sparkplug B. The record's key, or a header, is the MQTT topic: spBv1.0/GROUP/TYPE/NODE[/DEVICE]."""
 
 import re
+import zlib
 from functools import cache
 from typing import Any
 
@@ -10,12 +11,13 @@ from google.protobuf.message import DecodeError
 from densiflow.formats.codecs.batch import MessageBatch, Parsed
 from densiflow.formats.codecs.births import Birth, Births, in_force
 from densiflow.formats.fields.columns import Column
-from densiflow.models.limits import SAMPLES_PER_MESSAGE
+from densiflow.formats.fields.paths import Message
+from densiflow.models.limits import MESSAGE_BYTES, SAMPLES_PER_MESSAGE
 from densiflow.models.rejections import Refusal, shown
 
 _TOPIC = re.compile(rb"spBv1\.0/([^/]+)/[ND](BIRTH|DATA|DEATH|CMD)/([^/]+(?:/[^/]+)?)")
 _FIELDS = {
-    "Payload": "timestamp 1 uint64, metrics 2 Metric*",
+    "Payload": "timestamp 1 uint64, metrics 2 Metric*, uuid 4 bytes, body 5 bytes",
     "Metric": "name 1 bytes, alias 2 uint64, timestamp 3 uint64, datatype 4 uint32, is_null 7 bool, "
     "properties 9 Properties, int_value 10 uint32, long_value 11 uint64, float_value 12 float, "
     "double_value 13 double, boolean_value 14 bool",
@@ -28,6 +30,9 @@ _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}
 _NUMERIC_TYPES = range(1, 12)
 """The last is Boolean."""
 _GOOD_QUALITY = 192
+_NAMESPACE = b"spBv1.0/"
+_COMPRESSED = b"SPBV1.0_COMPRESSED"
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 _BOOKKEEPING = ("bdSeq", "Node Control/", "Device Control/", "Properties/")
 
 
@@ -50,20 +55,44 @@ def payload_type() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Payload"))
 
 
+def mqtt_topic(message: Message) -> bytes | None:
+    """The key or else, whatever its name, the header that holds a Sparkplug topic."""
+    if (message.key or b"").startswith(_NAMESPACE):
+        return message.key
+    headers = (value for _, value in message.headers or ())
+    return next((value for value in headers if value and value.startswith(_NAMESPACE)), message.key)
+
+
+def _payload(data: bytes) -> Any:
+    """A compressed payload has the real one as its body."""
+    try:
+        payload = payload_type().FromString(data)
+        if payload.uuid != _COMPRESSED:
+            return payload
+        inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
+        data = inflater.decompress(payload.body, MESSAGE_BYTES + 1)
+        if len(data) > MESSAGE_BYTES:
+            raise Refusal("too_large", f"decompressed, the message has more than {MESSAGE_BYTES} bytes")
+        if not inflater.eof:
+            raise Refusal("malformed", "the compressed payload is cut short")
+        return payload_type().FromString(data)
+    except (DecodeError, zlib.error):
+        raise Refusal("malformed", "not a Sparkplug B payload") from None
+
+
 def _open(key: bytes | None, data: bytes) -> tuple[str, bytes, Any] | None:
     """The device, the kind of message and its payload; None for the kinds that hold no readings."""
     if not (match := _TOPIC.fullmatch(key or b"")):
         if (key or b"").startswith((b"spBv1.0/STATE/", b"STATE/")):
             return None
         raise Refusal(
-            "malformed", f"the key is {shown(key)}, not a topic such as spBv1.0/GROUP/DDATA/NODE/DEVICE"
+            "malformed",
+            f"the key is {shown(key)}, and neither it nor a header is a topic such as "
+            "spBv1.0/GROUP/DDATA/NODE/DEVICE",
         )
     if match[2] not in (b"BIRTH", b"DATA") or not data:
         return None
-    try:
-        payload = payload_type().FromString(data)
-    except DecodeError:
-        raise Refusal("malformed", "not a Sparkplug B payload") from None
+    payload = _payload(data)
     if len(payload.metrics) > SAMPLES_PER_MESSAGE:
         raise Refusal("too_many_samples", f"more than {SAMPLES_PER_MESSAGE} metrics")
     return (match[1] + b"/" + match[3]).decode(errors="backslashreplace"), match[2], payload
@@ -85,7 +114,10 @@ def birth_in(key: bytes | None, data: bytes | None, record_s: float) -> Birth | 
 def parse_sparkplug(births: Births, batch: MessageBatch) -> Parsed:
     """Gives numeric and boolean metrics with `device`, `name`, `value`, `time` and `status`."""
     births.catch_up(batch.origin)
-    messages = list(zip(batch.keys().tolist(), batch.payloads.values, batch.record_s.tolist(), strict=True))
+    topics = batch.keys().tolist()
+    if not all(topic and topic.startswith(_NAMESPACE) for topic in set(topics)):
+        topics = list(map(mqtt_topic, batch.messages))
+    messages = list(zip(topics, batch.payloads.values, batch.record_s.tolist(), strict=True))
     for message in messages:
         if birth := birth_in(*message):
             births.learn(batch.topic, birth)
