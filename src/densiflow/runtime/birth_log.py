@@ -156,10 +156,10 @@ class BirthLog(Births):
                 self._keep(stored.origin.topic, stored.birth)
             elif stored:
                 self._searched[stored.origin] = stored.offset
-        elif b"BIRTH/" in (message.key or b""):
-            from densiflow.formats.codecs.sparkplug import birth_in
+        else:
+            from densiflow.formats.codecs.sparkplug import birth_in, mqtt_topic
 
-            if birth := birth_in(message.key, message.value, message.timestamp / 1000):
+            if birth := birth_in(mqtt_topic(message), message.value, message.timestamp / 1000):
                 self.learn(topic, birth)
 
     def _save(self) -> None:
