@@ -92,6 +92,7 @@ FILES: Flags = {
     "separator": flag(
         "Files", "CHAR", "Between cells: a character, tab or space. Default: told by the file."
     ),
+    "allow": flag("Files", "disorder|rejections", "Read on although that check fails.", repeat=True),
     "sheet": flag("Files", "NAME", "Of a workbook. Default: its only sheet with cells."),
     "encoding": flag("Files", "NAME", "Of text files, such as cp1252 or utf-16. Default: utf-8."),
 }

@@ -22,7 +22,7 @@ Format = Literal[
 TimeUnit = Literal["s", "ms", "us", "ns"]
 
 NONE = "none"
-"""As a file's `quantity`, `unit` or `status`, it says that no column has that role."""
+"""As a file's `time`, `quantity`, `unit` or `status`, it says that no column has that role."""
 REGISTRY_FORMATS = ("avro", "json-schema", "protobuf")
 BARE_FORMATS = ("text", "double", "float", "int16", "int32", "int64")
 
@@ -251,6 +251,7 @@ class Source(Treatment):
     date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, BeforeValidator(_lower)] = None
     time_step: Seconds | None = None
     time_start: Annotated[str, BeforeValidator(str)] | None = None
+    allow: Annotated[list[Literal["disorder", "rejections"]], NoDecode, BeforeValidator(as_list)] = []
 
     @model_validator(mode="after")
     def _check_quantities(self) -> Self:
