@@ -1,5 +1,6 @@
 """`densiflow check`, and that what it suggests works when pasted."""
 
+import json
 import re
 import shlex
 
@@ -100,6 +101,31 @@ def test_suggestion_for_an_export_reads_its_measurements(tmp_path, name, expecte
     assert summaries(check(EXPORTS / name, "-c", pasted(output, tmp_path))) == [
         f"{expected}; 0 rejected; 0 empty"
     ]
+
+
+def test_a_failed_check_is_not_hidden_by_a_suggestion(tmp_path):
+    with pytest.raises(DensiflowError, match="--allow disorder"):
+        check(EXPORTS / "twelve-hour-unmarked.csv")
+    (tmp_path / "a.jsonl").write_text("".join(f'{{"time": {n}, "interval": 60}}\n' for n in range(30)))
+    with pytest.raises(DensiflowError, match="always 60"):
+        check(tmp_path / "a.jsonl")
+    output = check(EXPORTS / "suggests-metadata.jsonl")
+    assert "'values.0', 'interval'" in output and 'value = ["values.0"]' in output
+
+
+def test_messages_are_checked_as_files_are(tmp_path):
+    for n in range(30):
+        (tmp_path / f"{n}.json").write_text(json.dumps({"sensor": "a", "temp": n if n % 3 else "open"}))
+    arguments = ["--message", *sorted(tmp_path.iterdir()), "--value", "temp"]
+    assert "10 of 30 values are rejected as not_a_number" in check(*arguments, code=1)
+    check(*arguments, "--allow", "rejections")
+
+
+@pytest.mark.parametrize(("odd", "hinted"), [(-9999, True), (0, False), (2010, False)])
+def test_values_far_from_the_rest_may_be_error_codes(tmp_path, odd, hinted):
+    values = [odd if n % 10 == 3 else 2000 + n % 7 for n in range(50)]
+    (tmp_path / "a.csv").write_text("time,value\n" + "".join(f"{n},{v}\n" for n, v in enumerate(values)))
+    assert (f"--error-codes={odd}" in check(tmp_path / "a.csv")) == hinted
 
 
 def test_suggestion_for_a_file_of_line_protocol(tmp_path):

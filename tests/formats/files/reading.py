@@ -1,12 +1,15 @@
 """Write a file, read it, and look at the result as plain values."""
 
+import shlex
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
+import pytest
 
 from densiflow.config.settings import load_settings
 from densiflow.formats.files import read_files
+from densiflow.formats.files.doubts import Doubt
 
 NOW = 1_800_000_000.0
 
@@ -54,3 +57,23 @@ def read(*paths, config=None, **flags):
                 result.groups[stream.sensor] = stream.group
     assert len(result.readings) + len(result.rejected) + result.empty == recording.rows
     return result
+
+
+def stop(*paths, **flags):
+    with pytest.raises(Doubt) as raised:
+        read(*paths, **flags)
+    return raised.value
+
+
+def advice(doubt):
+    """Each choice of flags, as a user would take them from the message."""
+    text = str(doubt).removeprefix(doubt.cause).partition(" To read the input as it is")[0]
+    choices = []
+    for choice in filter(None, text.removeprefix(".").removeprefix(" Add ").removesuffix(".").split(", or ")):
+        words, flags = iter(shlex.split(choice)), {}
+        for word in words:
+            name = word[2:].replace("-", "_")
+            value = True if name == "wide" else next(words)
+            flags[name] = [*flags.get(name, []), value] if name in ("value", "unless") else value
+        choices.append(flags)
+    return choices

@@ -43,11 +43,9 @@ def test_each_quantity_has_its_own_range(write):
     assert (result.values, result.faults) == ([2, 3], [(2, "out_of_range")])
 
 
-@pytest.mark.parametrize(
-    "flags", [{}, {"value": ["east"]}, {"sensor": "id"}, {"time": "when"}, {"group": "g"}]
-)
+@pytest.mark.parametrize("flags", [{"value": ["east"]}, {"sensor": "id"}, {"time": "when"}, {"group": "g"}])
 def test_a_missing_column_lists_the_others(write, flags):
-    flag = next(iter(flags), "value")
+    flag = next(iter(flags))
     with pytest.raises(DensiflowError, match=f"'time', 'north', 'south', 'note'.*--{flag}"):
         read(write(WIDE), **flags)
 
@@ -56,7 +54,7 @@ def test_a_sole_candidate_is_used_and_said(write):
     result = read(write([",power", "2024-01-31 10:00,5"], "roof.csv"))
     assert result.readings == [("roof", T, 5)]
     assert "--time '#1'" in result.notes and "--value power" in result.notes
-    with pytest.raises(DensiflowError, match="--time made or --time sent"):
+    with pytest.raises(DensiflowError, match="--time made, or --time sent"):
         read(write(["made,sent,value", "2024-01-31 10:00,2024-01-31 10:05,5"]))
 
 

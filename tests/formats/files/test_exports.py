@@ -176,7 +176,9 @@ def test_rows_above_the_header_are_rejected(write):
 def test_a_key_is_found_however_far_down_it_changes(write, count):
     rows = [f"{T + n},{place},{value}" for place, value in (("north", 1), ("south", 2)) for n in range(count)]
     path = write(["time,Ort,value", *rows])
-    assert summary(read(path)) == {"north": (count, 1), "south": (count, 2)}
+    with pytest.raises(DensiflowError, match="--sensor Ort, or --quantity Ort"):
+        read(path)
+    assert summary(read(path, sensor="Ort")) == {"north": (count, 1), "south": (count, 2)}
 
 
 def test_a_second_key_parts_a_sensor(write):
@@ -193,7 +195,7 @@ def test_a_second_key_parts_a_sensor(write):
 @pytest.mark.parametrize(("labels", "step"), [("12", 2), ("xy", 1)])
 def test_a_doubtful_key_stops_the_run(write, labels, step):
     path = write(["time,nr2,value", *(f"{T + n // step},{labels[n % 2]},{n % 2}" for n in range(20))])
-    with pytest.raises(DensiflowError, match=r"--sensor nr2 .*--quantity none"):
+    with pytest.raises(DensiflowError, match=r"--sensor nr2, .*--quantity none"):
         read(path)
     assert summary(read(path, sensor="nr2")) == {labels[0]: (10, 0), labels[1]: (10, 1)}
 
@@ -334,5 +336,5 @@ def test_nested_quality_and_units_in_lines(write):
 
 def test_the_repeated_hour_of_sensors_that_a_key_tells_apart(write):
     rows = [f"2024-10-27 0{hour}:00,{place},{n}" for n, hour in enumerate("1223") for place in "xy"]
-    result = read(write(["time,Ort,value", *rows]), timezone="Europe/Berlin")
+    result = read(write(["time,room,value", *rows]), timezone="Europe/Berlin")
     assert result.readings == [(s, at("2024-10-26T23:00") + 3600 * n, n) for n in range(4) for s in "xy"]

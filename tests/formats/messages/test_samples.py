@@ -205,3 +205,17 @@ def test_simulated_traffic_is_read_whole_and_damage_costs_only_itself(name, regi
     assert clean.value.tolist() == [reading.value for reading in readings(400)]
     intact = [one.offset for one, other in zip(whole, cut, strict=True) if one.value == other.value]
     assert (found.value[np.isin(found.offset, intact)] == clean.value[np.isin(clean.offset, intact)]).all()
+
+
+def test_the_recipes_for_mqtt_bridges():
+    wrapped = {
+        "clientid": "d1",
+        "topic": "plant/d1",
+        "timestamp": 1_750_118_400_000,
+        "payload": '{"temp": 21}',
+    }
+    decoded = decode(message(wrapped, "d1"), topic="emqx", file=EXAMPLES / "emqx.toml")
+    assert rows(decoded) == [("plant/d1", 21, 1_750_118_400)]
+    plain = message({"temp": 21})
+    plain.headers = [("mqtt-topic", b"plant/d1")]
+    assert rows(decode(plain, topic="mqtt", file=EXAMPLES / "strimzi.toml")) == [("plant/d1", 21, RECORD_S)]

@@ -1,8 +1,7 @@
 """How `check` prints readings, rejections and suggested settings."""
 
 import json
-import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
@@ -12,12 +11,19 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from densiflow.cli.options import FILES, MAPPING, TOPICS
+from densiflow.formats.files.doubts import as_flags
 from densiflow.formats.suggest.rising import RisingValues
+from densiflow.models.arrays import Floats
 from densiflow.models.readings import Decoded
 from densiflow.models.records import RejectedRecord, utc
 from densiflow.models.rejections import RejectionTally
 from densiflow.models.rules import Rules
 from densiflow.terminal import counted, printable
+
+_FAR = 10
+"""An error code lies so many times the range of the other values away from them."""
+_LARGER = 3
+"""It is also so many times as large as any of them, which the 0 of a machine at rest is not."""
 
 
 @dataclass
@@ -26,8 +32,23 @@ class _Seen:
     readings: int = 0
     samples: int = 0
     total: float = 0.0
-    low: float = np.inf
-    high: float = -np.inf
+    ends: Floats = field(default_factory=lambda: np.empty(0))
+    """The two lowest and the two highest distinct values, in order."""
+
+    def add_ends(self, values: Floats) -> None:
+        self.ends = np.delete(np.union1d(self.ends, values), slice(2, -2))
+
+    def far_values(self) -> list[float]:
+        """The lowest and the highest value, if it is far from all the rest and much larger in size."""
+        if len(self.ends) < 3:
+            return []
+        low, high = self.ends[1], self.ends[-2]
+        pairs = (self.ends[0], low), (self.ends[-1], high)
+        return [
+            float(end)
+            for end, neighbour in pairs
+            if abs(end - neighbour) > _FAR * (high - low) and abs(end) > _LARGER * max(abs(low), abs(high))
+        ]
 
 
 class Findings:
@@ -64,7 +85,7 @@ class Findings:
             seen.readings += count
             seen.samples += len(values)
             seen.total += values.sum()
-            seen.low, seen.high = min(seen.low, values.min()), max(seen.high, values.max())
+            seen.add_ends(values)
 
     def take_back(self, rejected: list[RejectedRecord]) -> None:
         """Count as rejected some readings that were added before. The tables still show them as decoded."""
@@ -84,13 +105,17 @@ class Findings:
                     name,
                     s.group,
                     f"{s.readings:,}",
-                    *(f"{x:.7g}" for x in (s.low, s.total / s.samples, s.high)),
+                    *(f"{x:.7g}" for x in (s.ends[0], s.total / s.samples, s.ends[-1])),
                 )
                 for name, s in sorted(self._sensors.items())[: self._show]
             ]
             _print_table(["sensor", "group", "readings", "min", "mean", "max"], rows)
         rejections = [(first.reason, f"{n:,}", _example(first)) for n, first in self._rejected.by_reason()]
         _print_table(["rejected as", "count", "first example"], rejections)
+        if far := sorted({value for seen in self._sensors.values() for value in seen.far_values()}):
+            codes = ",".join(f"{value:.15g}" for value in far[:5])
+            say()
+            say(f"Some values lie far from all the rest. If they mark errors, add --error-codes={codes}.")
         if note := self._rising.note():
             say()
             say(note)
@@ -107,15 +132,8 @@ def print_settings(source: dict[str, Any]) -> None:
         say(f"{key} = {value if isinstance(value, date) else json.dumps(value, ensure_ascii=False)}")
     flags = {key: value for key, value in source.items() if key != "files"}
     if flags.keys() <= {*TOPICS, *MAPPING, *FILES}:
-        words = [
-            word
-            for key, value in flags.items()
-            for one in (value if isinstance(value, list) else [value])
-            for word in (f"--{key.replace('_', '-')}", one)
-            if one is not False
-        ]
         say()
-        say(f"# As flags: {shlex.join(word for word in words if word is not True)}")
+        say(f"# As flags: {as_flags(flags)}")
     say()
 
 

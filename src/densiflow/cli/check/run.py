@@ -14,11 +14,12 @@ from densiflow.errors import DensiflowError
 from densiflow.formats.codecs.batch import MessageBatch
 from densiflow.formats.fields.paths import Record
 from densiflow.formats.files import DEFAULT_GROUP, read_files
+from densiflow.formats.files.checks import Checks
+from densiflow.formats.files.doubts import Doubt
 from densiflow.formats.files.message_lines import LineContent
 from densiflow.formats.files.opening import open_content
 from densiflow.formats.files.text import as_bytes
 from densiflow.formats.messages.decoder import Decoder
-from densiflow.formats.suggest.likeliest import LikeliestRoles
 from densiflow.formats.suggest.suggestion import suggest
 from densiflow.kafka.recent import recent_messages, source_partitions
 from densiflow.models.readings import Origin
@@ -60,10 +61,12 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
     now, decoder, rules = time.time(), Decoder(settings), settings.rules(live=False)
     findings = Findings(rules, show)
     windows, turned_away = DensityStage(rules, SensorBudget(rules.max_sensors)), KeepRejections()
-    timeless = True
+    source, timeless = settings.source_for_topic(topic), True
+    checks = Checks(source, {})
     for partition, messages in found.items():
         decoded = decoder.decode(Origin(topic, partition), messages, now)
         findings.add(decoded)
+        checks.add(decoded)
         timeless &= set(decoded.readings.time.tolist()) <= set(
             MessageBatch(Origin(topic), messages, now).record_s.tolist()
         )
@@ -71,11 +74,11 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
             windows.apply(decoded.readings, Origin(topic, partition), now, turned_away)
     findings.take_back(turned_away.rejected)
     findings.print()
-    source, messages = settings.source_for_topic(topic), [one for some in found.values() for one in some]
+    passed, messages = _passes(checks) and findings.readings > 0, [m for some in found.values() for m in some]
     if findings.readings and source.time not in ("@record_time", "time") and timeless:
         say()
         say(f"No message has a time at {source.time}, so every reading takes its record's time.")
-    if not findings.readings or not source.model_fields_set & _MAPPING:
+    if not passed or not source.model_fields_set & _MAPPING:
         suggestion = suggest(settings, topic, messages, now)
         better = Findings(rules, show)
         if suggestion.decoded:
@@ -83,11 +86,21 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
         news = suggestion.notes or (timeless and "time" in suggestion.source)
         if better.readings > findings.readings + len(turned_away.rejected) or (better.readings and news):
             _offer({"topic": topic, **suggestion.source}, better, suggestion.notes)
-            return findings.readings > 0 or not source.model_fields_set & _MAPPING
+            return passed or not source.model_fields_set & _MAPPING
         if not findings.readings:
             say()
             say(" ".join(suggestion.notes))
-    return findings.readings > 0
+    return passed
+
+
+def _passes(checks: Checks) -> bool:
+    try:
+        checks.run({})
+    except Doubt as doubt:
+        say()
+        say(f"A check fails: {doubt}")
+        return False
+    return True
 
 
 def try_files(settings: Settings, files: Sequence[Path], show: int) -> bool:
@@ -105,13 +118,13 @@ def try_files(settings: Settings, files: Sequence[Path], show: int) -> bool:
     source = settings.source_for_file(files[0])
     if files[0].is_file() and not source.model_fields_set & _MAPPING:
         with contextlib.suppress(DensiflowError):
-            if guess := _guess_file(settings, files[0], now):
+            if guess := _guess_file(settings, files[0], failure, now):
                 guess = {"files": list(dict.fromkeys(glob.escape(file.name) for file in files)), **guess}
                 better, notes = _read(
                     settings.model_copy(update={"sources": [Source(**guess)]}), files, now, show
                 )
                 if better.readings:
-                    say("The files give no readings as they are." if failure else "")
+                    say(str(failure or ""))
                     _offer(guess, better, notes)
                     return True
     if failure:
@@ -127,22 +140,20 @@ def _read(settings: Settings, files: Sequence[Path], now: float, show: int) -> t
         return findings, recording.notes
 
 
-def _guess_file(settings: Settings, file: Path, now: float) -> dict[str, Any]:
+def _guess_file(settings: Settings, file: Path, failure: Exception | None, now: float) -> dict[str, Any]:
+    """For messages, what `suggest` finds; for a table, all its candidates for the value."""
+    doubt = failure if isinstance(failure, Doubt) else Doubt("")
+    if doubt.waiver and "allow" not in doubt.waiver:
+        return {}  # A suggestion would make the same guess, and pass for having named it.
     content = open_content(file, file, settings, now)
     if isinstance(content, LineContent):
         return suggest(settings, DEFAULT_GROUP, content.sample(), now).source
-    if not content:
-        return {}
-    names = content.names
-    if any("=" in name for name in names.names):  # Line protocol can pass for a table.
-        return (
-            _guess_file(settings.model_copy(update={"format": "influx"}), file, now)
-            if settings.format == "json"
-            else {}
-        )
-    guess = LikeliestRoles(names, keyed=True).settings()
-    # The file reader finds times, units and quality by itself.
-    return {key: v for key, v in guess.items() if key not in ("time", "unit", "status") and v != "@key"}
+    # Line protocol can pass for a table.
+    if content and settings.format == "json" and any("=" in name for name in content.names.names):
+        return _guess_file(settings.model_copy(update={"format": "influx"}), file, None, now)
+    values = [remedy for remedy in doubt.remedies if "value" in remedy]
+    ways = [remedy for remedy in values if remedy["value"] == values[0]["value"]]
+    return dict(ways[0]) if len(ways) == 1 else {}
 
 
 def _offer(source: dict[str, Any], findings: Findings, notes: list[str]) -> None:

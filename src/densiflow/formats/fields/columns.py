@@ -94,8 +94,8 @@ class Column:
         """The owner, name and value of each wanted field that holds an unquoted number or a state."""
         found = [
             (at, name, value)
-            for at, node in enumerate(self.tolist())
-            if type(node) is dict
+            for at, entry in enumerate(self.tolist())
+            if type(node := opened(entry) if type(entry) is str else entry) is dict
             for name, value in node.items()
             if wanted(name) and (type(value) in (float, int) or is_state(value))
         ]
@@ -111,7 +111,16 @@ def _floats(numbers: list[Any]) -> Floats:
     return packed(numbers, np.float64)
 
 
+def opened(node: Any) -> Any:
+    """Text that holds a JSON object or list, as bridges pass an MQTT payload on, stands for what it holds."""
+    if type(node) is str and node.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(node)
+    return node
+
+
 def _child(node: Any, name: str) -> Any:
+    node = opened(node) if type(node) is str else node
     if type(node) is dict:
         return node.get(name, MISSING)
     return node[int(name)] if type(node) is list and name.isdecimal() and int(name) < len(node) else MISSING

@@ -17,12 +17,15 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from densiflow.formats.fields.columns import MISSING, Column, Constant, packed
+from densiflow.formats.fields.columns import MISSING, Column, Constant, opened, packed
 from densiflow.formats.fields.memo import Memo, name_test
 from densiflow.formats.fields.streams import to_name
 from densiflow.models.arrays import Ints
+from densiflow.models.limits import NESTING
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_FEW_NUMBERS = 4
+"""A list of up to so many numbers may hold a value for each quantity, as collectd's do."""
 
 
 class Message(Protocol):
@@ -187,7 +190,7 @@ def _step(found: Places, field: str) -> Places:
         children = nodes.child(field)
         values = [] if children.absent else children.tolist()
         owner = packed([at for at, value in enumerate(values) if value is not MISSING], np.int64)
-        present = Column([value for value in values if value is not MISSING])
+        present = Column([opened(v) if type(v) is str else v for v in values if v is not MISSING])
         return found.inside(owner, present, Constant(field, len(owner)), wildcard=False)
     fits, owners = name_test(field), []
     names: list[Any] = []
@@ -207,8 +210,11 @@ def _step(found: Places, field: str) -> Places:
 
 def leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The path and value of each scalar that plain paths reach. Of a list of samples, the first."""
+    node = opened(node)
+    if type(node) is list and prefix not in ("", "value.") and len(node) <= _FEW_NUMBERS:
+        node = {str(at): item for at, item in enumerate(node) if type(item) in (int, float)}
     if type(node) is dict:
-        for key, child in node.items():
+        for key, child in node.items() if prefix.count(".") < NESTING else ():
             if re.fullmatch(r"[^|*{}=]+", key) and key.isprintable():
                 yield from leaves(child, f"{prefix}{key}.")
     elif prefix and (type(node) is not list or prefix == "value."):

@@ -67,7 +67,7 @@ class TimeReader:
     def meanings(self, time: object) -> tuple[float, float]:
         """Two moments that differ only where clocks change: when they go back, an hour comes twice."""
         try:
-            first, second = self._seconds(time)
+            first, second = self.unchecked(time)
         except (ValueError, OverflowError):
             expected = f"spelled {self.spelling}" if self.spelling else "an epoch number or ISO 8601"
             raise Refusal("bad_time", f"the time is {shown(time)}, not {expected}") from None
@@ -76,7 +76,8 @@ class TimeReader:
             raise Refusal("bad_time", f"the time {spelled} is outside the years 1 to 9999")
         return first, second
 
-    def _seconds(self, time: object) -> tuple[float, float]:
+    def unchecked(self, time: object) -> tuple[float, float]:
+        """The `meanings`, however early or late. Raises ValueError or OverflowError."""
         if isinstance(time, str) and len(time) <= _LONGEST_TEXT:
             time = self._parse(time.strip())
         if type(time) is float or type(time) is int:

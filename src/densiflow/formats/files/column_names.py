@@ -11,11 +11,14 @@ from densiflow.formats.fields.columns import Column, Instant
 from densiflow.formats.fields.paths import leaves, places
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S
 from densiflow.formats.fields.vocabulary import name_key
+from densiflow.formats.files.epochs import count_of
 from densiflow.formats.files.numbers import is_number, with_unit
 from densiflow.models.records import utc
 
 SAMPLE_ROWS = 200
-_NO_VALUE = re.compile(r"[-?]*|#?n/?a|nan|null|none|no data|unavailable|unknown", re.I)
+_MOSTLY = 4
+"""Numbers keep a direction if over so many times as many of their steps go that way as the other."""
+NO_VALUE = re.compile(r"[-?]*|#?n/?a|nan|null|none|no data|unavailable|unknown", re.I)
 """Such cells say nothing of what their column holds."""
 
 
@@ -25,7 +28,7 @@ class ColumnNames:
     def __init__(self, names: list[str], cells: Sequence[Sequence[str]], *, complete: bool) -> None:
         self.names, self.complete = names, complete
         self.cells = [
-            [cell for cell in map(str.strip, some) if not _NO_VALUE.fullmatch(cell)] for some in cells
+            [cell for cell in map(str.strip, some) if not NO_VALUE.fullmatch(cell)] for some in cells
         ]
         self.keys = [name_key(name) for name in names]
         self.unquoted: set[str] = set()
@@ -63,6 +66,12 @@ class ColumnNames:
         if len(cells) < least or not (cells[0].isdecimal() and len(cells[0]) < 20):
             return False
         return cells == [str(int(cells[0]) + step) for step in range(len(cells))]
+
+    def runs_on(self, at: int) -> bool:
+        """Whether its numbers mostly keep one direction, and it is not the only column."""
+        steps = np.diff(list(map(count_of, filter(is_number, self.cells[at]))))
+        fewer, more = sorted([(steps < 0).sum(), (steps > 0).sum()])
+        return len(self.names) > 1 and bool(more > _MOSTLY * fewer)
 
     def have_units(self, at: int) -> bool:
         """Whether its cells are like 21.0 °C."""

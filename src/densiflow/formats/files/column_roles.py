@@ -1,7 +1,6 @@
 """Which column of a table, or field of a line, holds what: as the settings say, or as its name shows."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +11,25 @@ from densiflow.formats.fields.paths import PLACEHOLDER, plain_paths
 from densiflow.formats.fields.values import Screen
 from densiflow.formats.fields.vocabulary import TIME_PARTS, name_key, rank, word
 from densiflow.formats.files.column_names import ColumnNames
-from densiflow.formats.files.dates import CLOCK, EPOCH_NUMBER, PACKED_DATE, is_date
+from densiflow.formats.files.dates import (
+    CLOCK,
+    EPOCH_NUMBER,
+    PACKED_DATE,
+    PACKED_DAY,
+    is_date,
+    looks_like_time,
+)
+from densiflow.formats.files.doubts import Doubt, Flags, as_flags
+from densiflow.formats.files.epochs import is_time_number
 from densiflow.formats.files.numbers import is_number
-from densiflow.formats.files.time_column import is_spreadsheet_day
 from densiflow.formats.files.units import is_unit
 
 _HOURS = re.compile(rf"{CLOCK.pattern}|\d\d?(\.\d\d)?", re.I)
-_HALF_DAY = re.compile("[ap]m", re.I)
+_HALF_DAY = re.compile(r"[ap]\.?\s?m\.?", re.I)
 _LISTED = 40
+_NAMED_VALUES = 4
+"""Candidates for the value that advice names one by one."""
+_DAY_SPELLINGS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y")
 Words = list[re.Pattern[str]]
 
 
@@ -35,8 +45,8 @@ class Roles:
         self._named = {at for path in source.value_paths().values() for at in columns.matches(path)}
         self.own_marks: dict[int, tuple[str, set[str]]] = {}
         """By a value's column, the one that has its quality, and what is bad there."""
-        self.guessed_value = ""
-        """The name of the value's column, if nothing says that it holds what other files' values do."""
+        self.guessed: dict[str, str] = {}
+        """By role, the column that was taken without being named."""
         for what, paths in (
             ("where", source.where),
             ("unless", source.unless),
@@ -78,17 +88,16 @@ class Roles:
 
     def take(self, found: Sequence[int], what: str) -> bool:
         """Give the role to the column, if there is one."""
-        flags = " or ".join(self.flag(what, at) for at in found[:5])
+        paths = list(map(self.columns.path, found))
         if len(found) > 1:
-            raise self._missing(f"no column {what!r}, and several could be the {what}", f"Add {flags}.")
+            cause = self._with_columns(f"no column {what!r}, and several could be the {what}")
+            raise Doubt(cause, ({what: path} for path in paths))
         if found:
-            self.notes.append(f"taking {flags}")
+            self.notes.append(f"taking {as_flags({what: paths[0]})}")
             self._used.add(found[0])
-            self.set(**{what: self.columns.path(found[0])})
+            self.guessed[what] = paths[0]
+            self.set(**{what: paths[0]})
         return bool(found)
-
-    def flag(self, what: str, at: int) -> str:
-        return f"--{what} {shlex.quote(self.columns.path(at))}"
 
     def unused(self) -> list[int]:
         return [at for at in range(len(self.columns.names)) if at not in self._used]
@@ -146,19 +155,41 @@ class Roles:
         if not found:
             raise self._missing(f"no column {path!r} for the {what}", f"Name one with --{what}.")
         if len(found) > 1:
-            choices = " or ".join(self.flag(what, at).partition(" ")[2] for at in found)
+            choices = " or ".join(repr(self.columns.path(at)) for at in found)
             raise DensiflowError(f"{len(found)} columns are named {path!r}. Choose with --{what} {choices}.")
         self._used.add(found[0])
         return found[0]
 
     def _missing(self, fault: str, advice: str) -> DensiflowError:
+        return DensiflowError(f"{self._with_columns(fault)}. {advice}")
+
+    def _with_columns(self, fault: str) -> str:
         names = [name or f"#{at + 1}" for at, name in enumerate(self.columns.names)]
         listed = ", ".join(repr(name[:60]) for name in names[:_LISTED])
         more = f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
-        return DensiflowError(f"{fault}. The columns are {listed}{more}. {advice}")
+        return f"{fault}. The columns are {listed}{more}"
+
+    def possible_times(self) -> list[int]:
+        """Unused columns that look like times, by their cells or as rising numbers under a time's name."""
+        numbers = {*self.free(is_time_number), *self.called(vocabulary.TIME)}
+        found = {*self.free(looks_like_time), *self.free(PACKED_DATE.fullmatch)}
+        return sorted(found.union(filter(self.columns.runs_on, numbers)) - self._named)
+
+    def time_parts(self) -> list[str]:
+        return PLACEHOLDER.findall(self.source.time) or [self.source.time]
+
+    def has_whole_days(self) -> bool:
+        """Whether the time is one column, and has no time of day."""
+        cells = (cell for at in self.columns.matches(self.source.time) for cell in self.columns.cells[at])
+        return all(
+            len(cell) == 8 if cell.isdecimal() else is_date(cell) and ":" not in cell for cell in cells
+        )
 
     def _find_time(self) -> None:
         path, cells = self.source.time, self.columns.cells
+        if path == NONE and not self.columns.matches(path):
+            self.has.add("time")
+            return
         if "," in path and "{" not in path and not self.columns.matches(path):
             self._join([self._column(name.strip(), "time") for name in path.split(",")])
             return
@@ -168,6 +199,8 @@ class Roles:
             return
         dates = self.free(is_date)
         clocks = [at for at in self.free(CLOCK.fullmatch) if at not in dates]
+        if not dates and (clocks or self.called(TIME_PARTS[3:4]) or (stated and self._has_clock())):
+            dates = self.free(PACKED_DAY.fullmatch)
         days = [at for at in dates if not any(":" in cell for cell in cells[at])]
         if stated:
             clocks = self.columns.matches(self.source.time)
@@ -178,30 +211,36 @@ class Roles:
                 return
         elif self.take(self._named_as_time(dates, clocks), "time"):
             return
-        elif len(dates) == len(days) == 1 and len(clocks) > 1:
-            flags = " or ".join(self._time_flag([*days, at]) for at in clocks[:5])
-            raise self._missing("several columns could be the time of day", f"Add {flags}.")
+        elif days and days == dates and len(days) * len(clocks) > 1:
+            pairs = (self._time_flag([day, clock]) for day in days for clock in clocks)
+            raise Doubt(self._with_columns("several columns could be the date or the time of day"), pairs)
         if len(days) == len(clocks) == 1:
             parts = days + clocks + self.free(_HALF_DAY.fullmatch)[:1]
         elif len(dates) == len(days) == 1:
-            parts = days + self._time_parts(TIME_PARTS[3:])
+            parts = days + self._named_parts(TIME_PARTS[3:])
         else:
-            parts = [] if dates else self._time_parts(TIME_PARTS)
+            parts = [] if dates else self._named_parts(TIME_PARTS)
         if len(parts) >= (2 if dates else 3):
-            self.notes.append(f"taking {self._time_flag(parts)}")
+            self.notes.append(f"taking {as_flags(self._time_flag(parts))}")
             self._join(parts)
         else:
             self.take(dates, "time")
 
-    def _time_flag(self, parts: list[int]) -> str:
-        return f"--time {shlex.quote(','.join(map(self.columns.path, parts)))}"
+    def _has_clock(self) -> bool:
+        return any(self.columns.mostly(at, CLOCK.fullmatch) for at in self.columns.matches(self.source.time))
+
+    def _time_flag(self, parts: list[int]) -> Flags:
+        return {"time": ",".join(map(self.columns.path, parts))}
 
     def _refuse_small_times(self, time: int, date: int) -> None:
         if self.columns.complete and self.columns.mostly(time, re.compile(r"\d{1,6}").fullmatch):
-            raise DensiflowError(
-                f"the time holds small numbers, and {self.columns.path(date)!r} holds dates. For a time of "
-                f"day such as 1305, add {self._time_flag([date, time])} --time-format '%Y-%m-%d %H%M', "
-                "with the dates' own spelling. For a count, add --time-step 1s."
+            both, clocks = self._time_flag([date, time]), ("%H%M", "%H%M%S")
+            clock = clocks[max(map(len, self.columns.cells[time])) > 4]
+            raise Doubt(
+                f"the time holds small numbers, and {self.columns.path(date)!r} holds dates. The numbers "
+                "may be times of day, such as 1305, or a count",
+                ({**both, "time_format": f"{day} {clock}"} for day in _DAY_SPELLINGS),
+                {"time_step": "1s"},
             )
 
     def _refuse_second_time(self) -> None:
@@ -212,9 +251,10 @@ class Roles:
                 first[0] < min(values) < at < max(values)
                 and self.columns.cells[at] != self.columns.cells[first[0]]
             ):
-                raise DensiflowError(
+                raise Doubt(
                     f"the column {self.columns.path(at)!r} may hold the times of the values after it. "
-                    f"Read each part with its own --time and --value, or add --time '#{first[0] + 1}'."
+                    "Read each part with its own --time and --value",
+                    waiver={"time": f"#{first[0] + 1}"},
                 )
 
     def _named_as_time(self, dates: list[int], clocks: list[int]) -> list[int]:
@@ -222,16 +262,12 @@ class Roles:
         epochs = self.free(EPOCH_NUMBER.fullmatch)
         sure = self.called(vocabulary.TIME[:1])
         named = [at for at in sure if at in dates + epochs or not (dates or at in clocks)]
-        likely = [] if dates else epochs + self.free(is_spreadsheet_day) + self.free(PACKED_DATE.fullmatch)
-        first = [0] if 0 in likely and 0 not in self._named and self._runs_on(0) else []
+        likely = [] if dates else self.free(is_time_number)
+        steady = 0 in likely and self.columns.runs_on(0) and len(set(self.columns.cells[0])) > 2
+        first = [0] if steady and 0 not in self._named else []
         return named or [at for at in self.called(vocabulary.TIME) if at in likely] or first
 
-    def _runs_on(self, at: int) -> bool:
-        """Whether its numbers, which have equally many digits, keep one direction beside other columns."""
-        cells = self.columns.cells[at]
-        return len(self.columns.names) > 1 and len(set(cells)) > 2 and sorted(cells) in (cells, cells[::-1])
-
-    def _time_parts(self, sequence: Words) -> list[int]:
+    def _named_parts(self, sequence: Words) -> list[int]:
         """A column for each of these parts of a time, up to the first that is not there."""
         parts: list[int] = []
         for words in sequence:
@@ -246,7 +282,7 @@ class Roles:
             raise DensiflowError("--time takes at most six columns: year, month, day, hour, minute, second")
         if self.source.time_format or len(parts) == 2 or self.columns.mostly(parts[-1], _HALF_DAY.fullmatch):
             marks = " " * len(parts)
-        elif self.columns.mostly(parts[0], is_date):
+        elif self.columns.mostly(parts[0], is_date) or self.columns.mostly(parts[0], PACKED_DAY.fullmatch):
             marks = " ::"
         else:
             marks = "-- ::"
@@ -258,8 +294,10 @@ class Roles:
     def _fields(self) -> dict[str, int]:
         """Lines have their values at paths. Only the default one is looked for under another name."""
         if self.source.value == ["value"] and "value" not in self.columns.names:
-            found = self.columns.matches("value") or self._numeric()
-            if len(found) == 1 and self.columns.cells[found[0]]:
+            found = self.columns.matches("value") or [at for at in self.numeric() if self.columns.cells[at]]
+            if len(found) > 1:
+                raise self.which_value(found)
+            if found:
                 self._take_value(found[0])
         patterns = [path for path in self.source.value_paths().values() if "*" in path]
         self._used.update(at for path in patterns for at in self._matching(path))
@@ -269,7 +307,8 @@ class Roles:
         self.take([at], "value")
         self.set(value=[f"value={self.columns.path(at)}"])
         self._named.add(at)
-        self.guessed_value = "" if self.columns.keys[at] == "value" else self.columns.keys[at]
+        if self.columns.keys[at] == "value":
+            del self.guessed["value"]
 
     def _values(self) -> dict[str, int]:
         source, columns = self.source, self.columns
@@ -292,16 +331,17 @@ class Roles:
         pattern = re.compile(".*".join(map(re.escape, name_key(path).split("*"))), re.S)
         return [
             at
-            for at in sorted({*self._numeric(), *self._switches()})
+            for at in sorted({*self.numeric(), *self._switches()})
             if pattern.fullmatch(self.columns.keys[at])
         ]
 
-    def _numeric(self) -> list[int]:
-        """Unused columns of numbers, and named ones with no cells yet; no ids, counters or quality codes."""
+    def numeric(self) -> list[int]:
+        """Unused columns of numbers, and named ones with no cells yet; no ids, counters, codes or times."""
         columns, nameless = self.columns, not any(self.columns.names)
         codes = {*self.called(vocabulary.KEY[1:2] + vocabulary.QUALITY[:1]), *self._quality_owners()}
         codes = {at for at in codes if columns.mostly(at, str.isdecimal)}
         codes |= {at for at in self.called(vocabulary.COUNTER) if columns.counts_up(at, 3)}
+        codes.update(() if "time" in self.has else self.possible_times())
         return [
             at
             for at in self.unused()
@@ -322,22 +362,30 @@ class Roles:
 
     def measurements(self) -> list[int]:
         """The unused columns that are likely to hold the values."""
-        found = [at for at in self._numeric() or self._switches() if self.columns.cells[at]]
+        found = [at for at in self.numeric() or self._switches() if self.columns.cells[at]]
         counters = self.called(vocabulary.COUNTER)
         return [at for at in found if at not in counters] or found
 
     def _guess_values(self) -> dict[str, int]:
-        if self.source.wide and (found := self._numeric() or self._switches()):
+        if self.source.wide and (found := self.numeric() or self._switches()):
             return self._by_name(found)
         found = self.called(vocabulary.VALUE[:1]) or self.measurements()
         if len(found) == 1 and not is_number(self.columns.names[found[0]]):
             self._take_value(found[0])
             return {"value": found[0]}
-        flags = " ".join(self.flag("value", at) for at in found[-2:]) or "--value COLUMN"
-        advice = (
-            f"Say which to read, as in {flags}. Every column of numbers is read as a quantity with "
-            "--value '*', and as a sensor with --wide."
-        )
-        if len(self.columns.names) == 1:
-            advice = "If this is more than one column, add --separator."
+        if found:
+            raise self.which_value(found)
+        one = len(self.columns.names) == 1
+        advice = "If this is more than one column, add --separator." if one else "Name one with --value."
         raise self._missing("no column 'value'", advice)
+
+    def which_value(self, candidates: list[int]) -> Doubt:
+        paths, table = list(map(self.columns.path, candidates)), self.columns.complete
+        every = ["*"] if table and len(paths) > _NAMED_VALUES else paths[:_LISTED]
+        remedies: list[Flags] = [{"value": every}, *[{"wide": True}] * table]
+        listed = ", ".join(map(repr, paths[:_LISTED]))
+        return Doubt(
+            f"no column 'value', and these could be the value: {listed}. Several values are read as "
+            f"quantities{', or with --wide as sensors' * table}",
+            [*remedies, *({"value": [path]} for path in paths[:_NAMED_VALUES])],
+        )

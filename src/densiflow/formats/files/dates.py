@@ -1,22 +1,37 @@
-"""Dates as people and spreadsheets spell them, to datetimes."""
+"""Dates as people and spreadsheets spell them, to datetimes.
+
+dateutil reads the spellings. It is slow, so the digits of the clock are taken out first, and it sees what
+remains once for each day. It would also guess the order of day and month row by row, so that is settled here,
+for the whole file.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
 
-from densiflow.errors import DensiflowError
-from densiflow.formats.fields.times import zone_of
+from dateutil import parser
+
+from densiflow.formats.files.doubts import Doubt
 from densiflow.models.limits import CLOCK_AHEAD_S
 
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH = {name[:size]: n for n, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, len(name))}
-_SPELLING = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
-    r"(\d{1,4}|[a-z]{3,9})([-/.\s])\s?(\d{1,2}|[a-z]{3,9})(?:[-/.,\s]\s?)(\d{1,4})"
-    r"(?:(?:t|_|,?\s+)(\d{1,2})(?:[:.](\d\d?)(?:[:.](\d\d?(?:[.,]\d+)?))?)?\s*([ap]m)?"
-    r"\s*(z|utc|gmt)?\s*(?:([+-]\d\d|(?<=[ct])[+-]\d(?!\d)):?(\d\d)?)?)?"
+_PARTS = re.compile(
+    r"(?:[a-z]{3,9},?\s+)??"
+    r"(\d{8}(?=\s)|(\d{1,4}|[a-z]{3,9})[-/.\s]\s?(\d\d?|[a-z]{3,9})[-/.,\s]\s?(\d{1,4}))"
+    r"(?:(?:[t_:]|,?\s+)(\d\d?)(?:[:.]([0-5]?\d)(?:[:.]((?:[0-5]?\d|60)(?:[.,]\d+)?))?)?"
+    r"(?![\d:.])(.{0,60}))?",
+    re.I,
+)
+"""After any weekday: the date and its three fields; the hour, minute and second; and what follows them."""
+_NAME_BEFORE_OFFSET = re.compile(r"\b[A-Z]{3,5}\s*(?=[-+]\d)")
+"""dateutil would take GMT+2 for two hours behind UTC, as POSIX does."""
+_HALF_DAY = re.compile(r"\b([AP])\.?\s?M\b\.?")
+_INTERVAL_END = re.compile(r"/(\d{4}-\d\d-\d\dT|P).*")
+"""An interval of ISO 8601 counts at its start."""
+_NO_YEAR = datetime(4, 1, 1)
+_TIME_LIKE = re.compile(
+    r"\D{0,12}(\d\d?:[0-5]\d(?!(:\w\w){3})|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
 )
 _ABBREVIATED = re.compile(r"(.{1,60}:\d\d.{0,14}?) (?![AP]M$|UTC$|GMT$)([A-Z]{3,5})")
 _ORDERS = ("dmy", "mdy", "ymd")
@@ -24,14 +39,20 @@ _ENOUGH_VOTES = 1000
 _WIDER = 20
 """Read in the wrong order, days become years. Dates spread this much wider are not what was meant."""
 EPOCH_NUMBER = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")
-PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?")
-CLOCK = re.compile(r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d)\s*([ap]m|z|[+-]\d\d:\d\d)?", re.I)
+PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2}(?:(?<=\d{14})[.,]\d+)?)?")
+PACKED_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+CLOCK = re.compile(r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d)\s*([ap]\.?\s?m\.?|z|[+-]\d\d:\d\d)?", re.I)
 _PATTERN = re.compile(r"\b(dd?|yy|yyyy|mm?)[-/.](dd?|mm?)[-/.](dd?|yy|yyyy)\b", re.I)
 
 
 @lru_cache(maxsize=4096)
 def is_date(text: str) -> bool:
     return any(parse_date(without_abbreviation(text)[0], order) for order in _ORDERS)
+
+
+def looks_like_time(text: str) -> bool:
+    """Whether it holds a date or a time of day, even if neither can be read."""
+    return is_date(text) or bool(_TIME_LIKE.match(text))
 
 
 def without_abbreviation(text: str) -> tuple[str, str]:
@@ -48,40 +69,59 @@ def stated_order(heading: str) -> str | None:
 
 def needs_order(text: str) -> bool:
     """Whether neither a leading year nor a month's name says which number is which."""
-    match = _SPELLING.fullmatch(text.strip().lower())
-    return bool(match and len(match[1]) <= 2 and match[1].isdecimal() and match[3].isdecimal())
+    match = _PARTS.fullmatch(text.strip())
+    return bool(match and match[2] and len(match[2]) <= 2 and (match[2] + match[3]).isdecimal())
 
 
 def parse_date(text: str, order: str) -> datetime | None:
     """`order` (dmy, mdy or ymd) applies where the text `needs_order`."""
-    if not (match := _SPELLING.fullmatch(text.strip().lower())):
+    if not (match := _PARTS.fullmatch(_INTERVAL_END.sub("", text.strip()) if "T" in text else text.strip())):
         return None
-    first, _, second, third, hour, minute, seconds, half, utc, zone_hours, zone_minutes = match.groups()
-    if first.isalpha() or (order == "mdy" and len(first) <= 2 and not second.isalpha()):
-        month, day, year = first, second, third
-    elif len(first) > 2 or order == "ymd":
-        year, month, day = first, second, third
-    else:
-        day, month, year = first, second, third
-    hours, minutes, rest_s = int(hour or 0), int(minute or 0), float((seconds or "0").replace(",", "."))
-    if half and hours <= 12:
-        hours = hours % 12 + 12 * (half == "pm")
+    date, first, second, third, hour, minute, seconds, rest = match.groups("")
+    hours, rest_s = int(hour or 0), 60 * int(minute or 0) + float(seconds.replace(",", ".") or 0)
     # Loggers write the end of a day as 24:00.
-    if len(year) not in (2, 4) or minutes > 59 or rest_s >= 61 or (hours, minutes, rest_s) > (24, 0, 0):
+    if (hours, rest_s) > (24, 0):
         return None
+    stand_in = 12 if hours >= 12 else 1
+    start = _parsed(
+        (first, second, third) if first else (date[:4], date[4:6], date[6:]), order, stand_in, rest
+    )
+    if not start or (hours > 12 and start.hour != 12) or start.year == datetime.max.year:
+        return None
+    return start + timedelta(0, 3600 * (hours - stand_in) + rest_s)
+
+
+@lru_cache(maxsize=4096)
+def _parsed(fields: tuple[str, str, str], order: str, hour: int, rest: str) -> datetime | None:
+    """That hour of the date. `rest` may say that it is in the morning or afternoon, and give a zone."""
+    date = " ".join(fields)
+    if "".join(fields).isdecimal():
+        order = "ymd" if len(fields[0]) > 2 else order
+        year, month, day = (fields[order.index(part)] for part in "ymd")
+        year = f"{20 if int(year) < 69 else 19}{year}" if len(year) == 2 else year
+        if len(year) != 4 or len(day) > 2:
+            return None
+        date = f"{year}-{month:0>2}-{day:0>2}"
+    rest = _NAME_BEFORE_OFFSET.sub("", _HALF_DAY.sub(r"\1M", rest.upper()))
     try:
-        zone = (
-            zone_of(f"{(zone_hours or '+0').zfill(3)}:{zone_minutes or '00'}") if utc or zone_hours else None
+        found: datetime = parser.parse(
+            f"{date} {hour}:00 {rest}", default=_NO_YEAR, yearfirst=order == "ymd", tzinfos=_zone
         )
-        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-        midnight = datetime(century + int(year), _MONTH.get(month) or int(month), int(day), tzinfo=zone)
-        return midnight + timedelta(0, 3600 * hours + 60 * minutes + rest_s)
     except (ValueError, OverflowError):
         return None
+    return (
+        found if found.year != _NO_YEAR.year and found.hour % 12 == hour % 12 and not found.minute else None
+    )
+
+
+def _zone(name: str | None, offset_s: int | None) -> timezone | None:
+    if offset_s is None and name:
+        raise ValueError(f"{name} is no offset")
+    return None if offset_s is None else timezone(timedelta(seconds=offset_s))
 
 
 def find_order(texts: Iterable[tuple[int, str]], now: float) -> str:
-    """The order that a column's dates prove, given them with their rows; else a DensiflowError."""
+    """The order that a column's dates prove, given them with their rows; else a Doubt."""
     votes: Counter[str] = Counter()
     example = None
     days: dict[str, dict[str, datetime]] = {}
@@ -115,9 +155,10 @@ def find_order(texts: Iterable[tuple[int, str]], now: float) -> str:
     proofs = sum(best in fits and len(fits.keys() & {"dmy", "mdy", best}) == 1 for fits in known)
     if _lead(votes) > (second > 100) and proofs >= 5 * misfits:
         return best
-    raise DensiflowError(
-        f"row {example[0]}: the file does not show whether the day, the month or the year comes first in "
-        f"{example[1]}. Add --date-order dmy (day first), mdy (month first) or ymd."
+    raise Doubt(
+        f"row {example[0]}: the file does not show whether the day (d), the month (m) or the year (y) comes "
+        f"first in {example[1]}",
+        ({"date_order": order} for order in _ORDERS),
     )
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.series import columns_of, is_float, library_of, texts_of
 from densiflow.formats.files.cells import CHUNK_CELLS, Chunk, Table
-from densiflow.formats.files.reader import FileReader
 from densiflow.formats.files.recording import Recording
 from densiflow.formats.files.tables import TableContent
 
@@ -75,7 +74,7 @@ class FrameRecording(Recording):
         name = "frame" if hasattr(type(frame), "columns") or frame.name in (None, "") else str(frame.name)
         path, nowhere = Path("frame"), Path(os.devnull)
         source = self._settings.source_for_file(path)
-        content = TableContent(FrameTable(frame, decimal_comma=source.decimal == "comma"), source, name)
-        self.notes = self._add_file(FileReader(content, self._settings, source, self._now), path, 0)
+        content = TableContent(FrameTable(frame, decimal_comma=source.decimal == "comma"), name)
+        self.notes = self._add_file(content, path, 0)
         self._reject_wild([path], [nowhere])
         self.notes += self._part_units()

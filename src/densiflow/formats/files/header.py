@@ -95,6 +95,7 @@ def _best(head: Sequence[str], separator: str, keys: set[str]) -> TableHeader:
     body = [cells for _, cells in rows[len(rows) // 2 :]]
     widths = Counter(map(len, body))
     width = max(widths, key=lambda width: (widths[width], width), default=0)
+    rows_have_spare = not any(cells[-1].strip() for cells in body if len(cells) == width)
     alike = {
         line for one, other in pairwise(rows) if _are_alike(one[1], other[1]) for line in (one[0], other[0])
     }
@@ -102,7 +103,8 @@ def _best(head: Sequence[str], separator: str, keys: set[str]) -> TableHeader:
 
     def merit(row: tuple[int, list[str]]) -> tuple[float, ...]:
         line, cells = row
-        fits = len(cells) == width or (width > 1 and abs(len(cells) - width) == 1 and not cells[-1].strip())
+        spare = len(cells) == width + 1 and width > 1 and not cells[-1].strip()
+        fits = spare or len(cells) == width or (len(cells) == width - 1 > 1 and rows_have_spare)
         fit = _FITS if fits else _FITS_WITH_ROW_NAMES * _has_row_names(cells, body)
         if (
             len(cells) == 1

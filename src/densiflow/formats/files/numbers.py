@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from densiflow.errors import DensiflowError
 from densiflow.formats.fields.columns import packed
+from densiflow.formats.files.doubts import Doubt
 from densiflow.models.arrays import Floats
 
 EMPTY = frozenset({"", "NA"})
@@ -114,9 +114,9 @@ def _vote(cells: Iterable[tuple[int, str]], usual_point: bool) -> str:
     # One mistyped cell must not make every other one a thousand times larger.
     if example and (not votes or doubts[thousands] > 20 * votes[decimal]):
         row, cell = example
-        raise DensiflowError(
+        raise Doubt(
             f"row {row}: {cell} is {number(cell, '.'):g} with a decimal point and {number(cell, ','):g} "
-            "with a decimal comma, and the file does not show which is meant. "
-            "Add --decimal point or --decimal comma."
+            "with a decimal comma, and the file does not show which is meant",
+            [{"decimal": "point"}, {"decimal": "comma"}],
         )
     return decimal

@@ -60,14 +60,14 @@ def open_content(
     with stored.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1" or suffix == ".parquet":
-        return TableContent(Parquet(str(stored.absolute())), source, stem)
+        return TableContent(Parquet(str(stored.absolute())), stem)
     names = [source.sensor, source.group, *source.time.split(","), *source.value_paths().values()]
     # Loggers also give the name .xls to plain text.
     if magic in _WORKBOOK_MAGIC or suffix in _WORKBOOKS:
         from densiflow.formats.files.workbook import Sheet
 
         sheet = Sheet(stored, source.sheet)
-        return TableContent(Delimited(sheet, ",", names), source, stem) if any(sheet.lines()) else None
+        return TableContent(Delimited(sheet, ",", names), stem) if any(sheet.lines()) else None
     text = TextFile(stored, source.encoding, gzipped=magic.startswith(b"\x1f\x8b"))
     first = next((line.strip() for line in text.lines() if line.strip()), None)
     if first is None:
@@ -75,7 +75,7 @@ def open_content(
     if suffix in _TABLES or not (
         suffix in _MESSAGES or source.format != "json" or first.startswith(("{", "[{"))
     ):
-        return TableContent(Delimited(text, source.separator, names), source, stem)
+        return TableContent(Delimited(text, source.separator, names), stem)
     if source.format not in _TEXT_FORMATS:
         raise DensiflowError(f"the format {source.format} is binary, and is read from topics only")
     return LineContent(text, settings, source, stem, now)

@@ -1,10 +1,10 @@
 """Which of the values in a file's quality column mark a reading as bad."""
 
-import shlex
+import glob
 
-from densiflow.errors import DensiflowError
 from densiflow.formats.fields.marks import BAD_WORDS, GOOD_WORDS, NOT_GOOD_FROM, status_code
 from densiflow.formats.fields.vocabulary import VALIDITY, rank
+from densiflow.formats.files.doubts import Doubt
 
 MOST_CODES = 32
 """A column with more distinct values measures something, as an index of air quality does."""
@@ -24,9 +24,10 @@ def bad_marks(column: str, seen: set[str], *, sure: bool) -> list[str]:
     bad |= {text for text, code in codes.items() if code >= NOT_GOOD_FROM}
     unknown = [text for text in seen - bad if codes[text] != 0 and not GOOD_WORDS.fullmatch(text)]
     if unknown and len(seen) > 1:
-        raise DensiflowError(
+        raise Doubt(
             f"the column {column!r} holds {', '.join(sorted(seen)[:8])}, and the file does not show which "
-            f"are bad. Name each, as in --unless {shlex.quote(f'{column}={max(unknown)}')}, "
-            "or add --status none."
+            "are bad. Name each bad one",
+            ({"unless": [f"{column}={glob.escape(code)}"]} for code in sorted(unknown)),
+            {"status": ["none"]},
         )
     return sorted(bad)

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -14,9 +15,10 @@ import numpy as np
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.streams import in_unit
+from densiflow.formats.files.doubts import Doubt
 from densiflow.formats.files.opening import open_content, rereadable, stem_of
 from densiflow.formats.files.overlaps import Overlaps
-from densiflow.formats.files.reader import NAMED_AFTER_FILE, FileReader
+from densiflow.formats.files.reader import NAMED_AFTER_FILE, Content, FileReader, try_flags
 from densiflow.formats.files.spool import ENTRY, Spool
 from densiflow.formats.files.wild_times import WildTimes
 from densiflow.models.arrays import Ints, Records
@@ -74,9 +76,7 @@ class Recording:
                 with _blaming(path):
                     contents.append(copies.enter_context(rereadable(path)))
                     content = open_content(path, contents[-1], self._settings, self._now)
-                    source = self._settings.source_for_file(path)
-                    reader = content and FileReader(content, self._settings, source, self._now)
-                    for note in self._add_file(reader, path, index) if reader else ["the file is empty"]:
+                    for note in self._add_file(content, path, index) if content else ["the file is empty"]:
                         noted.setdefault(note, []).append(path)
             self._reject_wild(paths, contents)
         self.notes = [
@@ -91,8 +91,15 @@ class Recording:
             f"{n} files are named {stem}, and are one sensor" for stem, n in by_name.items() if n > 1
         ]
 
-    def _add_file(self, reader: FileReader, path: Path, index: int) -> list[str]:
+    def _add_file(self, content: Content, path: Path, index: int) -> list[str]:
         """Returns its notes."""
+        source = self._settings.source_for_file(path)
+        try:
+            return self._add_readings(FileReader(content, self._settings, source, self._now), path, index)
+        except Doubt as doubt:
+            raise doubt.tried(partial(try_flags, content, self._settings, source, self._now)) from None
+
+    def _add_readings(self, reader: FileReader, path: Path, index: int) -> list[str]:
         before, untimed, self._files[index] = self.rows, False, _name(path)
         numbers: list[int] = []
         for decoded in reader:
@@ -248,6 +255,8 @@ def _name(path: Path) -> str:
 def _blaming(path: Path) -> Iterator[None]:
     try:
         yield
+    except Doubt as doubt:
+        raise Doubt(f"{_name(path)}: {doubt.cause}", doubt.remedies, doubt.waiver) from None
     except DensiflowError as error:
         raise DensiflowError(f"{_name(path)}: {error}") from None
     except OSError as error:

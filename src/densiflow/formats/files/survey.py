@@ -1,22 +1,22 @@
-"""A pass through a whole file, to find unused columns that tell sensors apart or mark values as bad."""
+"""Checks on the columns that a mapping leaves unused or has guessed, over the whole file."""
 
 import glob
 import re
-import shlex
 from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
 from densiflow.config.sources import NONE, Source
-from densiflow.errors import DensiflowError
 from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.columns import MISSING, Column, packed
 from densiflow.formats.fields.marks import admitted
 from densiflow.formats.fields.vocabulary import rank
-from densiflow.formats.files.column_roles import Roles
-from densiflow.formats.files.dates import is_date
+from densiflow.formats.files.column_roles import Roles, Words
+from densiflow.formats.files.dates import CLOCK, is_date, looks_like_time
+from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.numbers import EMPTY, is_number
 from densiflow.formats.files.quality import MOST_CODES, bad_marks
+from densiflow.formats.files.units import is_unit
 from densiflow.formats.messages.mapping import Items, Times
 from densiflow.models.arrays import Floats, Ints
 
@@ -29,10 +29,11 @@ _IN_TURN = 0.8
 _INTERLEAVED = 0.2
 """An id changes between this share of a sensor's rows only if it is several. One that was moved does not."""
 _MIX = np.int64(1_000_003)
+_NAMES = vocabulary.SENSOR + vocabulary.KEY + vocabulary.KIND
 
 
 class Survey:
-    """Changes the roles as the file's cells demand, or raises a DensiflowError that names the flags."""
+    """Heeds columns of quality, takes a column of ids or of kinds, and raises a Doubt about the rest."""
 
     def __init__(self, roles: Roles) -> None:
         self._roles, columns, given = roles, roles.columns, roles.given
@@ -45,39 +46,63 @@ class Survey:
         self._keys = sorted(
             {*self._texts, *few, *named, *(at for at in free if columns.mostly(at, str.isdecimal))}
         )
-        self._seen: dict[int, set[str]] = {at: set() for at in self._marks}
+        late = [at for at in roles.numeric() if not columns.cells[at]] if "value" in roles.guessed else []
+        self._late = [at for at in late if at not in self._marks]
+        """Columns that begin empty, and may yet be other candidates for the value."""
+        self._units = columns.matches(roles.guessed["unit"]) if "unit" in roles.guessed else []
+        self._seen: dict[int, set[str]] = {at: set() for at in (*self._marks, *self._late, *self._units)}
         self._time, self._labels = np.empty(0), np.empty((1 + len(self._keys), 0), np.int64)
 
     def run(
         self, items: Callable[[Source, Collection[str]], Iterator[Items]], times: Callable[[Items], Times]
     ) -> None:
-        paths = {at: self._roles.columns.path(at) for at in (*self._marks, *self._keys)}
+        self._check_unused_times()
+        paths = {at: self._roles.columns.path(at) for at in (*self._seen, *self._keys)}
         for some in items(self._roles.source, paths.values()) if paths else ():
-            self._add(some, {at: some.get(path) for at, path in paths.items()}, times(some)[0])
+            for at, seen in self._seen.items():
+                if len(seen) <= MOST_CODES:
+                    cells = some.get(paths[at]).tolist()
+                    seen |= {str(cell) for cell in cells if cell is not MISSING and cell is not None} - EMPTY
+            if self._keys:
+                self._add(some, [some.get(paths[at]) for at in self._keys], times(some)[0])
+        self._check_late_values()
+        self._check_units()
         for at in self._marks:
             self._heed(at, self._seen[at])
-        if self._keys:
-            self._part()
+        self._check_keys()
 
-    def _add(self, items: Items, columns: dict[int, Column], time: Floats) -> None:
-        source = self._roles.source
-        for at, seen in self._seen.items():
-            if len(seen) <= MOST_CODES:
-                seen |= {str(v) for v in columns[at].tolist() if v is not MISSING and v is not None} - EMPTY
-        named = (
-            getattr(source, what)
-            for what in ("sensor", "group", "quantity", "unit")
-            if what in self._roles.has
-        )
-        stream = np.zeros(len(time), np.int64)
-        for path in named:
-            stream = stream * _MIX + _hashes(items.get(path))
-        labels = np.stack([stream, *(_hashes(columns[at]) for at in self._keys)])
+    def _check_unused_times(self) -> None:
+        roles = self._roles
+        if "time" not in roles.has and (found := roles.possible_times()):
+            paths, example = list(map(roles.columns.path, found)), roles.columns.cells[found[0]][0]
+            raise Doubt(
+                f"no time was found, though the column {paths[0]!r} holds {example[:60]!r}",
+                ({"time": path} for path in paths),
+                {"time": NONE},
+            )
+
+    def _check_late_values(self) -> None:
+        if late := [at for at in self._late if any(map(is_number, self._seen[at]))]:
+            raise self._roles.which_value(self._roles.columns.matches(self._roles.guessed["value"]) + late)
+
+    def _check_units(self) -> None:
+        """A column named `unit` may as well name machines."""
+        for at in self._units:
+            seen, path = self._seen[at], self._roles.columns.path(at)
+            if len(seen) > 1 and not any(map(is_unit, seen)) and not seen <= set("CFK"):
+                raise Doubt(
+                    f"the column {path!r} holds {', '.join(sorted(seen)[:3])}, which may be sensors or units",
+                    [{"sensor": self._joined("sensor", path), "unit": NONE}],
+                    {"unit": path},
+                )
+
+    def _add(self, items: Items, keys: list[Column], time: Floats) -> None:
+        source, stream = self._roles.source, np.zeros(len(time), np.int64)
+        for what in sorted(self._roles.has & {"sensor", "group", "quantity", "unit"}):
+            stream = stream * _MIX + _hashes(items.get(getattr(source, what)))
         kept = admitted(source.where, items.get, len(time))
-        self._time, self._labels = (
-            np.append(self._time, time[kept]),
-            np.hstack([self._labels, labels[:, kept]]),
-        )
+        self._time = np.append(self._time, time[kept])
+        self._labels = np.hstack([self._labels, np.stack([stream, *map(_hashes, keys)])[:, kept]])
         if len(self._time) > 4 * _KEPT_ROWS:
             ends = np.delete(self._time.argsort(kind="stable"), slice(_KEPT_ROWS, -_KEPT_ROWS))
             self._time, self._labels = self._time[ends], self._labels[:, ends]
@@ -93,47 +118,42 @@ class Survey:
         else:
             roles.own_marks[owner] = path, set(bad)
 
-    def _rank(self, at: int) -> int | None:
-        return rank(
-            self._roles.columns.names[at].rpartition(".")[2],
-            vocabulary.SENSOR + vocabulary.KEY + vocabulary.KIND,
-        )
+    def _rank(self, at: int, words: Words = _NAMES) -> int | None:
+        return rank(self._roles.columns.names[at].rpartition(".")[2], words)
 
-    def _part(self) -> None:
-        """Take each column that the rows need to be told apart, the likeliest first."""
+    def _check_keys(self) -> None:
+        """Whether an unused column tells a sensor's rows apart. The likeliest are looked at first."""
         roles, timed = self._roles, ~np.isnan(self._time)
         stream, *labels = self._labels
+        clocks = roles.free(CLOCK.fullmatch)
         recurring = {
-            at: one for at, one in zip(self._keys, labels, strict=True) if 1 < _count(one) <= len(one) / 2
+            at: label
+            for at, label in zip(self._keys, labels, strict=True)
+            if 1 < _count(label) <= len(label) / 2 or at in clocks
         }
-        order = sorted(
+        for at in sorted(
             recurring, key=lambda at: (self._rank(at) is None, at not in self._texts, self._rank(at))
-        )
-        for at in order:
+        ):
             label, named = recurring[at], self._rank(at) is not None
+            kind, wordy = self._rank(at, vocabulary.KIND) is not None, named or at in self._texts
             moments = (stream * _MIX + self._time.view(np.int64))[timed]
             parted = _count(moments * _MIX + label[timed]) - _count(moments)
             others = len(label) - np.unique(label, return_counts=True)[1].max()
-            repeats = parted >= max(2, _EXPLAINED * others)
-            alone = "sensor" not in roles.has and not roles.source.wide
-            parts_streams = _count(stream * _MIX + label) > _count(stream)
-            if (repeats and (named or at in self._texts)) or (
-                named and (alone or (self._is_kind(at) and parts_streams))
-            ):
-                self._take(at)
+            needed = _EXPLAINED * others if wordy else _IN_TURN * max(others, len(moments) - _count(moments))
+            what = "quantity" if kind else "sensor"
+            needless = _count(stream * _MIX + label) == _count(stream) or (roles.source.wide and not kind)
+            if named and what not in roles.has and not needless:
+                roles.take([at], what)
                 stream = stream * _MIX + label
-            elif repeats and parted >= _IN_TURN * max(others, len(moments) - _count(moments)):
-                raise self._open_question(at, "times repeat, and the column {} tells those rows apart")
-            elif (named or at in self._texts) and self._in_turn(at, stream, label):
-                raise self._open_question(at, "the values of the column {} take turns, as sensors do")
-
-    def _is_kind(self, at: int) -> bool:
-        return rank(self._roles.columns.names[at].rpartition(".")[2], vocabulary.KIND) is not None
+            elif parted >= max(2, needed):
+                raise self._doubt(at, "times repeat, and the column {} tells those rows apart")
+            elif kind and not needless:
+                raise self._doubt(at, "one sensor has several values in the column {}")
+            elif wordy and at not in clocks and self._in_turn(at, stream, label):
+                raise self._doubt(at, "the values of the column {} take turns, as sensors do")
 
     def _in_turn(self, at: int, stream: Ints, label: Ints) -> bool:
-        if rank(self._roles.columns.names[at], vocabulary.CALENDAR) is not None or len(label) < 3 * _count(
-            label
-        ):
+        if self._rank(at, vocabulary.CALENDAR) is not None or len(label) < 3 * _count(label):
             return False
         order = np.lexsort((self._time, stream))
         label, same = label[order], stream[order][1:] == stream[order][:-1]
@@ -143,25 +163,21 @@ class Survey:
         commonest = np.sort(np.unique(steps, return_counts=True)[1])[-_count(label) :]
         return bool(commonest.sum() > max(2, _IN_TURN * same.sum()))
 
-    def _take(self, at: int) -> None:
-        roles = self._roles
-        if "sensor" not in roles.has and not self._is_kind(at):
-            roles.take([at], "sensor")
-            return
-        what = "sensor" if self._rank(at) is not None and not self._is_kind(at) else "quantity"
-        before = getattr(roles.source, what)
-        path = roles.columns.path(at)
-        path = f"{before if '{' in before else f'{{{before}}}'}/{{{path}}}" if before else path
-        roles.notes.append(f"taking --{what} {shlex.quote(path)}; --quantity none pools them")
-        roles.set(**{what: path})
+    def _doubt(self, at: int, cause: str) -> Doubt:
+        """The column may be a part of the time, of the sensor's name or of the quantity."""
+        roles, path = self._roles, self._roles.columns.path(at)
+        remedies: list[Flags] = [{what: self._joined(what, path)} for what in ("sensor", "quantity")]
+        if roles.columns.mostly(at, looks_like_time):
+            paths = [roles.columns.path(other) for other in roles.free(CLOCK.fullmatch)] or [path]
+            remedies = [{"time": ",".join([*roles.time_parts(), one])} for one in paths]
+        elif roles.columns.mostly(at, str.isdecimal) and roles.has_whole_days():
+            remedies.insert(0, {"time": ",".join([*roles.time_parts(), path])})
+        return Doubt(cause.format(repr(path)), remedies, {"quantity": NONE})
 
-    def _open_question(self, at: int, cause: str) -> DensiflowError:
-        roles = self._roles
-        flag = roles.flag("quantity" if "sensor" in roles.has else "sensor", at)
-        return DensiflowError(
-            f"{cause.format(repr(roles.columns.path(at)))}. "
-            f"Add {flag} to keep them apart, or --quantity none to pool them."
-        )
+    def _joined(self, what: str, path: str) -> str:
+        """The role's path, with this column added."""
+        before = getattr(self._roles.source, what) if what in self._roles.has else None
+        return f"{before if '{' in before else f'{{{before}}}'}/{{{path}}}" if before else path
 
 
 def _hashes(column: Column) -> Ints:

@@ -26,11 +26,10 @@ from densiflow.models.rejections import Refusal
 class TableContent:
     """Each value cell becomes one reading, one rejection or one empty."""
 
-    def __init__(self, table: Table, source: Source, stem: str) -> None:
+    def __init__(self, table: Table, stem: str) -> None:
         self._table, self.stem, self.notes, self.remarks = table, stem, table.notes, table.remarks
         self.names = ColumnNames(table.columns, table.sample(SAMPLE_ROWS), complete=True)
         self.units = table.units
-        self._numbers = NumberReader(MARKS[source.decimal], table.separator != ";", self._value_cells)
         self.columns: dict[str, int] = {}
         self._stated: list[str] = []
         """The unit that the header gives each of the value columns."""
@@ -43,6 +42,8 @@ class TableContent:
         self, roles: Roles, mapping: Mapping, times: Callable[[Items], Times]
     ) -> Iterator[tuple[Outcome, Ints]]:
         self.columns, self._marks = roles.values, roles.own_marks
+        decimal = MARKS[roles.source.decimal]
+        self._numbers = NumberReader(decimal, self._table.separator != ";", self._value_cells)
         below, names = dict(enumerate(self.units)), self.names.names
         self._stated = (
             []

@@ -1,6 +1,7 @@
 """Lines of a text file."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from pathlib import Path
 from densiflow.errors import DensiflowError
 
 _BLOCK_CHARS = 1 << 16
+_LINE_CHARS = 1 << 26
+"""The longest line that is held in memory."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,16 @@ class TextFile:
         opener = gzip.open if self.gzipped else open
         try:
             with opener(self.path, "rt", encoding=self.encoding, errors="surrogateescape") as text:
-                if first := text.readline().removeprefix("\ufeff"):
-                    yield [first]
-                while block := text.readlines(_BLOCK_CHARS):
-                    yield block
+                block = text.read(_BLOCK_CHARS).removeprefix("\ufeff")
+                while block:
+                    if len(rest := text.readline(_LINE_CHARS)) == _LINE_CHARS:
+                        raise DensiflowError(
+                            f"a line has more than {_LINE_CHARS:,} characters. Put each row or message on "
+                            "a line of its own; `jq -c '.[]'` does so for a JSON array."
+                        )
+                    *lines, last = io.StringIO(block).readlines()
+                    yield [*lines, *filter(None, [last, rest] if last.endswith("\n") else [last + rest])]
+                    block = text.read(_BLOCK_CHARS)
         except UnicodeError:
             raise DensiflowError(self.encoding_advice) from None
         except (OSError, EOFError, zlib.error) as error:

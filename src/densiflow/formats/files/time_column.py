@@ -1,6 +1,5 @@
 """Time cells to seconds since the epoch."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -22,6 +21,8 @@ from densiflow.formats.files.dates import (
     parse_date,
     without_abbreviation,
 )
+from densiflow.formats.files.doubts import Doubt
+from densiflow.formats.files.epochs import check_unix, is_small
 from densiflow.formats.files.numbers import MARKS, is_number, number
 from densiflow.formats.messages.mapping import Items, Times, name_paths
 from densiflow.models.arrays import Floats
@@ -30,22 +31,21 @@ from densiflow.models.records import utc
 from densiflow.models.rejections import Refusal, shown
 
 _SAMPLE = 2000
-_SHORT_PACKED_DATE = re.compile(r"\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){2}")
-_SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
+_COMMON_ZONES = [
+    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles")),
+    *(f"Europe/{city}" for city in ("London", "Berlin", "Athens")),
+    *("Asia/Kolkata", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney", "Pacific/Auckland"),
+]
 
 
 def _counter_start_s(source: Source) -> float:
     """When a counter that stands for time was 0."""
     try:
-        return TimeReader(Source(timezone=source.timezone)).read(source.time_start, 0.0)
-    except Refusal:
+        return TimeReader(Source(timezone=source.timezone)).unchecked(source.time_start or 0)[0]
+    except (ValueError, OverflowError):
         raise DensiflowError(
             f"time_start is {source.time_start!r}, not ISO 8601 (2024-01-31T08:00)"
         ) from None
-
-
-def is_spreadsheet_day(cell: str) -> bool:
-    return _SPREADSHEET_DAYS[0] < (number(cell, ".") or number(cell, ",") or 0) < _SPREADSHEET_DAYS[1]
 
 
 def _impossible(seconds: float) -> Refusal:
@@ -65,6 +65,7 @@ class TimeColumn:
         self._decimal = MARKS[source.decimal]
         self._passes: dict[object, tuple[float, int]] = {}
         self._known = Memo(self._meanings)
+        self._packed = False
         self.notes: list[str] = []
         first = [time for some in islice(items(), 2) for time in some.get(source.time).tolist()[:_SAMPLE]]
         self._timed = any(time is not MISSING and time is not None for time in first)
@@ -82,18 +83,10 @@ class TimeColumn:
         # With ten digits it is an epoch time, unless that is yet to come.
         epoch = len(middle) == 10 and self._number(middle) <= self._now + CLOCK_AHEAD_S
         if 2 * sum(bool(PACKED_DATE.fullmatch(cell)) for cell in cells) > len(cells) and not epoch:
-            self._clock.spelling, self.is_local = "%Y%m%d%H%M%S"[: max(6, len(middle) - 2)], True
-        elif all(map(_SHORT_PACKED_DATE.fullmatch, cells)):
-            raise DensiflowError(
-                f"the time {cells[0]} may be a date with a short year or a count of milliseconds. "
-                "Add --time-format %y%m%d%H%M%S for the first, or --time-unit ms."
-            )
-        elif all(map(is_spreadsheet_day, cells)):
-            raise DensiflowError(
-                f"the time {cells[0]} may be a spreadsheet's date number or a count of seconds. "
-                "Add --time-step 1d --time-start 1899-12-30 for the first, or --time-step 1s."
-            )
-        elif self._number(middle) < 1e8:
+            self._packed = self.is_local = True
+            return
+        check_unix(middle, self._now + CLOCK_AHEAD_S)
+        if is_small(middle):
             self.notes.append("times are small numbers, read as seconds; --time-step gives another unit")
 
     def __call__(self, items: Items) -> Times:
@@ -139,7 +132,7 @@ class TimeColumn:
 
     def _plain(self, column: Column) -> Floats:
         """Whole columns of numbers or of ISO 8601. NaN where `_meanings` must look."""
-        if self._clock.spelling:
+        if self._clock.spelling or self._packed:
             return np.full(len(column), np.nan)
         with suppress(TypeError, ValueError):
             if type(column) is Column and "_" not in "".join(column.tolist()):
@@ -174,7 +167,9 @@ class TimeColumn:
             return (self._start_s + steps * self._step_s,) * 2
         read: object = text
         spelled, zone = without_abbreviation(text)
-        if not self._clock.spelling:
+        if self._packed:
+            read = f"{text[:8]}T{text[8:] or '00'}"
+        elif not self._clock.spelling:
             if not self._order and needs_order(spelled):
                 self._order = find_order(self._cells(), self._now)
             date = parse_date(spelled, self._order or "dmy")
@@ -201,9 +196,10 @@ class TimeColumn:
                 or utc(moment).astimezone(self._clock.zone).tzname() == abbreviation
             ):
                 return moment
-        raise DensiflowError(
+        raise Doubt(
             f"the time {shown(text)} is in {abbreviation}, not in {self._source.timezone}. "
-            "Name the zone, as in --timezone America/New_York or --timezone=-04:00."
+            "It needs --timezone, with a zone's name or an offset",
+            ({"timezone": zone} for zone in _COMMON_ZONES),
         )
 
 

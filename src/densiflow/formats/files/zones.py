@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from zoneinfo import available_timezones
 
-from densiflow.errors import DensiflowError
 from densiflow.formats.fields.vocabulary import word
+from densiflow.formats.files.doubts import Doubt
 
 _ABBREVIATION = re.compile(
     r"\b(?:[ecmp][sd]t|a[kecw]?[sd]t|[cewm]es?[tz]|[bhijkn]st|nz[sd]t|sast|msk|sgt|hkt"
@@ -24,7 +24,7 @@ _ABOUT_ZONE = re.compile(r"time[ _]?zone|\btz\b|utc[ _]?offset|times? (?:are|is|
 
 
 def stated_zone(headings: Sequence[str], remarks: Sequence[str], cells: Sequence[str]) -> str | None:
-    """As the `timezone` setting. Raises a DensiflowError if the file speaks of a zone and leaves it open."""
+    """As the `timezone` setting. Raises a Doubt if the file speaks of a zone and leaves it open."""
     found: dict[str | None, str] = {}
     for text in [*cells, *(line for line in remarks if _ABOUT_ZONE.search(line))]:
         found[_zone_in(text)] = text
@@ -37,8 +37,9 @@ def stated_zone(headings: Sequence[str], remarks: Sequence[str], cells: Sequence
         return zones.pop()
     if found:
         said = " and ".join(repr(text.strip()[:60]) for text in list(found.values())[:2])
-        raise DensiflowError(
-            f"the file says {said} of its times. Name their zone, as in --timezone Europe/Berlin."
+        raise Doubt(
+            f"the file says {said} of its times, and so needs their zone, of which this is only an example",
+            [{"timezone": "Europe/Berlin"}],
         )
     return None
 

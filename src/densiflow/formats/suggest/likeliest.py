@@ -10,8 +10,8 @@ from densiflow.formats.fields.marks import GOOD_WORDS
 from densiflow.formats.fields.vocabulary import rank
 from densiflow.formats.files.column_names import ColumnNames
 from densiflow.formats.files.column_roles import Roles, Words
+from densiflow.formats.files.epochs import other_clocks
 from densiflow.formats.files.numbers import is_number
-from densiflow.formats.files.time_column import is_spreadsheet_day
 
 MOST_VALUES = 12
 VALUE_HOLDERS = re.compile(r"(^|\.)(fields|decoded_payload|object|values|measurements)\.")
@@ -21,7 +21,7 @@ _TELLING = 10
 
 class LikeliestRoles(Roles):
     def __init__(self, columns: ColumnNames, *, keyed: bool) -> None:
-        """`keyed` says that a record's key, or the file's name, can name the sensor."""
+        """`keyed` says that a record's key can name the sensor."""
         self._keyed = keyed
         super().__init__(Source(), columns)
         if "group" not in self.has:
@@ -48,7 +48,7 @@ class LikeliestRoles(Roles):
 
     def take(self, found: Sequence[int], what: str) -> bool:
         if what == "time":  # Only a file's reader can ask whether such numbers are dates.
-            found = [at for at in found if not self.columns.mostly(at, is_spreadsheet_day)]
+            found = [at for at in found if not self.columns.mostly(at, other_clocks)]
         return super().take(found[:1], what)
 
     def called(self, words: Words, *, nested: bool = True) -> list[int]:
@@ -83,9 +83,15 @@ class LikeliestRoles(Roles):
         found = [at for at in found if VALUE_HOLDERS.search(columns.names[at])] or found
         found = [at for at in found if columns.names[at] in columns.unquoted] or found
         found = [at for at in found if not self._is_count_or_flag(at)] or found
+        found = [at for at in found if not self._is_constant(at)] or found
         if len(single := [at for at in self.called(vocabulary.VALUE) if at in found]) == 1:
             found = single
         return {columns.path(at): at for at in found[:MOST_VALUES]}
+
+    def _is_constant(self, at: int) -> bool:
+        """As a polling interval is."""
+        cells = self.columns.cells[at]
+        return len(cells) >= 2 * _TELLING and len(set(cells)) == 1
 
     def _is_count_or_flag(self, at: int) -> bool:
         cells = self.columns.cells[at]

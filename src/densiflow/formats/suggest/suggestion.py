@@ -18,8 +18,11 @@ from densiflow.formats.codecs.influx import LineProtocol
 from densiflow.formats.codecs.json_and_numbers import Projection, parse_json
 from densiflow.formats.codecs.parsers import codec_for
 from densiflow.formats.codecs.registry import Registry, is_framed
+from densiflow.formats.codecs.sparkplug import mqtt_topic
 from densiflow.formats.fields.paths import Message, Record
 from densiflow.formats.fields.values import parse_number
+from densiflow.formats.files.checks import Checks
+from densiflow.formats.files.doubts import Doubt
 from densiflow.formats.messages.decoder import Decoder
 from densiflow.formats.suggest.layouts import guess_documents
 from densiflow.models.readings import Decoded, Origin
@@ -73,7 +76,7 @@ def suggest(settings: Settings, topic: str, messages: Sequence[Message], now: fl
 
 def _format_of(message: Message) -> Format | None:
     data = message.value or b""
-    if (message.key or b"").startswith(b"spBv1.0/"):
+    if (mqtt_topic(message) or b"").startswith(b"spBv1.0/"):
         return "sparkplug"
     if is_framed(message):
         return "avro"
@@ -129,7 +132,14 @@ def _try(
         recorded = MessageBatch(Origin(topic), messages, now).record_s[readings.offset[local]]
         if zone := _offset_text(float(np.median(readings.time[local] - recorded))):
             source["timezone"] = zone
-    return Suggestion(source, decode(), notes)
+    guessed = {"sensor": source["sensor"]} if "sensor" in source else {}
+    checks = Checks(Source(allow=settings.allow), guessed)
+    checks.add(decoded := decode())
+    try:
+        checks.run({})
+    except Doubt as doubt:
+        return Suggestion(notes=[f"With the likeliest mapping, {doubt.cause}. Name --sensor and --value."])
+    return Suggestion(source, decoded, notes)
 
 
 def _offset_text(ahead_s: float) -> str | None:

@@ -1,0 +1,66 @@
+"""Times that are written as numbers, and the clocks that they may count by."""
+
+import re
+from datetime import datetime
+
+from densiflow.config.units import parse_seconds
+from densiflow.formats.fields.times import EPOCH, LATEST_S, PER_SECOND, unit_of
+from densiflow.formats.files.dates import EPOCH_NUMBER, PACKED_DATE
+from densiflow.formats.files.doubts import Doubt, Flags
+from densiflow.formats.files.numbers import number
+from densiflow.models.records import utc
+
+_CLOCKS = [
+    ("1d", "1899-12-30", ""),  # Spreadsheets, in local time
+    ("0.0001ms", "1601-01-01", "T00:00Z"),  # Windows
+    ("0.0001ms", "0001-01-01", "T00:00Z"),  # .NET
+    ("1s", "1904-01-01", "T00:00Z"),  # LabVIEW
+    ("1s", "2000-01-01", "T00:00Z"),  # Zigbee, and many microcontrollers
+]
+"""The step, the first day and the zone of other clocks than Unix's."""
+_SCALES = [
+    (parse_seconds(step), (datetime.fromisoformat(day) - EPOCH).total_seconds()) for step, day, _ in _CLOCKS
+]
+_YEAR_1990_S, _YEAR_2001_S, _YEAR_2040_S = 6.3e8, 1e9, 2.2e9
+_SMALL_S = 1e8
+"""A count of under about three years is taken for the time since something began, and for no date."""
+_SHORT_PACKED_DATE = re.compile(r"\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){2}")
+
+
+def count_of(cell: str) -> float:
+    return number(cell, ".") or number(cell, ",") or 0.0
+
+
+def other_clocks(cell: str, latest_s: float = _YEAR_2040_S) -> list[Flags]:
+    """The flags of each clock but Unix's by which the number is a recent time."""
+    count = count_of(cell)
+    return [
+        {"time_step": step, "time_start": day + zone}
+        for (step, day, zone), (step_s, start_s) in zip(_CLOCKS, _SCALES, strict=True)
+        if count * step_s > _SMALL_S and _YEAR_1990_S < start_s + count * step_s < latest_s
+    ]
+
+
+def is_time_number(cell: str) -> bool:
+    return bool(EPOCH_NUMBER.fullmatch(cell) or PACKED_DATE.fullmatch(cell) or other_clocks(cell))
+
+
+def is_small(cell: str) -> bool:
+    return count_of(cell) < _SMALL_S
+
+
+def check_unix(cell: str, latest_s: float) -> None:
+    """Raises a Doubt if the number, as a Unix time, lies before 2001 or fits another clock better."""
+    count = count_of(cell)
+    seconds = count / PER_SECOND[unit_of(count)]
+    remedies = other_clocks(cell, latest_s)
+    if _SHORT_PACKED_DATE.fullmatch(cell):
+        remedies.insert(0, {"time_format": "%y%m%d%H%M%S"})
+    early = _SMALL_S <= seconds < _YEAR_2001_S
+    if early or (remedies and not _YEAR_2001_S <= seconds <= latest_s):
+        raise Doubt(
+            f"as a Unix time, {cell} lies in {utc(min(seconds, LATEST_S)).year}, so it may count from "
+            "another start (--time-start) or in another unit (--time-step)",
+            remedies,
+            {"time_unit": unit_of(count)},
+        )

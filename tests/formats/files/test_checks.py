@@ -1,0 +1,141 @@
+"""A failed check stops the run, its advice works, and its waiver gets past it."""
+
+import gzip
+import json
+
+import numpy as np
+import pytest
+
+from densiflow.errors import DensiflowError
+from densiflow.formats.files import text
+from tests.formats.files.reading import NOW, advice, at, read, stop
+from tests.formats.files.test_exports import EXPORTS, summary
+
+DAY = at("2025-06-17T00:00")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "count", "first", "step_s"),
+    [
+        ("clock-column-dropped.csv", {}, 96, DAY, 1800),
+        ("interval-times.csv", {}, 30, DAY, 900),
+        ("date-and-hour.txt", {"value": ["T"], "time": "YYYYMMDD,HH"}, 72, DAY + 3600, 3600),
+        ("date-and-hour.txt", {"value": ["T"]}, 72, DAY + 3600, 3600),
+        ("local-am-pm.csv", {}, 48, DAY, 1800),
+        ("zone-name-and-offset.jsonl", {}, 30, DAY - 7200, 900),
+        ("compact-fraction.csv", {}, 30, DAY + 0.25, 60),
+    ],
+)
+def test_times_of_one_sensor(name, flags, count, first, step_s):
+    result = read(EXPORTS / name, **flags)
+    assert (result.times, len(result.groups)) == ([first + step_s * n for n in range(count)], 1)
+    assert name != "date-and-hour.txt" or np.mean(result.values) == 111.5
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "count", "first", "step_s"),
+    [
+        ("tick-times.csv", {}, 48, DAY, 1800),
+        ("from-to-advice.csv", {}, 288, DAY, 900),
+        ("from-to-advice.csv", {"time": "From date"}, 288, DAY, 900),
+    ],
+)
+def test_the_first_advice_gives_the_times(name, flags, count, first, step_s):
+    result = read(EXPORTS / name, **flags | advice(stop(EXPORTS / name, **flags))[0])
+    assert result.times == pytest.approx([first + step_s * n for n in range(count)], abs=1e-4, rel=0)
+    assert len(result.groups) == 1
+
+
+def test_advice_that_fails_a_check_is_not_given():
+    times = [flags["time"] for flags in advice(stop(EXPORTS / "from-to-advice.csv"))]
+    assert times == ["From date,From time", "To date,To time"]
+
+
+def test_a_clock_without_am_and_pm():
+    doubt = stop(EXPORTS / "twelve-hour-unmarked.csv", time="time")
+    assert "12 hours" in str(doubt) and not advice(doubt)
+    assert len(read(EXPORTS / "twelve-hour-unmarked.csv", **doubt.waiver).readings) == 96
+
+
+def rows(header, row, count=40):
+    return [header, *map(row, range(count))]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (rows("quand,value", lambda n: f"17 juin 2025 10:{n:02},{n}"), "no time was found"),
+        (rows("Time (s),value", lambda n: f"{n / 4},{n}"), "no time was found"),
+        (rows("time,value", lambda n: f"{DAY + n % 20},{n}"), "repeat with other values"),
+        (rows("time,value", lambda n: f"2025-06-{17 + n // 10},{n}"), "repeat with other values"),
+        (rows("time,device,value", lambda n: f"{DAY + n},10:{n % 5}0,{n}"), "look like times"),
+        (rows("time,interval", lambda n: f"{DAY + n},60"), "always 60"),
+        (rows("time,value", lambda n: f"{DAY + n if n % 3 else 'soon'},{n}"), "14 of 40 .* bad_time"),
+        (rows("time,value", lambda n: f"{DAY + n},{n if n % 3 else 'open'}"), "14 of 40 .* not_a_number"),
+        (rows("time,value", lambda n: f"{803_433_600 + n},{n}"), "lies in 1995"),
+        (rows("time,unit,value", lambda n: f"{DAY + n},{('lb', 'kg')[n % 2]},{n}"), "sensors or units"),
+    ],
+)
+def test_each_check_names_its_cause_and_a_flag_that_gets_past_it(write, lines, cause):
+    path = write(lines)
+    with pytest.raises(DensiflowError, match=f"{cause}.* To read the input as it is, add --") as raised:
+        read(path)
+    result = read(path, **raised.value.waiver)
+    assert len(result.readings) + len(result.rejected) == 40
+    for flags in advice(raised.value):
+        assert read(path, **flags).readings
+
+
+def test_gaps_and_rules_of_the_user_are_no_sign_of_a_wrong_mapping(write):
+    path = write(rows("time,value", lambda n: f"{DAY + n},{(n, 'n/a', -99)[n % 3]}"))
+    assert len(read(path, error_codes=["-99"]).readings) == 14
+
+
+def test_time_none(write):
+    assert read(write(["time,value", f"{DAY},1"]), time="none").times == [NOW]
+
+
+def test_columns_that_begin_late_are_candidates_for_the_value(write):
+    path = write(
+        rows("time;pressure;temp;note", lambda n: f"{DAY + n:.0f};{n};{n if n > 300 else '-'};", 400)
+    )
+    assert advice(stop(path))[0] == {"value": ["pressure", "temp"]}
+
+
+def test_a_polling_interval_is_not_taken_for_the_value():
+    path, right = EXPORTS / "suggests-metadata.jsonl", {"value": ["values.0"], "quantity": "type_instance"}
+    assert "'values.0', 'interval'" in str(stop(path)) and right in advice(stop(path))
+    assert summary(read(path, **right)) == {"gw1/inlet": (30, 21), "gw1/cpu": (30, 71)}
+
+
+def test_a_header_above_rows_with_a_spare_separator():
+    result = read(EXPORTS / "header-not-found.csv", value=["00:00-01:00"])
+    assert (result.readings[0], len(result.readings)) == (("header-not-found", DAY, 0.1), 10)
+
+
+@pytest.mark.parametrize(("value", "suffix"), [("payload.temp", ""), ("payload.*", "/temp")])
+def test_json_held_as_text(value, suffix):
+    result = read(EXPORTS / "json-in-string.jsonl", sensor="clientid", time="timestamp", value=[value])
+    assert summary(result) == {f"d1{suffix}": (30, 21), f"d2{suffix}": (30, 41)}
+
+
+def test_each_goes_into_json_held_as_text(write):
+    line = {"time": DAY, "payload": json.dumps([{"sensor": "a", "value": 1}, {"sensor": "b", "value": 2}])}
+    assert read(write([json.dumps(line)], "a.jsonl"), each="payload").readings == [
+        ("a", DAY, 1),
+        ("b", DAY, 2),
+    ]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_column_named_unit_may_name_machines(write, grouped):
+    lines = [f"{DAY + 300 * n},freezer-{unit},{n / 7}" for n in range(300) for unit in (1, 2)]
+    path = write(["logged_at,unit,celsius", *sorted(lines, key=lambda line: line.split(",")[grouped])])
+    assert read(path, **advice(stop(path))[0]).groups == {"freezer-1": "all", "freezer-2": "all"}
+    assert read(path, sensor="unit").groups == {"freezer-1": "all", "freezer-2": "all"}
+
+
+def test_an_endless_line_is_refused(write, monkeypatch):
+    monkeypatch.setattr(text, "_LINE_CHARS", 1000)
+    with pytest.raises(DensiflowError, match="a line has more than 1,000 characters"):
+        read(write(gzip.compress(b"sensor,time,value\na,1700000000,1\n" + b"7" * 100_000), "a.csv.gz"))
