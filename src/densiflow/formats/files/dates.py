@@ -1,8 +1,8 @@
 """Dates as people and spreadsheets spell them, to datetimes.
 
-dateutil reads the spellings. It is slow, so the digits of the clock are taken out first, and it sees what
-remains once for each day. It would also guess the order of day and month row by row, so that is settled here,
-for the whole file.
+dateutil reads the words: months, weekdays, AM and PM, and zones. It is slow, so the digits of the clock are
+taken out first, and it sees each distinct remainder once. It would guess the order of day and month row by
+row, so the fields of a date are put in order here, as the whole file shows.
 """
 
 import re
@@ -20,15 +20,17 @@ _PARTS = re.compile(
     r"(?:[a-z]{3,9},?\s+)??"
     r"(\d{8}(?=\s)|(\d{1,4}|[a-z]{3,9})[-/.\s]\s?(\d\d?|[a-z]{3,9})[-/.,\s]\s?(\d{1,4}))"
     r"(?:(?:[t_:]|,?\s+)(\d\d?)(?:[:.]([0-5]?\d)(?:[:.]((?:[0-5]?\d|60)(?:[.,]\d+)?))?)?"
-    r"(?![\d:.])(.{0,60}))?",
+    r"(?![\d:.])([^/]{0,60})(?:/(?:\d{4}-\d\d-\d\dT|P).*)?)?",
     re.I,
 )
-"""After any weekday: the date and its three fields; the hour, minute and second; and what follows them."""
+"""After any weekday: the date and its three fields; the hour, minute and second; and what follows them.
+
+Of an interval in ISO 8601, only the start is taken.
+"""
 _NAME_BEFORE_OFFSET = re.compile(r"\b[A-Z]{3,5}\s*(?=[-+]\d)")
 """dateutil would take GMT+2 for two hours behind UTC, as POSIX does."""
 _HALF_DAY = re.compile(r"\b([AP])\.?\s?M\b\.?")
-_INTERVAL_END = re.compile(r"/(\d{4}-\d\d-\d\dT|P).*")
-"""An interval of ISO 8601 counts at its start."""
+_WORDS = parser.parserinfo()
 _NO_YEAR = datetime(4, 1, 1)
 _TIME_LIKE = re.compile(
     r"\D{0,12}(\d\d?:[0-5]\d(?!(:\w\w){3})|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
@@ -75,7 +77,7 @@ def needs_order(text: str) -> bool:
 
 def parse_date(text: str, order: str) -> datetime | None:
     """`order` (dmy, mdy or ymd) applies where the text `needs_order`."""
-    if not (match := _PARTS.fullmatch(_INTERVAL_END.sub("", text.strip()) if "T" in text else text.strip())):
+    if not (match := _PARTS.fullmatch(text.strip())):
         return None
     date, first, second, third, hour, minute, seconds, rest = match.groups("")
     hours, rest_s = int(hour or 0), 60 * int(minute or 0) + float(seconds.replace(",", ".") or 0)
@@ -94,21 +96,35 @@ def parse_date(text: str, order: str) -> datetime | None:
 @lru_cache(maxsize=4096)
 def _parsed(fields: tuple[str, str, str], order: str, hour: int, rest: str) -> datetime | None:
     """That hour of the date. `rest` may say that it is in the morning or afternoon, and give a zone."""
-    date = " ".join(fields)
-    if "".join(fields).isdecimal():
-        order = "ymd" if len(fields[0]) > 2 else order
-        year, month, day = (fields[order.index(part)] for part in "ymd")
-        year = f"{20 if int(year) < 69 else 19}{year}" if len(year) == 2 else year
-        if len(year) != 4 or len(day) > 2:
-            return None
-        date = f"{year}-{month:0>2}-{day:0>2}"
-    rest = _NAME_BEFORE_OFFSET.sub("", _HALF_DAY.sub(r"\1M", rest.upper()))
+    first, second, _ = fields
+    if first.isalpha() and second.isalpha():  # A weekday and a month, as where the year comes last of all.
+        return _spelled(" ".join(fields), hour, rest)
+    if first.isalpha():
+        order = "mdy"
+    elif len(first) > 2:
+        order = "ymd"
+    elif second.isalpha() and order == "mdy":
+        order = "dmy"
+    year, month, day = fields[order.index("y")], fields[order.index("m")], fields[order.index("d")]
+    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+    if len(year) not in (2, 4) or not (clock := _spelled("2000-01-01", hour, rest)):
+        return None
     try:
-        found: datetime = parser.parse(
-            f"{date} {hour}:00 {rest}", default=_NO_YEAR, yearfirst=order == "ymd", tzinfos=_zone
+        return datetime(
+            century + int(year), _WORDS.month(month) or int(month), int(day), clock.hour, tzinfo=clock.tzinfo
         )
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _spelled(date: str, hour: int, rest: str) -> datetime | None:
+    text = f"{date} {hour}:00 " + _NAME_BEFORE_OFFSET.sub("", _HALF_DAY.sub(r"\1M", rest.upper()))
+    try:
+        found: datetime = parser.parse(text, default=_NO_YEAR, tzinfos=_zone)
     except (ValueError, OverflowError):
         return None
+    # dateutil would also take stray digits, such as a second clock, for a part of the time.
     return (
         found if found.year != _NO_YEAR.year and found.hour % 12 == hour % 12 and not found.minute else None
     )

@@ -36,8 +36,7 @@ class TextFile:
                             f"a line has more than {_LINE_CHARS:,} characters. Put each row or message on "
                             "a line of its own; `jq -c '.[]'` does so for a JSON array."
                         )
-                    *lines, last = io.StringIO(block).readlines()
-                    yield [*lines, *filter(None, [last, rest] if last.endswith("\n") else [last + rest])]
+                    yield _split(block + rest)
                     block = text.read(_BLOCK_CHARS)
         except UnicodeError:
             raise DensiflowError(self.encoding_advice) from None
@@ -47,6 +46,13 @@ class TextFile:
     @property
     def encoding_advice(self) -> str:
         return f"not {self.encoding} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+
+
+def _split(text: str) -> list[str]:
+    """`splitlines` is much the faster, but it also splits at form feeds and the like."""
+    if text.isascii() and not any(map(text.__contains__, "\v\f\x1c\x1d\x1e")):
+        return text.splitlines(keepends=True)
+    return io.StringIO(text).readlines()
 
 
 def as_bytes(line: str) -> bytes:
