@@ -8,6 +8,7 @@ import pytest
 
 from densiflow.errors import DensiflowError
 from densiflow.formats.files import text
+from densiflow.models.records import utc
 from tests.formats.files.reading import NOW, advice, at, read, stop
 from tests.formats.files.test_exports import EXPORTS, summary
 
@@ -73,6 +74,9 @@ def rows(header, row, count=40):
         (rows("time,value", lambda n: f"{DAY + n if n % 3 else 'soon'},{n}"), "14 of 40 .* bad_time"),
         (rows("time,value", lambda n: f"{DAY + n},{n if n % 3 else 'open'}"), "14 of 40 .* not_a_number"),
         (rows("time,value", lambda n: f"{803_433_600 + n},{n}"), "lies in 1995"),
+        (rows("time,value", lambda n: f"{2_460_843 + n / 48},{n}"), "may count days"),
+        (rows("Month,value", lambda n: f"{2015 + n // 12}-{n % 12 + 1:02},{n}"), "no time was found"),
+        (rows("time,value", lambda n: f"2025-06-{10 + n // 4} {12 - n % 2 * 6}:00,{n}"), "the times of"),
         (rows("time,unit,value", lambda n: f"{DAY + n},{('lb', 'kg')[n % 2]},{n}"), "sensors or units"),
     ],
 )
@@ -86,6 +90,24 @@ def test_each_check_names_its_cause_and_a_flag_that_gets_past_it(write, lines, c
         assert read(path, **flags).readings
 
 
+@pytest.mark.parametrize(
+    ("header", "spelling"),
+    [
+        ("time", "{0:%d.%m.%Y %H:%M}-{1:%H:%M}"),
+        ("MTU", "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}"),
+        ("Datum,Zeit", "{0:%d.%m.%Y,%H:%M} Uhr"),
+        ("Date,Heure", "{0:%d/%m/%Y,%Hh%M}"),
+        ("time,half", "{0:%Y-%m-%d %I:%M,%p}"),
+        ("time", "{0:%Y-%m-%dT%H:%M:%S}+00:00[Europe/London]"),
+    ],
+)
+def test_advice_reads_spellings_that_are_not_known(write, header, spelling):
+    times = [DAY + 1800 * n for n in range(96)]
+    path = write([f"{header},value", *(f"{spelling.format(utc(t), utc(t + 1800))},{t}" for t in times)])
+    (flags,) = advice(stop(path))
+    assert read(path, **flags).times == times
+
+
 def test_gaps_and_rules_of_the_user_are_no_sign_of_a_wrong_mapping(write):
     path = write(rows("time,value", lambda n: f"{DAY + n},{(n, 'n/a', -99)[n % 3]}"))
     assert len(read(path, error_codes=["-99"]).readings) == 14
@@ -95,11 +117,12 @@ def test_time_none(write):
     assert read(write(["time,value", f"{DAY},1"]), time="none").times == [NOW]
 
 
-def test_columns_that_begin_late_are_candidates_for_the_value(write):
+@pytest.mark.parametrize(("gap", "flags"), [("-", {}), ("offline", {}), ("offline", {"wide": True})])
+def test_columns_that_begin_late_are_candidates_for_the_value(write, gap, flags):
     path = write(
-        rows("time;pressure;temp;note", lambda n: f"{DAY + n:.0f};{n};{n if n > 300 else '-'};", 400)
+        rows("time;pressure;temp;note", lambda n: f"{DAY + n:.0f};{n};{n if n > 210 else gap};", 900)
     )
-    assert advice(stop(path))[0] == {"value": ["pressure", "temp"]}
+    assert advice(stop(path, **flags))[0] == {"value": ["pressure", "temp"]}
 
 
 def test_a_polling_interval_is_not_taken_for_the_value():

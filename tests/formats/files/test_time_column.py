@@ -92,7 +92,7 @@ def test_order_is_that_of_a_stable_sort(tmp_path_factory, files):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "BLOCK", 3)
         patch.setattr(spool, "BATCH", 5)
-        assert read(*paths).readings == sorted(expected, key=lambda reading: reading[1])
+        assert read(*paths, allow=["disorder"]).readings == sorted(expected, key=lambda reading: reading[1])
 
 
 def series(times, sensor="a"):

@@ -1,5 +1,7 @@
 """Times as producers write them, to seconds since the epoch."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -39,6 +41,16 @@ def epoch_seconds(numbers: Floats, unit: TimeUnit | None) -> Floats:
 def zone_of(name: str) -> tzinfo:
     """The `timezone` setting: a name such as Europe/Berlin, or an offset such as +02:00."""
     return (datetime.strptime(name, "%z").tzinfo or UTC) if name[0] in "+-" else ZoneInfo(name)
+
+
+def strptime(text: str, spelling: str) -> datetime:
+    """A `*` at the end of the spelling passes over the rest of the text. Raises ValueError."""
+    if not spelling.endswith("*"):
+        return datetime.strptime(text, spelling)
+    for end in [len(text), *reversed([digit.end() for digit in re.finditer(r"\d(?=\D)", text)])]:
+        with suppress(ValueError):
+            return datetime.strptime(text[:end], spelling[:-1])
+    raise ValueError(text)
 
 
 class TimeReader:
@@ -99,6 +111,6 @@ class TimeReader:
             if self.spelling.endswith(" %H%M"):  # strptime would read 130 as 13:00.
                 day, _, clock = text.rpartition(" ")
                 text = f"{day} {clock:0>4}"
-            return datetime.strptime(text, self.spelling)
+            return strptime(text, self.spelling)
         number = parse_number(text)
         return datetime.fromisoformat(text.upper()) if number is None else number

@@ -22,6 +22,8 @@ _MISREAD = ("malformed", "no_sensor", "bad_name", "no_value", "not_a_number", "b
 """The reasons for rejection that a wrong mapping gives. The others follow from the user's own rules."""
 _WATCHED_SENSORS, _WATCHED_READINGS = 4, 200_000
 """A fault in how times are read is common to all sensors, so the first few stand for the rest."""
+_PATTERN_STEPS = 4
+"""Times that go back often, but by no more different steps than this, still follow a pattern."""
 _HOUR_S = 3600
 
 
@@ -113,7 +115,7 @@ def _disorder(time: Floats, value: Floats, *, pooled: bool) -> str | None:
     steps = steps[steps != 0]
     steps = steps if 2 * (steps > 0).sum() >= len(steps) else -steps
     back = steps[steps < 0]
-    if len(back) > _LARGE_SHARE * len(steps):
+    if len(back) > _LARGE_SHARE * len(steps) and len(np.unique(steps)) > _PATTERN_STEPS:
         return None  # The rows are in no order, and so show no pattern.
     usual_s = np.median(steps[steps > 0]) if len(steps) else 0.0
 

@@ -16,6 +16,7 @@ from densiflow.formats.files.dates import (
     EPOCH_NUMBER,
     PACKED_DATE,
     PACKED_DAY,
+    formats_for,
     is_date,
     looks_like_time,
 )
@@ -25,11 +26,10 @@ from densiflow.formats.files.numbers import is_number
 from densiflow.formats.files.units import is_unit
 
 _HOURS = re.compile(rf"{CLOCK.pattern}|\d\d?(\.\d\d)?", re.I)
-_HALF_DAY = re.compile(r"[ap]\.?\s?m\.?", re.I)
+HALF_DAY = re.compile(r"[ap]\.?\s?m\.?", re.I)
 _LISTED = 40
 _NAMED_VALUES = 4
 """Candidates for the value that advice names one by one."""
-_DAY_SPELLINGS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y")
 Words = list[re.Pattern[str]]
 
 
@@ -215,7 +215,7 @@ class Roles:
             pairs = (self._time_flag([day, clock]) for day in days for clock in clocks)
             raise Doubt(self._with_columns("several columns could be the date or the time of day"), pairs)
         if len(days) == len(clocks) == 1:
-            parts = days + clocks + self.free(_HALF_DAY.fullmatch)[:1]
+            parts = days + clocks + self.free(HALF_DAY.fullmatch)[:1]
         elif len(dates) == len(days) == 1:
             parts = days + self._named_parts(TIME_PARTS[3:])
         else:
@@ -234,12 +234,12 @@ class Roles:
 
     def _refuse_small_times(self, time: int, date: int) -> None:
         if self.columns.complete and self.columns.mostly(time, re.compile(r"\d{1,6}").fullmatch):
-            both, clocks = self._time_flag([date, time]), ("%H%M", "%H%M%S")
-            clock = clocks[max(map(len, self.columns.cells[time])) > 4]
+            both, cells = self._time_flag([date, time]), self.columns.cells
+            example = f"{cells[date][0]} {max(cells[time], key=len):0>4}"
             raise Doubt(
                 f"the time holds small numbers, and {self.columns.path(date)!r} holds dates. The numbers "
                 "may be times of day, such as 1305, or a count",
-                ({**both, "time_format": f"{day} {clock}"} for day in _DAY_SPELLINGS),
+                ({**both, **spelling} for spelling in formats_for(example)),
                 {"time_step": "1s"},
             )
 
@@ -280,7 +280,7 @@ class Roles:
         """A date, or year, month and day; then a time of day, or any of hour, minute and second."""
         if len(parts) > len(TIME_PARTS):
             raise DensiflowError("--time takes at most six columns: year, month, day, hour, minute, second")
-        if self.source.time_format or len(parts) == 2 or self.columns.mostly(parts[-1], _HALF_DAY.fullmatch):
+        if self.source.time_format or len(parts) == 2 or self.columns.mostly(parts[-1], HALF_DAY.fullmatch):
             marks = " " * len(parts)
         elif self.columns.mostly(parts[0], is_date) or self.columns.mostly(parts[0], PACKED_DAY.fullmatch):
             marks = " ::"
@@ -381,8 +381,9 @@ class Roles:
 
     def which_value(self, candidates: list[int]) -> Doubt:
         paths, table = list(map(self.columns.path, candidates)), self.columns.complete
-        every = ["*"] if table and len(paths) > _NAMED_VALUES else paths[:_LISTED]
-        remedies: list[Flags] = [{"value": every}, *[{"wide": True}] * table]
+        wordy = any(self.columns.cells[at] and not self.columns.mostly(at, is_number) for at in candidates)
+        every = ["*"] if table and len(paths) > _NAMED_VALUES and not wordy else paths
+        remedies: list[Flags] = [{"value": every}, *[{"wide": True}] * (table and not wordy)]
         listed = ", ".join(map(repr, paths[:_LISTED]))
         return Doubt(
             f"no column 'value', and these could be the value: {listed}. Several values are read as "

@@ -7,13 +7,15 @@ row, so the fields of a date are put in order here, as the whole file shows.
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import islice, product
 
 from dateutil import parser
 
-from densiflow.formats.files.doubts import Doubt
+from densiflow.formats.fields.times import strptime
+from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.models.limits import CLOCK_AHEAD_S
 
 _PARTS = re.compile(
@@ -33,8 +35,21 @@ _HALF_DAY = re.compile(r"\b([AP])\.?\s?M\b\.?")
 _WORDS = parser.parserinfo()
 _NO_YEAR = datetime(4, 1, 1)
 _TIME_LIKE = re.compile(
-    r"\D{0,12}(\d\d?:[0-5]\d(?!(:\w\w){3})|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
+    r"\D{0,12}(\d\d?[:h][0-5]\d(?!(:\w\w){3})|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
+    r"|(19|20)\d\d[-/](0\d|1[0-2])$"
 )
+"""A time of day but no MAC address; a date with its year first or last; or a month."""
+_DAY_FORMATS = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y%m%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%Y年%m月%d日",
+)
+_CLOCK_FORMATS = ("%H:%M:%S%z", "%H:%M:%S", "%H:%M", "%Hh%M")
 _ABBREVIATED = re.compile(r"(.{1,60}:\d\d.{0,14}?) (?![AP]M$|UTC$|GMT$)([A-Z]{3,5})")
 _ORDERS = ("dmy", "mdy", "ymd")
 _ENOUGH_VOTES = 1000
@@ -55,6 +70,30 @@ def is_date(text: str) -> bool:
 def looks_like_time(text: str) -> bool:
     """Whether it holds a date or a time of day, even if neither can be read."""
     return is_date(text) or bool(_TIME_LIKE.match(text))
+
+
+def formats_for(text: str) -> Iterator[Flags]:
+    """For each order of the date that fits, the `time_format` that reads the most of a time's start."""
+    clocks = _CLOCK_FORMATS + ("%H%M", "%H%M%S") * bool(re.search(r" \d{3,6}$", text))
+    for day in _DAY_FORMATS:
+        spellings = (f"{day}{mark}{clock}{rest}" for rest, clock, mark in product(("", "*"), clocks, " T"))
+        yield from islice(({"time_format": one} for one in spellings if _fits(text, one)), 1)
+    yield from ({"time_format": one} for one in ("%Y-%m", "%Y/%m") if _fits(text, one))
+
+
+def _fits(text: str, spelling: str) -> bool:
+    try:
+        strptime(text, spelling)
+    except ValueError:
+        return False
+    return True
+
+
+def are_ranges(dates: list[datetime]) -> bool:
+    """Whether what was read as offsets moves with the clock, as the end of 10:00-10:15 does."""
+    pairs = [(timedelta(hours=one.hour, minutes=one.minute), one.utcoffset() or timedelta()) for one in dates]
+    lengths = {(clock + offset).seconds for clock, offset in pairs}
+    return len({offset for _, offset in pairs}) > 2 and len(lengths) == 1
 
 
 def without_abbreviation(text: str) -> tuple[str, str]:

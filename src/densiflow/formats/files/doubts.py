@@ -35,7 +35,8 @@ class Doubt(DensiflowError):
             try:
                 attempt(flags)
             except DensiflowError as error:
-                failures.append(f"With {as_flags(flags)}, {str(error).removesuffix('.')}")
+                fault = error.cause if isinstance(error, Doubt) else str(error).removesuffix(".")
+                failures.append(f"With {as_flags(flags)}, {fault}")
                 for remedy in error.remedies if isinstance(error, Doubt) and depth else ():
                     if (more := {**flags, **remedy}) != flags:
                         yield from completed(more, depth - 1)

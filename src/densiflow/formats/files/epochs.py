@@ -13,6 +13,8 @@ from densiflow.models.records import utc
 _CLOCKS = [
     ("1d", "1899-12-30", ""),  # Spreadsheets, in local time
     ("0.0001ms", "1601-01-01", "T00:00Z"),  # Windows
+    ("0.001ms", "1601-01-01", "T00:00Z"),  # Chromium
+    ("0.0001ms", "1970-01-01", "T00:00Z"),  # Windows' ticks since 1970
     ("0.0001ms", "0001-01-01", "T00:00Z"),  # .NET
     ("1s", "1904-01-01", "T00:00Z"),  # LabVIEW
     ("1s", "2000-01-01", "T00:00Z"),  # Zigbee, and many microcontrollers
@@ -24,6 +26,8 @@ _SCALES = [
 _YEAR_1990_S, _YEAR_2001_S, _YEAR_2040_S = 6.3e8, 1e9, 2.2e9
 _SMALL_S = 1e8
 """A count of under about three years is taken for the time since something began, and for no date."""
+_FAR_FROM_START = 100
+"""Seconds since something began are seldom so many times as large as the stretch that they cover."""
 _SHORT_PACKED_DATE = re.compile(r"\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){2}")
 
 
@@ -47,6 +51,17 @@ def is_time_number(cell: str) -> bool:
 
 def is_small(cell: str) -> bool:
     return count_of(cell) < _SMALL_S
+
+
+def check_small(cells: list[str]) -> None:
+    """Raises a Doubt if they are more like days or years since some epoch than seconds since a start."""
+    counts = list(map(count_of, cells))
+    if len(set(counts)) > 2 and min(counts) > _FAR_FROM_START * max(max(counts) - min(counts), 1):
+        raise Doubt(
+            f"the times begin at {cells[0]} and change little, so they may count days or the like. "
+            "Give their unit with --time-step and their start with --time-start, or give --time-format",
+            waiver={"time_step": "1s"},
+        )
 
 
 def check_unix(cell: str, latest_s: float) -> None:

@@ -101,7 +101,12 @@ class FileReader:
         roles, path = self._roles, self.content.names.path
         times: list[Flags] = [{"time": path(at)} for at in roles.possible_times()]
         values: list[Flags] = [{"value": [path(at)]} for at in roles.measurements()]
-        return {"bad_time": times, "future": times, "not_a_number": values, "no_value": values}
+        return {
+            "bad_time": self._clock.formats() + times,
+            "future": times,
+            "not_a_number": values,
+            "no_value": values,
+        }
 
     def kind(self, stream: int) -> tuple[str, str]:
         """What the stream must share with its peers: the name of a column that was guessed, and its unit."""

@@ -11,8 +11,8 @@ from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.columns import MISSING, Column, packed
 from densiflow.formats.fields.marks import admitted
 from densiflow.formats.fields.vocabulary import rank
-from densiflow.formats.files.column_roles import Roles, Words
-from densiflow.formats.files.dates import CLOCK, is_date, looks_like_time
+from densiflow.formats.files.column_roles import HALF_DAY, Roles, Words
+from densiflow.formats.files.dates import is_date, looks_like_time
 from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.numbers import EMPTY, is_number
 from densiflow.formats.files.quality import MOST_CODES, bad_marks
@@ -47,8 +47,10 @@ class Survey:
             {*self._texts, *few, *named, *(at for at in free if columns.mostly(at, str.isdecimal))}
         )
         late = [at for at in roles.numeric() if not columns.cells[at]] if "value" in roles.guessed else []
+        if "value" in roles.guessed or (roles.values and given.wide and given.value == ["value"]):
+            late += [at for at in self._texts if len(set(columns.cells[at])) == 1 and at not in named]
         self._late = [at for at in late if at not in self._marks]
-        """Columns that begin empty, and may yet be other candidates for the value."""
+        """Columns that begin empty or with one word, and may yet be other candidates for the value."""
         self._units = columns.matches(roles.guessed["unit"]) if "unit" in roles.guessed else []
         self._seen: dict[int, set[str]] = {at: set() for at in (*self._marks, *self._late, *self._units)}
         self._time, self._labels = np.empty(0), np.empty((1 + len(self._keys), 0), np.int64)
@@ -83,7 +85,9 @@ class Survey:
 
     def _check_late_values(self) -> None:
         if late := [at for at in self._late if any(map(is_number, self._seen[at]))]:
-            raise self._roles.which_value(self._roles.columns.matches(self._roles.guessed["value"]) + late)
+            roles = self._roles
+            taken = list(roles.values.values()) or roles.columns.matches(roles.guessed["value"])
+            raise roles.which_value([at for at in taken if roles.columns.cells[at]] + late)
 
     def _check_units(self) -> None:
         """A column named `unit` may as well name machines."""
@@ -125,7 +129,7 @@ class Survey:
         """Whether an unused column tells a sensor's rows apart. The likeliest are looked at first."""
         roles, timed = self._roles, ~np.isnan(self._time)
         stream, *labels = self._labels
-        clocks = roles.free(CLOCK.fullmatch)
+        clocks = roles.free(looks_like_time)
         recurring = {
             at: label
             for at, label in zip(self._keys, labels, strict=True)
@@ -167,11 +171,11 @@ class Survey:
         """The column may be a part of the time, of the sensor's name or of the quantity."""
         roles, path = self._roles, self._roles.columns.path(at)
         remedies: list[Flags] = [{what: self._joined(what, path)} for what in ("sensor", "quantity")]
-        if roles.columns.mostly(at, looks_like_time):
-            paths = [roles.columns.path(other) for other in roles.free(CLOCK.fullmatch)] or [path]
-            remedies = [{"time": ",".join([*roles.time_parts(), one])} for one in paths]
+        in_time = {"time": ",".join([*roles.time_parts(), path])}
+        if roles.columns.mostly(at, looks_like_time) or roles.columns.mostly(at, HALF_DAY.fullmatch):
+            remedies = [in_time]
         elif roles.columns.mostly(at, str.isdecimal) and roles.has_whole_days():
-            remedies.insert(0, {"time": ",".join([*roles.time_parts(), path])})
+            remedies.insert(0, in_time)
         return Doubt(cause.format(repr(path)), remedies, {"quantity": NONE})
 
     def _joined(self, what: str, path: str) -> str:

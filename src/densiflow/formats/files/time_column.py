@@ -16,13 +16,15 @@ from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S, TimeReader, epoch_seconds
 from densiflow.formats.files.dates import (
     PACKED_DATE,
+    are_ranges,
     find_order,
+    formats_for,
     needs_order,
     parse_date,
     without_abbreviation,
 )
-from densiflow.formats.files.doubts import Doubt
-from densiflow.formats.files.epochs import check_unix, is_small
+from densiflow.formats.files.doubts import Doubt, Flags
+from densiflow.formats.files.epochs import check_small, check_unix, is_small
 from densiflow.formats.files.numbers import MARKS, is_number, number
 from densiflow.formats.messages.mapping import Items, Times, name_paths
 from densiflow.models.arrays import Floats
@@ -65,17 +67,26 @@ class TimeColumn:
         self._decimal = MARKS[source.decimal]
         self._passes: dict[object, tuple[float, int]] = {}
         self._known = Memo(self._meanings)
-        self._packed = False
+        self._packed, self._unread = False, ""
         self.notes: list[str] = []
         first = [time for some in islice(items(), 2) for time in some.get(source.time).tolist()[:_SAMPLE]]
         self._timed = any(time is not MISSING and time is not None for time in first)
         self._sample = [text for time in first if type(time) is not Instant and (text := _text(time))]
-        dates = (parse_date(text, order) for text in self._sample[:10] for order in ("dmy", "mdy"))
-        self.is_local = any(date and not date.tzinfo for date in dates) or bool(source.time_format)
+        texts = list(dict.fromkeys(self._sample))[:10]
+        dates = [date for text in texts for order in ("dmy", "mdy") if (date := parse_date(text, order))]
+        if not source.time_format and are_ranges(dates):
+            raise Doubt(
+                f"the time {shown(texts[0])} is a range, which needs --time-format", formats_for(texts[0])
+            )
+        self.is_local = any(not date.tzinfo for date in dates) or bool(source.time_format)
         """Whether its times need a zone."""
         numeric = [cell for cell in self._sample if is_number(cell)]
         if 2 * len(numeric) > len(first) and not (source.time_step or source.time_unit or source.time_format):
             self._question(numeric)
+
+    def formats(self) -> list[Flags]:
+        """What may read the times if they are not understood."""
+        return list(formats_for(self._unread)) if not self._source.time_format else []
 
     def _question(self, cells: list[str]) -> None:
         """Numbers that are unlikely to be epoch times."""
@@ -87,6 +98,7 @@ class TimeColumn:
             return
         check_unix(middle, self._now + CLOCK_AHEAD_S)
         if is_small(middle):
+            check_small(cells)
             self.notes.append("times are small numbers, read as seconds; --time-step gives another unit")
 
     def __call__(self, items: Items) -> Times:
@@ -179,6 +191,7 @@ class TimeColumn:
         except Refusal:
             if self._clock.spelling or read is not text:
                 raise
+            self._unread = max(self._unread, text, key=len)
             raise Refusal(
                 "bad_time", f"the time is {shown(text)}, which is no date; see --time-format"
             ) from None
