@@ -62,11 +62,11 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
     findings = Findings(rules, show)
     windows, turned_away = DensityStage(rules, SensorBudget(rules.max_sensors)), KeepRejections()
     source, timeless = settings.source_for_topic(topic), True
-    checks = Checks(source, {})
+    checks = {partition: Checks(source, {}) for partition in found}
     for partition, messages in found.items():
         decoded = decoder.decode(Origin(topic, partition), messages, now)
         findings.add(decoded)
-        checks.add(decoded)
+        checks[partition].add(decoded)
         timeless &= set(decoded.readings.time.tolist()) <= set(
             MessageBatch(Origin(topic), messages, now).record_s.tolist()
         )
@@ -74,7 +74,10 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
             windows.apply(decoded.readings, Origin(topic, partition), now, turned_away)
     findings.take_back(turned_away.rejected)
     findings.print()
-    passed, messages = _passes(checks) and findings.readings > 0, [m for some in found.values() for m in some]
+    passed, messages = (
+        all(map(_passes, checks.values())) and findings.readings > 0,
+        [m for some in found.values() for m in some],
+    )
     if findings.readings and source.time not in ("@record_time", "time") and timeless:
         say()
         say(f"No message has a time at {source.time}, so every reading takes its record's time.")
