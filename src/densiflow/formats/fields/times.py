@@ -1,5 +1,7 @@
 """Times as producers write them, to seconds since the epoch."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -41,6 +43,16 @@ def zone_of(name: str) -> tzinfo:
     return (datetime.strptime(name, "%z").tzinfo or UTC) if name[0] in "+-" else ZoneInfo(name)
 
 
+def strptime(text: str, spelling: str) -> datetime:
+    """A `*` at the end of the spelling passes over the rest of the text. Raises ValueError."""
+    if not spelling.endswith("*"):
+        return datetime.strptime(text, spelling)
+    for end in [len(text), *reversed([digit.end() for digit in re.finditer(r"\d(?=\D)", text)])]:
+        with suppress(ValueError):
+            return datetime.strptime(text[:end], spelling[:-1])
+    raise ValueError(text)
+
+
 class TimeReader:
     """Reads the times of one source."""
 
@@ -67,7 +79,7 @@ class TimeReader:
     def meanings(self, time: object) -> tuple[float, float]:
         """Two moments that differ only where clocks change: when they go back, an hour comes twice."""
         try:
-            first, second = self._seconds(time)
+            first, second = self.unchecked(time)
         except (ValueError, OverflowError):
             expected = f"spelled {self.spelling}" if self.spelling else "an epoch number or ISO 8601"
             raise Refusal("bad_time", f"the time is {shown(time)}, not {expected}") from None
@@ -76,7 +88,8 @@ class TimeReader:
             raise Refusal("bad_time", f"the time {spelled} is outside the years 1 to 9999")
         return first, second
 
-    def _seconds(self, time: object) -> tuple[float, float]:
+    def unchecked(self, time: object) -> tuple[float, float]:
+        """The `meanings`, however early or late. Raises ValueError or OverflowError."""
         if isinstance(time, str) and len(time) <= _LONGEST_TEXT:
             time = self._parse(time.strip())
         if type(time) is float or type(time) is int:
@@ -98,6 +111,6 @@ class TimeReader:
             if self.spelling.endswith(" %H%M"):  # strptime would read 130 as 13:00.
                 day, _, clock = text.rpartition(" ")
                 text = f"{day} {clock:0>4}"
-            return datetime.strptime(text, self.spelling)
+            return strptime(text, self.spelling)
         number = parse_number(text)
         return datetime.fromisoformat(text.upper()) if number is None else number
