@@ -2,6 +2,7 @@
 
 import random
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -45,6 +46,7 @@ class RelayedCluster(LocalCluster):
         self._quorum = {number: Relay() for number in range(1, nodes + 1)}
         voters = ",".join(f"{number}@{relay.address}" for number, relay in self._quorum.items())
         timeouts = _SHORT_TIMEOUTS if short_timeouts else _DEFAULT_TIMEOUTS
+        self.isolation_s = timeouts["broker.session.timeout.ms"] / 1000 + 15
         properties = timeouts | {"controller.quorum.voters": voters}
         super().__init__(nodes, listeners={"WORKERS": "PLAINTEXT"}, properties=properties)
         self.relays = [Relay(node.addresses["WORKERS"]) for node in self.nodes]
@@ -119,9 +121,18 @@ class ClusterFaults:
         return self._hang(self._coordinator(of_transactions=True))
 
     def isolate_broker(self):
-        """The workers can still reach it, and it tells them that nothing has changed."""
+        """The workers can still reach it, and it tells them that nothing has changed.
+
+        librdkafka keeps asking the broker that it used last, so they may wait until it is back.
+        """
+
+        def isolate():
+            self._cluster.isolate(node)
+            rejoining.start()
+
         node = self._coordinator(of_transactions=False)
-        return self._without(node, partial(self._cluster.isolate, node), self._cluster.rejoin)
+        rejoining = threading.Timer(self._cluster.isolation_s, self._cluster.rejoin)
+        return self._without(node, isolate, rejoining.join)
 
     def rolling_restart(self):
         return max(self._without(node, node.stop, node.start) for node in self._cluster.nodes)

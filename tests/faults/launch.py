@@ -109,8 +109,8 @@ if SABOTAGE == "fence":
     os.environ["DENSIFLOW_KAFKA__TRANSACTION_TIMEOUT_MS"] = "10000"
 
     @around(Writer, "__init__")
-    def name_at_random(real, self, connection, group, purpose, *more):
-        real(self, connection, group, uuid.uuid4().hex, *more)
+    def name_at_random(real, self, connection, group, purpose, **more):
+        real(self, connection, group, uuid.uuid4().hex, **more)
 
     @around(Group, "confirm")
     async def confirm(real, *arguments):

@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+import time
 
 import numpy as np
 import psutil
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
 
 from densiflow.local.kafka import LocalKafka
 from testkit.topics import (
@@ -249,10 +250,8 @@ def test_state_is_written_and_loaded_under_quotas_which_the_worker_names(kafka, 
     send(kafka.address, app.source, messages)
     with quota(kafka.address, app.name, "producer_byte_rate", 200_000), app.start() as worker:
         wait_for_totals(kafka.address, app.name, dict.fromkeys(names, 40), timeout_s=120)
-        wait_for(
-            lambda: throttled(worker) and not read_all(kafka.address, f"{app.name}-readings"), "a checkpoint"
-        )
-        assert "restored from its changelog" not in worker.log
+        assert throttled(worker) and worker.stop() == 0
+        assert "restored from its changelog" not in worker.log and "did not take" not in worker.log
     with quota(kafka.address, app.name, "consumer_byte_rate", 100_000), app.start() as worker:
         assert throttled(worker.ready()) and worker.metric("densiflow_sensors") == len(names)
 
@@ -280,6 +279,20 @@ def test_a_worker_follows_its_only_broker_to_another_address(unique):
             worker.ready()
     for relay in relays:
         relay.close()
+
+
+def test_commands_are_still_heard_after_their_topic_has_lost_records(kafka, app):
+    commands, admin = f"{app.name}-commands", admin_client(kafka.address)
+    with app.start(group_timeout="30s") as worker:
+        app.send(10), app.counted()
+        worker.process.send_signal(signal.SIGSTOP)
+        time.sleep(1)  # Its last fetch is answered meanwhile.
+        send(kafka.address, commands, [b"lost"], 0)
+        for answer in admin.delete_records([TopicPartition(commands, 0, OFFSET_END)]).values():
+            answer.result()
+        send(kafka.address, commands, [b'{"command": "forget", "pattern": "a"}'], 0)
+        worker.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: newest(kafka.address, f"{app.name}.density")["a"] is None, "the tombstone")
 
 
 def test_a_header_whose_name_is_not_text_costs_only_its_message(kafka, app):

@@ -12,7 +12,7 @@ def test_every_kind_of_fault_leaves_the_results_exact():
     assert run(schedule(len(FAULTS), seed=1), readings=50_000, seed=1) >= 50_000
 
 
-def test_three_brokers_count_on_while_one_is_dead_hung_or_isolated():
+def test_three_brokers_give_exact_results_after_one_is_dead_hung_or_isolated():
     faults = ["kill_transaction_coordinator", "hang_group_coordinator", "isolate_broker"]
     assert run(faults, 60_000, seed=1, nodes=3, short_timeouts=True) >= 60_000
 

@@ -22,7 +22,7 @@ from densiflow.models.records import (
 )
 from densiflow.models.rules import Rules
 from densiflow.models.stages.peers_format_1 import migrate_digest
-from densiflow.models.stages.route import LAST_FORMAT
+from densiflow.models.stages.route import LATER_FORMAT
 from densiflow.models.window.digest import Digests
 from densiflow.monitoring.metrics import Metrics
 from densiflow.runtime.state.outbox import Outbox
@@ -30,7 +30,7 @@ from densiflow.runtime.state.outbox import Outbox
 _DIGESTS_BYTES = 900_000
 """A record of digests is split above this, to stay within a broker's default limit."""
 
-# The first byte of a record on the digests topic gives its kind, in its top bit, and its format version.
+# The first byte of a record on the digests topic gives its kind and its format version.
 _DIGEST_1, _DIGESTS, _LEAVE = b"\x01", b"\x02", b"\x81"
 
 _OUTPUT_OF = {kind: output for output, kind in OUTPUTS.items()}
@@ -53,7 +53,7 @@ def read_digest_record(record: bytes, rules: Rules) -> Digests | Leave:
             return msgspec.msgpack.decode(record[1:], type=Leave)
     except (ValueError, RecursionError) as error:
         raise UnreadableRecordError(f"it is no digest: {error}") from None
-    if record and 0 < record[0] & 0x7F <= LAST_FORMAT:
+    if record.startswith(LATER_FORMAT):
         raise IncompatibleStateError(
             "a record on the digests topic is of a later format: upgrade this worker"
         )

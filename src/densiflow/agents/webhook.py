@@ -6,7 +6,6 @@ offsets of the app's group. So the webhook needs no group, rebalance or access r
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -36,8 +35,6 @@ log = logging.getLogger(__name__)
 _MOST_OWED = 10_000
 """In memory. The rest wait in Kafka."""
 _WAIT_S, _RETRY_S = 0.25, 5.0
-_RENEW_S = 60.0
-"""Kafka expires a group's offsets in a topic that it does not subscribe to, unless they are renewed."""
 
 
 class Webhook:
@@ -98,22 +95,16 @@ class Webhook:
         self, worker: Worker, leases: Mapping[int, Lease], reader: Consumer, notices: Notices
     ) -> None:
         group, clock = worker.group, worker.clock
-        committed: dict[int, tuple[int, str]] = {}
-        committed_at = -math.inf
 
-        async def commit() -> bool:
-            """Whether the group still gives these partitions to this worker."""
-            nonlocal committed, committed_at
-            positions = notices.positions()
-            offsets = {TP(self._topic, number): Position(*at) for number, at in positions.items()}
-            if owned := group.leases == leases and await group.commit(offsets) and group.leases == leases:
-                committed, committed_at = positions, clock.monotonic()
-            return owned
+        def offsets() -> dict[TP, Position]:
+            return {TP(self._topic, number): Position(*at) for number, at in notices.positions().items()}
 
-        courier = Courier(notices, self._receiver, clock, commit)
+        async def owns() -> bool:
+            return group.leases == leases and await group.commit(offsets()) and group.leases == leases
+
+        courier = Courier(notices, self._receiver, clock, owns)
         while group.leases == leases:
-            if notices.positions() != committed or clock.monotonic() > committed_at + _RENEW_S:
-                await commit()
+            await group.keep_committed(offsets())
             if worker.stopping.is_set():
                 return
             wait_s = 0.0 if courier.busy else _WAIT_S

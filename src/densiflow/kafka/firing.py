@@ -35,9 +35,10 @@ def sensor_of(key: bytes) -> str | None:
     return None
 
 
-def read_firing(settings: Settings) -> list[tuple[AlertRecord, bytes]]:
-    """Each with its JSON. It blocks, and may raise KafkaException."""
-    latest = {message.key(): message.value() for message in read_all(settings, Topics(settings.app).firing())}
+def read_firing(settings: Settings, *, wait: bool = True) -> list[tuple[AlertRecord, bytes]]:
+    """Each with its JSON, as `read_all` finds them."""
+    messages = read_all(settings, Topics(settings.app).firing(), wait=wait)
+    latest = {message.key(): message.value() for message in messages}
     return list(_still_firing(latest.values()).values())
 
 

@@ -1,5 +1,7 @@
 """Reading the whole of a topic: at once, or a spell at a time. These calls block."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -20,27 +22,39 @@ from densiflow.config.settings import Settings
 from densiflow.kafka.clients import checked, client_config, groupless_consumer, is_end
 from densiflow.models.readings import Origin
 
+log = logging.getLogger(__name__)
+
 _SPELL_S = 5.0
 """For each request, and for one spell of reading."""
 _SILENCE_S = 15.0
 _ON_DEMAND = {"queued.min.messages": 1, "fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
 
 
-def read_all(settings: Settings, topic: str) -> Generator[Message, None, None]:
-    """Every committed message. Raises KafkaException if Kafka does not answer."""
+def read_all(settings: Settings, topic: str, *, wait: bool = True) -> Generator[Message, None, None]:
+    """Every committed message. Raises KafkaException if Kafka does not answer.
+
+    Those behind an open transaction come only once that has ended, and are left out unless it is to `wait`.
+    """
     with closing(groupless_consumer(client_config(settings, {"fetch.wait.max.ms": 10}))) as consumer:
         found = consumer.list_topics(topic, timeout=_SILENCE_S).topics[topic]
         if found.error:
             raise KafkaException(found.error)
-        unread = set(found.partitions)
+        unread, ends = set(found.partitions), dict[int, int]()
         consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
         while unread:
             if (message := consumer.poll(_SILENCE_S)) is None:
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{topic} does not answer"))
-            if is_end(checked(message)):
-                unread.discard(message.partition() or 0)
-            else:
+                if unread - ends.keys():
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{topic} does not answer"))
+                log.warning("%s has an open transaction, and is read on once that has ended", topic)
+                continue
+            number, position = message.partition() or 0, message.offset() or 0
+            if not is_end(checked(message)):
                 yield message
+            elif number not in ends:
+                written = consumer.get_watermark_offsets(TopicPartition(topic, number), cached=True)[1]
+                ends[number] = written if wait else position
+            if position >= ends.get(number, math.inf):
+                unread.discard(number)
 
 
 class Scan:

@@ -1,13 +1,12 @@
 """How far the workers are behind their input, by where the brokers say that it ends."""
 
-import math
 from collections import deque
 from collections.abc import Collection, Mapping
 
 from faust.types import TP
 
 from densiflow.runtime.client.catalogue import Catalogue
-from densiflow.runtime.client.connection import STUCK_S, Connection
+from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.client.cursor import Cursor, shown
 from densiflow.runtime.client.group import Group
 
@@ -31,8 +30,8 @@ class Backlog:
         self._last_ends: _Offsets = {}
         self._last_stable: _Offsets = {}
         self._committed: _Offsets = {}
-        self._still: dict[tuple[TP, int], float] = {}
-        """Since when each cursor that should move has been at its position."""
+        self._positions: _Offsets = {}
+        """Of the partitions that had something to fetch, when they were last looked at."""
         self._cleared_at = -CAUGHT_UP_WITHIN_S
 
     def caught_up(self, cursor: Cursor) -> bool:
@@ -69,17 +68,18 @@ class Backlog:
 
     def _watch_fetching(self, owned: Mapping[TP, Cursor | None], stable: _Offsets) -> None:
         """A cursor must move while it is short of its end, or while its leader does not answer."""
-        now, before, self._still = self._clock.monotonic(), self._still, {}
-        for partition, cursor in owned.items():
-            if cursor and not cursor.paused and cursor.position < stable.get(partition, math.inf):
-                place = partition, cursor.position
-                self._still[place] = before.get(place, now)
-                if partition in stable and not cursor.waiting and now - self._still[place] > STUCK_S:
-                    cursor.stuck, self._still[place] = True, now
-        for partition, _ in before.keys() - self._still.keys():
+        positions = {
+            partition: cursor.position
+            for partition, cursor in owned.items()
+            if cursor
+            and not cursor.paused
+            and (partition not in stable or cursor.position < stable[partition])
+        }
+        for partition, _ in self._positions.items() - positions.items():
             self._health.finish(f"fetching {shown(partition)}")
-        for partition, _ in self._still:
+        for partition in positions:
             self._health.expect(f"fetching {shown(partition)}")
+        self._positions = positions
 
     def _due(self, ends: _Offsets, stable: _Offsets, owned: Collection[TP]) -> _Offsets:
         """How far each partition should have been read: past an open transaction only if that is overdue."""

@@ -4,7 +4,6 @@ import asyncio
 import logging
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING
 from faust.types import TP
 
 from densiflow.errors import IncompatibleStateError
@@ -12,7 +11,7 @@ from densiflow.kafka.roster import SILENCE_S, Presence, Roster, presence_of
 from densiflow.kafka.topics import Topics
 from densiflow.models.window.checkpoint import shape_differences
 from densiflow.runtime.client.connection import Connection
-from densiflow.runtime.client.cursor import Batch, Cursor
+from densiflow.runtime.client.cursor import Batch
 from densiflow.runtime.client.reader import Reader
 from densiflow.runtime.client.sender import Receipt, Sender
 
@@ -31,10 +30,11 @@ class OwnPresence:
     async def register(self, reader: Reader) -> None:
         """Return once no earlier worker with other shapes can be running. If one is, the reader raises."""
         self._send(self._own)
-        reader.open(Cursor(TP(self._topic, 0), OFFSET_BEGINNING), self._hear)
+        reader.follow(TP(self._topic, 0), self._hear)
         await self._registered.wait()
         if any(map(self._conflict, self._roster.known().values())):
             await self._clock.sleep(SILENCE_S)
+        self._earlier.clear()
 
     async def renew(self) -> None:
         self._send(self._own)

@@ -2,16 +2,14 @@
 
 import asyncio
 import logging
-import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from itertools import starmap
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message
+from confluent_kafka import KafkaException, Message
 from faust.types import TP
 
-from densiflow.kafka.offsets import Position
 from densiflow.kafka.roster import EVERY_S
 from densiflow.kafka.topics import Topics
 from densiflow.models.readings import Origin
@@ -22,7 +20,7 @@ from densiflow.runtime.backlog import Backlog
 from densiflow.runtime.beat import Beat
 from densiflow.runtime.client.catalogue import Catalogue
 from densiflow.runtime.client.connection import Connection
-from densiflow.runtime.client.cursor import Batch, Cursor
+from densiflow.runtime.client.cursor import Batch, Cursor, shown
 from densiflow.runtime.client.group import Group, Lease
 from densiflow.runtime.client.reader import Reader
 from densiflow.runtime.client.sender import Sender
@@ -43,10 +41,8 @@ log = logging.getLogger(__name__)
 _STOP_TIMEOUT_S = 15.0
 """For each of the last checkpoints."""
 _LEAVE_TIMEOUT_S = 5.0
-_RENEW_S = 60.0
-"""Kafka expires a group's offsets in a topic that it does not subscribe to, unless they are renewed."""
-_CHECKPOINT_BATCH_BYTES = 250_000
-"""Five batches are in flight at a time, and a checkpoint may be a gigabyte."""
+_ENDS_PATIENCE_S = 30.0
+"""Counting waits for the ends that a `forget` needs, so it waits no longer than new leaders take."""
 _FENCES_AT_ONCE = 4
 """Each has clients of its own for a moment."""
 _JOINING = "joining the group"
@@ -73,7 +69,7 @@ class Worker:
         """Of the app's own topics."""
         self._writers = (
             Writer(connection, group, "output"),
-            Writer(connection, group, "checkpoint", _CHECKPOINT_BATCH_BYTES),
+            Writer(connection, group, "checkpoint", large=True),
         )
         self.sources = Sources(connection, catalogue, group, sender, longest_tick_s(rules.refresh_s))
         self._watch = TopicWatch(connection, catalogue, topics, sources)
@@ -99,8 +95,6 @@ class Worker:
         self._followed: dict[str, Callable[[Sequence[Message]], None]] = {}
         self._leases: dict[Lease, asyncio.Task[None]] = {}
         self._assignments, self._fencing = 0, asyncio.Semaphore(_FENCES_AT_ONCE)
-        self._committed: dict[TP, Position] = {}
-        self._renew_at = -math.inf
         self._tasks: set[asyncio.Task[None]] = set()
         self._turning: asyncio.Task[None] | None = None
         self._failure: BaseException | None = None
@@ -139,9 +133,16 @@ class Worker:
         return lag
 
     async def source_ends_at(self, timestamp: int) -> list[tuple[Origin, int]]:
-        """Where the source partitions ended at a time in milliseconds. One with no leader is left out."""
-        topics = self._watch.sources
-        ends = await self._catalogue.ends_at(self._source_partitions(), timestamp)
+        """Where the source partitions ended at a time in milliseconds."""
+        topics, partitions, ends = self._watch.sources, set(self._source_partitions()), dict[TP, int]()
+        deadline = self.clock.monotonic() + _ENDS_PATIENCE_S
+        while True:
+            ends |= await self._catalogue.ends_at(partitions - ends.keys(), timestamp)
+            if ends.keys() == partitions or self.clock.monotonic() > deadline:
+                break
+            await self.clock.sleep(0.5)
+        for partition in partitions - ends.keys():
+            log.warning("%s does not answer, so `forget` does not cover what waits there", shown(partition))
         return [(Origin(*partition, topics[partition.topic].id), end) for partition, end in ends.items()]
 
     async def run(self) -> None:
@@ -201,7 +202,7 @@ class Worker:
                 read.set()
 
         for number in unread:
-            self._reader.open(Cursor(TP(topic, number), OFFSET_BEGINNING), show)
+            self._reader.follow(TP(topic, number), show)
         await read.wait()
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
@@ -236,7 +237,7 @@ class Worker:
         }
         (self.health.finish if self.group.joined else self.health.expect)(_JOINING)
         if assignments != self._assignments:
-            self._assignments, self._renew_at = assignments, -math.inf
+            self._assignments = assignments
             self.metrics.rebalances.inc()
             self.on_assignment(len(leases))
             log.info("this worker owns state partitions %s", sorted(leases))
@@ -254,12 +255,8 @@ class Worker:
         self._sender.poll()
         for writer in self._writers:
             writer.poll()
-        if (now := self.clock.monotonic()) >= self._renew_at:
-            self._committed, self._renew_at = {}, now + _RENEW_S
         positions = {one.cursor.partition: one.position for table in self.tables for one in table.loaded()}
-        changed = dict({*positions.items(), *self.sources.to_commit()} - self._committed.items())
-        if changed and await self.group.commit(changed):
-            self._committed |= changed
+        await self.group.keep_committed(positions | dict(self.sources.to_commit()))
 
     async def _measure_backlog(self) -> None:
         fleet = [*self._source_partitions(), *self._partitions_of(self.topics.log("density"))]

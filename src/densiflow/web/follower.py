@@ -158,7 +158,7 @@ class Follower:
 
     def _add_firing(self) -> None:
         """In place of the older alerts. The store passes over those that it has already."""
-        for alert, text in read_firing(self.settings):
+        for alert, text in read_firing(self.settings, wait=False):
             with self.lock:
                 self.store.add(alert, text)
 

@@ -85,5 +85,5 @@ def test_a_topic_made_again_is_a_new_origin():
 
 
 def test_a_pack_of_a_later_format_is_refused():
-    with pytest.raises(IncompatibleStateError, match="format 3"):
-        OffsetGuard().admit(b"\x03whatever")
+    with pytest.raises(IncompatibleStateError, match="later format"):
+        OffsetGuard().admit(b"\0densiflow 4")

@@ -223,7 +223,15 @@ async def test_an_owner_frozen_before_a_write_cannot_follow_its_successor(world)
 @in_a_world
 async def test_records_of_the_log_that_no_worker_wrote_are_passed_over(world, caplog):
     world.start()
-    for junk in (None, b"", b"hello", b'{"sensor": "a"}', b"\0\0\0\0\1", b"\2junk", b"\2" + b"\x91" * 10**5):
+    for junk in (
+        None,
+        b"",
+        b"\x08\x96\x01",
+        b'{"sensor": "a"}',
+        b"\0\0\0\0\1",
+        b"\2junk",
+        b"\2" + b"\x91" * 10**5,
+    ):
         world.send(3)
         world.append(junk)
     world.send(3)

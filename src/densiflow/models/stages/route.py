@@ -22,8 +22,8 @@ from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
 
 FORMAT = 2
-LAST_FORMAT = 8
-"""A first byte up to this is a later release's format. No text begins with one."""
+LATER_FORMAT = b"\0densiflow"
+"""A later format of a log's records must begin so. Any other record that cannot be read is passed over."""
 PACK_READINGS = 4096
 PACK_BYTES = 900_000
 NO_EPOCH = -1
@@ -206,12 +206,10 @@ class OffsetGuard:
 
 
 def _read_pack(record: bytes) -> Pack:
-    if not record or not 0 < record[0] <= LAST_FORMAT:
+    if record.startswith(LATER_FORMAT):
+        raise IncompatibleStateError("a routed record is of a later format: upgrade this worker")
+    if not record or record[0] not in range(1, FORMAT + 1):
         raise UnreadableRecordError("it is no pack of readings")
-    if record[0] > FORMAT:
-        raise IncompatibleStateError(
-            f"a routed record has format {record[0]}, and this release reads up to {FORMAT}: upgrade it"
-        )
     try:
         return _decode_pack(memoryview(record)[1:])
     except (ValueError, RecursionError) as error:

@@ -21,9 +21,6 @@ T = TypeVar("T")
 
 REQUEST_S = 5.0
 """For a question that is asked again if it gets no answer."""
-STUCK_S = 15.0
-"""A consumer that gets nowhere for this long is replaced. librdkafka keeps to the broker that it used last,
-and one that is cut off from its cluster goes on saying that it is the leader and the coordinator."""
 _RETRY_S = 0.25
 _QUIET_S, _WARN_EVERY_S = 5.0, 30.0
 """A leader that moves is routine. Trouble is logged once it has lasted, and then now and again."""

@@ -72,7 +72,7 @@ Deliver = Callable[[Batch], Awaitable[None]]
 class Cursor:
     partition: TP
     position: int = 0
-    """All before it has been handled."""
+    """All before it has been handled. OFFSET_BEGINNING is wherever the partition starts."""
     epoch: int = NO_EPOCH
     """The leader epoch of the last message that was handled."""
     busy: Callable[[], bool] = lambda: False
@@ -84,8 +84,6 @@ class Cursor:
     """Whether the last that was heard was the partition's end."""
     in_gap: bool = False
     """The partition has no such position. Only a reader that does not skip gaps says so."""
-    stuck: bool = False
-    """Its leader has more, and none of that has come for a while."""
     closed: bool = False
 
     @property

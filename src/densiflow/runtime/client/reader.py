@@ -1,6 +1,7 @@
 """Reading partitions from their cursors, in batches, with one consumer that is outside the group."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from itertools import compress, count, groupby, pairwise
 from typing import Any
@@ -15,6 +16,8 @@ from densiflow.kafka.messages import offsets_of
 from densiflow.models.stages.route import NO_EPOCH
 from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.client.cursor import Batch, Cursor, Deliver, shown
+
+log = logging.getLogger(__name__)
 
 _POLL_S = 0.05
 _POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 2 << 20, 50_000, 500
@@ -35,12 +38,16 @@ class Reader:
         self._config = connection.config({**_DEFAULTS, **defaults})
         self._reset = {"auto.offset.reset": "earliest" if skip_gaps else "error"}
         self._consumer = groupless_consumer(self._config, self._reset)
-        self._paused: set[TP] = set()
+        self._paused, self._followed = set[TP](), set[TP]()
 
     def open(self, cursor: Cursor, deliver: Deliver) -> None:
-        """A position of OFFSET_BEGINNING is wherever the partition starts."""
         self.cursors[cursor.partition], self._deliver[cursor.partition] = cursor, deliver
         self._consumer.incremental_assign([_place(cursor)])
+
+    def follow(self, partition: TP, deliver: Deliver) -> None:
+        """Read a partition from its beginning for ever, and from there again if it has lost the place."""
+        self._followed.add(partition)
+        self.open(Cursor(partition, OFFSET_BEGINNING), deliver)
 
     def close(self, cursor: Cursor) -> None:
         cursor.closed = True
@@ -57,7 +64,6 @@ class Reader:
         self._consumer, self._paused = groupless_consumer(self._config, self._reset), set()
         for cursor in self.cursors.values():
             cursor.waiting.clear()
-            cursor.stuck = False
         self._consumer.incremental_assign(list(map(_place, self.cursors.values())))
 
     def first_offset(self, partition: TP) -> int:
@@ -68,8 +74,6 @@ class Reader:
         """`after_poll` is told whether anything came, before that is delivered."""
         clock = self._connection.clock
         while True:
-            if any(cursor.stuck for cursor in self.cursors.values()):
-                self.reconnect()
             messages = _take(self._consumer)
             news, more = bool(messages), self._sort(messages)
             del messages
@@ -101,6 +105,11 @@ class Reader:
             cursor.waiting.append(Batch(cursor, event.offset() or 0))
         elif cursor and error.code() == KafkaError._AUTO_OFFSET_RESET:
             cursor.in_gap = True
+            if cursor.partition in self._followed:
+                log.warning("%s has lost records, and is read again from its start", shown(cursor.partition))
+                deliver = self._deliver[cursor.partition]
+                self.close(cursor)
+                self.follow(cursor.partition, deliver)
         elif cursor and error.code() in _UNREADABLE:
             raise DensiflowError(f"cannot read a batch of {shown(cursor.partition)}: {error.str()}")
         elif error.code() != KafkaError._PARTITION_EOF:
@@ -115,8 +124,7 @@ class Reader:
 
 
 def _place(cursor: Cursor) -> TopicPartition:
-    offset = OFFSET_BEGINNING if cursor.position < 0 else cursor.position
-    return TopicPartition(*cursor.partition, offset, leader_epoch=cursor.epoch)
+    return TopicPartition(*cursor.partition, cursor.position, leader_epoch=cursor.epoch)
 
 
 def _take(consumer: Consumer) -> list[Message]:

@@ -24,8 +24,8 @@ _IN_ORDER = {
 @dataclass
 class Receipt:
     unacknowledged: int = 0
-    offset: int = -1
-    """Of the record that was acknowledged last."""
+    offset: int | None = None
+    """Of the record that was acknowledged last. A broker need not give it for one that it had already."""
 
 
 class Sender:
@@ -83,7 +83,7 @@ class Sender:
         if error:
             self._refusal = self._refusal or _refusal(message.topic() or "", error)
             return
-        receipt.unacknowledged, receipt.offset = receipt.unacknowledged - 1, message.offset() or 0
+        receipt.unacknowledged, receipt.offset = receipt.unacknowledged - 1, message.offset()
         self._bytes -= len(message)
         self._connection.health.advance(_WRITING)
 

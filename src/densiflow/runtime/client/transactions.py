@@ -34,6 +34,8 @@ _DEFAULTS = {
     "linger.ms": 100,  # The flush before the commit ends the wait.
     "queue.buffering.max.kbytes": 32_768,
 }
+_LARGE_BATCHES = {"batch.size": 250_000}
+"""Five batches are in flight at a time, and a checkpoint may be a gigabyte."""
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 
 
@@ -70,13 +72,15 @@ class _Holder(NamedTuple):
 
 
 class Writer:
-    """One transactional producer. Make one commit at a time."""
+    """One transactional producer. Make one commit at a time.
 
-    def __init__(
-        self, connection: Connection, group: Group, purpose: str, batch_bytes: int | None = None
-    ) -> None:
-        self._connection, self._group, self._purpose = connection, group, purpose
-        self._defaults = _DEFAULTS | ({"batch.size": batch_bytes} if batch_bytes else {})
+    A `large` transaction is of one partition, and is made under that partition's own id. It lasts, and would
+    otherwise be aborted when another partition moves.
+    """
+
+    def __init__(self, connection: Connection, group: Group, purpose: str, *, large: bool = False) -> None:
+        self._connection, self._group, self._purpose, self._large = connection, group, purpose, large
+        self._defaults = _DEFAULTS | (_LARGE_BATCHES if large else {})
         self._holder: _Holder | None = None
 
     async def fence(self, lease: Lease) -> None:
@@ -97,7 +101,8 @@ class Writer:
     async def commit(self, parts: Collection[Part]) -> list[Part]:
         """Write all of those parts whose leases hold, or none. Returns the ones that were written."""
         while parts := [part for part in parts if part.lease.held]:
-            if not (holder := self._holder) or not holder.lease.held:
+            holder = self._holder
+            if not holder or not holder.lease.held or (self._large and holder.lease is not parts[0].lease):
                 await asyncio.to_thread(self._renew, parts[0].lease)
                 continue
             try:

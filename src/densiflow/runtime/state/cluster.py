@@ -68,8 +68,7 @@ class KafkaCluster:
         The end that a broker reports would not do. To a reader of committed records, it is the first open
         transaction (KAFKA-10167), and a leader that has been replaced reports an old one.
         """
-        receipt = self._sender.send(changelog.topic, [(changelog.partition, None)], OWNER_KEY)
-        await self._sender.wait(receipt)
+        end = await self._mark(changelog)
         state, cursor, done = dict[bytes, bytes](), Cursor(changelog, OFFSET_BEGINNING), asyncio.Event()
 
         async def keep(batch: Batch) -> None:
@@ -80,7 +79,7 @@ class KafkaCluster:
                     state[message.key() or b""] = value
             batch.handled()
             on_progress()
-            if cursor.position > receipt.offset:
+            if cursor.position > end:
                 done.set()
 
         self._reader.open(cursor, keep)
@@ -98,6 +97,13 @@ class KafkaCluster:
 
     def purge(self, partition: TP, before: int) -> None:
         self._catalogue.purge(partition, before)
+
+    async def _mark(self, changelog: TP) -> int:
+        while True:
+            receipt = self._sender.send(changelog.topic, [(changelog.partition, None)], OWNER_KEY)
+            await self._sender.wait(receipt)
+            if receipt.offset is not None and receipt.offset >= 0:
+                return receipt.offset
 
     async def _await_end(self, cursor: Cursor, done: asyncio.Event) -> None:
         name = shown(cursor.partition)

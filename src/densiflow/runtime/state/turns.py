@@ -79,6 +79,7 @@ class Turns:
                 await self._saving
 
     async def _rest(self, began: float) -> None:
+        await asyncio.sleep(0)  # A turn with nothing to write never waits, however long it takes.
         while not self._urgent:
             rest_s = self._beat_s() / 2 if self._has_news else self._beat_s()
             if (left_s := began + rest_s - self._clock.monotonic()) <= 0:
