@@ -1,16 +1,17 @@
-"""Similarity on simulated sensors: python -m benchmarks.similarity [calibration] [recall] [speed]"""
+"""Similarity on simulated sensors: python -m benchmarks.similarity [PART...]"""
 
 import argparse
 import statistics
 import time
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 from scipy.spatial.distance import pdist
 
 from densiflow.models.rules import Rules
-from testkit.digests import holding
-from testkit.sensors import DIFFERENT, FLEETS, SHAPES, STEEP, fleet
+from testkit.digests import holding, similarity_round
+from testkit.sensors import DIFFERENT, FLEETS, SHAPES, STEEP, autoregressive, fleet, snapshots
 from testkit.similarity_rates import pass_rates, recall_of
 
 SIZES = [(50, 50), (500, 500), (10_000, 10_000), (50, 10_000)]
@@ -24,6 +25,24 @@ def calibration(options):
     for name, draws in pairs.items():
         rates = [pass_rates(*draws, sizes, options.trials) for sizes in SIZES]
         row(name, *(" / ".join(f"{100 * rate:.0f}" for rate in cell) for cell in rates))
+
+
+def dependence(options):
+    print(f"\nPercent different / unknown / similar, of {options.trials} pairs of draws of one AR(1) process")
+    sizes, rng = (100, 1000, 10_000), np.random.default_rng(1)
+    table("φ", *(f"{size:,} readings" for size in sizes))
+    for correlation in (0, 0.9, 0.99):
+        cells = []
+        for size in sizes:
+            pairs = ([autoregressive(rng, correlation, size) for _ in "ab"] for _ in range(options.trials))
+            rounds = (similarity_round(snapshots(pair, size).digests, Rules()) for pair in pairs)
+            found = Counter(records[0].neighbours[0].verdict for records in rounds)
+            cells.append(
+                " / ".join(
+                    f"{100 * found[one] / options.trials:.0f}" for one in ("different", "unknown", "similar")
+                )
+            )
+        row(str(correlation), *cells)
 
 
 def recall(options):
@@ -67,7 +86,7 @@ def table(*titles):
 
 
 def main():
-    parts = {"calibration": calibration, "recall": recall, "speed": speed}
+    parts = {"calibration": calibration, "dependence": dependence, "recall": recall, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--trials", type=int, default=200, help="pairs for each calibration figure")

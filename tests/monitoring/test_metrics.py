@@ -66,6 +66,15 @@ def test_a_sensor_has_quantiles_a_distance_and_an_alert_state(metrics):
     assert [s.value for s in scrape(metrics, "densiflow_sensor_alert")] == [0] * 6
 
 
+def test_a_sensor_has_its_gap_and_its_ratio_if_that_means_anything(metrics):
+    for name, ratio in ("a", 0.9), ("b", None):
+        observe(metrics, 0, renamed(similarity(name, {"c": 1.0}), name, gap=-2.0, ratio=ratio))
+    for metric, expected in ("gap", {"a": -2, "b": -2}), ("ratio", {"a": 0.9}):
+        assert {
+            s.labels["sensor"]: s.value for s in scrape(metrics, f"densiflow_sensor_{metric}")
+        } == expected
+
+
 def test_the_share_past_each_limit_is_a_gauge(metrics):
     observe(metrics, 0, renamed(density("a"), "a", beyond={"high": 0.125}))
     observe(metrics, 0, density("b"))

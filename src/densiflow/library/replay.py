@@ -20,6 +20,7 @@ from densiflow.local.kernels import load_kernels
 from densiflow.models.encoded import Encoded
 from densiflow.models.records import DensityRecord, RejectedRecord
 from densiflow.models.rejections import Refusal
+from densiflow.models.similarity.ranking import Ranking
 from densiflow.models.stages.replay import FILES, Pipeline, learn_baselines
 
 _FLAG = re.compile(
@@ -75,6 +76,7 @@ def _seconds(moment: str | date | None, default_s: float, settings: Settings) ->
 def _run(frame: Any, settings: Settings, baseline: Any, span: tuple[float, float]) -> Results:
     now, rules, baselines = time.time(), settings.rules(live=False), None
     records: list[Any] = []
+    ranking = Ranking()
     with FrameRecording(settings, now) as recording, FrameRecording(settings, now) as good:
         recording.load_frame(frame)
         load_kernels(rules)
@@ -82,7 +84,14 @@ def _run(frame: Any, settings: Settings, baseline: Any, span: tuple[float, float
             good.load_frame(baseline)
             if not (baselines := learn_baselines(rules, good, now, *span)):
                 raise DensiflowError("the baseline holds no readings; check its frame and its times")
-        pipeline = Pipeline(rules, records.append, now, output_all=records.append, baselines=baselines)
+        pipeline = Pipeline(
+            rules,
+            records.append,
+            now,
+            output_all=records.append,
+            baselines=baselines,
+            on_history=ranking.add_all,
+        )
         for decoded in recording:
             pipeline.feed(decoded)
         pipeline.finish()
@@ -92,7 +101,9 @@ def _run(frame: Any, settings: Settings, baseline: Any, span: tuple[float, float
         record.file = record.topic = record.partition = record.offset = None
     if not any(isinstance(some, Encoded) and some.kind is DensityRecord for some in records):
         raise DensiflowError(_why_nothing(rejected))
-    return Results(records, str(library_of(frame)), [_as_arguments(note) for note in recording.notes])
+    return Results(
+        records, str(library_of(frame)), [_as_arguments(note) for note in recording.notes], ranking
+    )
 
 
 def _why_nothing(rejected: list[RejectedRecord]) -> str:

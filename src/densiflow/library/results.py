@@ -12,7 +12,8 @@ from msgspec import inspect
 from densiflow.errors import InputError
 from densiflow.models.density.distribution import Density
 from densiflow.models.encoded import Encoded
-from densiflow.models.records import OUTPUTS, QUANTILE_LABELS
+from densiflow.models.records import OUTPUTS, QUANTILE_LABELS, RankRecord
+from densiflow.models.similarity.ranking import Ranking
 
 _PANDAS_TYPES = {inspect.IntType: "int64", inspect.FloatType: "float64"}
 
@@ -20,10 +21,10 @@ _PANDAS_TYPES = {inspect.IntType: "int64", inspect.FloatType: "float64"}
 class Results:
     """Each output is a frame of the library that gave the readings, made when it is first asked for."""
 
-    def __init__(self, records: Iterable[object], library: str, notes: list[str]) -> None:
+    def __init__(self, records: Iterable[object], library: str, notes: list[str], ranking: Ranking) -> None:
         self.notes = notes
         """What was assumed, such as which column has the time."""
-        self._library = library
+        self._library, self._ranking = library, ranking
         self._records: dict[type, list[Any]] = {kind: [] for kind in OUTPUTS.values()}
         """In runs, most of them still encoded."""
         for some in records:
@@ -54,6 +55,10 @@ class Results:
     def rejected(self) -> Any:
         return self._frame("rejected")
 
+    @cached_property
+    def ranking(self) -> Any:
+        return self._frame_of(RankRecord, self._ranking.records())
+
     def last(self, sensor: str) -> Density:
         """The sensor's density after its last reading."""
         for run in reversed(self._records[OUTPUTS["density"]]):
@@ -68,10 +73,10 @@ class Results:
         return "\n".join([f"<Results with rows of {counts}>", *self.notes])
 
     def _frame(self, output: str) -> Any:
-        records, layout = (
-            list(chain.from_iterable(self._records[OUTPUTS[output]])),
-            inspect.type_info(OUTPUTS[output]),
-        )
+        return self._frame_of(OUTPUTS[output], list(chain.from_iterable(self._records[OUTPUTS[output]])))
+
+    def _frame_of(self, record_type: type, records: list[Any]) -> Any:
+        layout = inspect.type_info(record_type)
         assert isinstance(layout, inspect.StructType)
         columns = [(one.name, one.type, list(map(attrgetter(one.name), records))) for one in layout.fields]
         if self._library == "pandas":

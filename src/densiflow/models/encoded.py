@@ -20,8 +20,9 @@ R = TypeVar("R", DensityRecord, SimilarityRecord, GroupRecord)
 
 TIME, COUNT, BELOW, ABOVE, QUANTILES = range(5)
 """The `gauges` of a density, the last being the first of several. A stale one's time is NaN, and so is the
-share past a limit that is not set. A similarity record has only the distance of its nearest peer.
-A group has its sensors, clusters and odd ones, and then its quantiles, which are NaN if all are stale."""
+share past a limit that is not set. A similarity record has the distance of its nearest peer, its gap
+and its ratio. A group has its sensors, clusters and odd ones, and then its quantiles, which are NaN if all
+are stale."""
 
 
 @dataclass(frozen=True, eq=False)

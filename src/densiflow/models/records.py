@@ -9,6 +9,7 @@ SCHEMA = 1
 
 Status = Literal["warming", "live", "stale"]
 AlertKind = Literal["peer", "drift", "spike", "limit", "stuck", "silent"]
+Verdict = Literal["similar", "different", "unknown"]
 Measure = Literal["level", "noise", "spread", "skew", "flatness", "reading", "share", "run", "silence"]
 QUANTILE_LABELS = ("0.01", "0.05", "0.25", "0.5", "0.75", "0.95", "0.99")
 
@@ -48,6 +49,7 @@ class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
     """Whether each reading counts once, or for as long as its value held."""
     beyond: dict[Literal["low", "high"], float] | None = None
     """The share of the window past each of `limits`."""
+    limits: dict[Literal["low", "high"], float] | None = None
 
 
 class HistoryRecord(DensityRecord, kw_only=True, gc=False):
@@ -60,12 +62,15 @@ class Neighbour(msgspec.Struct, gc=False):
     absolute_error: float
     wasserstein: float
     similar: bool
+    """Whether the verdict is `similar`."""
     aligned_share: float | None
     """None if the two sensors have no sub-window in common."""
     offset: float | None = None
     """How much higher the peer reads, over the sub-windows in common."""
     correlation: float | None = None
     """Of their means over those. None if they are fewer than three, or either sensor's are all equal."""
+    verdict: Verdict | None = None
+    """`unknown` if the windows could not have shown a large difference. None from an earlier release."""
 
 
 class SimilarityRecord(msgspec.Struct, kw_only=True, gc=False):
@@ -81,6 +86,29 @@ class SimilarityRecord(msgspec.Struct, kw_only=True, gc=False):
     """As in the density record that was scored."""
     cluster: int | None = None
     """Its place in the `clusters` of its group's record for the round. None if it is in none of them."""
+    gap: float | None = None
+    """Its mean less the median of its group's means. None if it is stale or alone."""
+    ratio: float | None = None
+    """Its mean over that median. None also for angles, and for readings on both sides of zero."""
+
+
+class RankRecord(msgspec.Struct, kw_only=True, gc=False):
+    """A sensor against its group over many windows. It is on no topic: `rank` and `replay` work it out."""
+
+    schema: int = SCHEMA
+    sensor: str
+    group: str
+    gap: float | None = None
+    ratio: float | None = None
+    gap_margin: float | None = None
+    ratio_margin: float | None = None
+    """Half the 95% confidence interval of each. None for fewer than three windows."""
+    since: datetime | None = None
+    """When the difference began. None if it is within its margin, or has ended."""
+    count: int
+    windows: int
+    window_start: datetime
+    window_end: datetime
 
 
 class Cluster(msgspec.Struct, kw_only=True, gc=False):

@@ -69,6 +69,8 @@ DISTRIBUTION = _per_sensor("distribution", "gauge histogram", "Readings in the w
 BEYOND = _per_sensor("beyond", "gauge", "Share of the window past the low or high limit, 0 to 1.", "limit")
 LAST_READING = _per_sensor("last_reading_timestamp_seconds", "gauge", "Event time of the newest reading.")
 NEAREST = _per_sensor("nearest_distance", "gauge", "Wasserstein distance to the nearest peer.")
+GAP = _per_sensor("gap", "gauge", "Its mean less the median of its group's means.")
+RATIO = _per_sensor("ratio", "gauge", "Its mean over the median of its group's means.")
 ALERT = _per_sensor("alert", "gauge", "1 while an alert of this kind is firing, else 0.", "kind")
 
 GROUP_QUANTILE = _metric("group_quantile", "gauge", "Quantile q of all its members' readings.", "group", "q")

@@ -35,6 +35,8 @@ from densiflow.monitoring.gauge_table import GaugeTable
 from densiflow.monitoring.series import gauge, labels_of
 
 KINDS: tuple[str, ...] = get_args(AlertKind)
+_OF_PEERS = catalogue.NEAREST, catalogue.GAP, catalogue.RATIO
+"""In the order of a similarity record's gauges."""
 
 
 class _Firing(msgspec.Struct, gc=False):
@@ -49,7 +51,7 @@ class SensorSeries(Collector):
     def __init__(self, patterns: Sequence[str], limit: int) -> None:
         self._selects = re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
         self._limit = limit
-        self._windows, self._peers = GaugeTable(QUANTILES + len(QUANTILE_LABELS)), GaugeTable(1)
+        self._windows, self._peers = GaugeTable(QUANTILES + len(QUANTILE_LABELS)), GaugeTable(len(_OF_PEERS))
         self._firing: dict[str, _Firing] = {}
         self._alerting: frozenset[str] = frozenset()
         # Whole records are large, so they are kept only for sensors that stand a chance of being exported:
@@ -181,14 +183,16 @@ def _window_series(chosen: list[str], windows: GaugeTable) -> list[Family]:
 
 
 def _peer_series(chosen: list[str], peers: GaugeTable, firing: dict[str, _Firing]) -> list[Family]:
-    nearest, alert = gauge(catalogue.NEAREST), gauge(catalogue.ALERT)
+    families, alert = list(map(gauge, _OF_PEERS)), gauge(catalogue.ALERT)
     for sensor in chosen:
         own = firing.get(sensor)
         kinds = own.kinds if own else frozenset()
-        group, (distance,) = peers.get(sensor) or (None, [math.nan])
-        if group is not None and not math.isnan(distance) and "silent" not in kinds:
-            nearest.add_metric(labels_of(sensor, group), distance)
+        group, figures = peers.get(sensor) or (None, [])
+        if group is not None and "silent" not in kinds:
+            for family, figure in zip(families, figures, strict=True):
+                if not math.isnan(figure):
+                    family.add_metric(labels_of(sensor, group), figure)
         if (group := own.group if own else group) is not None:
             for kind in KINDS:
                 alert.add_metric([*labels_of(sensor, group), kind], kind in kinds)
-    return [nearest, alert]
+    return [*families, alert]

@@ -65,7 +65,9 @@ def test_the_standard_error_is_the_spread_over_seeds(period):
     runs = [
         compare(NORMAL, UNIFORM, method="monte-carlo", draws=400, seed=s, period=period) for s in range(100)
     ]
-    relative, absolute, _, _, relative_stderr, absolute_stderr = np.array([astuple(run) for run in runs]).T
+    relative, absolute, _, _, relative_stderr, absolute_stderr = np.array(
+        [astuple(run)[:6] for run in runs]
+    ).T
     exact = scores(NORMAL, UNIFORM, period=period)
     for estimates, stderrs, truth in (
         (relative, relative_stderr, exact[0]),

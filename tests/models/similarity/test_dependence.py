@@ -15,24 +15,30 @@ def neighbour(a, b, window=None, period=None, **settings):
     return similarity_round(made.digests, Rules(), **settings)[0].neighbours[0], made.records
 
 
-def similar_share(correlation, readings, shift=0.0, pairs=60):
-    rng = np.random.default_rng(readings)
-    draws = ([autoregressive(rng, correlation, readings) + x for x in (0, shift)] for _ in range(pairs))
-    found = [neighbour(*pair) for pair in draws]
-    assert np.mean([peer.similar == compare(*records).similar for peer, records in found]) >= 0.98
-    return np.mean([peer.similar for peer, _ in found]), np.mean([peer.aligned_share for peer, _ in found])
+def shares(correlation, readings, shift=0.0, pairs=60):
+    """Of the pairs that are similar, of those that are different, and of aligned sub-windows."""
+    rng, peers, agreed = np.random.default_rng(readings), [], []
+    for _ in range(pairs):
+        series = [autoregressive(rng, correlation, readings) + x for x in (0, shift)]
+        peer, records = neighbour(*series)
+        means = [one.reshape(20, -1).mean(axis=1) for one in series]
+        peers.append((peer.similar, peer.verdict == "different", peer.aligned_share))
+        agreed.append(peer.verdict == compare(*records, paired=means).verdict)
+    assert np.mean(agreed) >= 0.98
+    return tuple(np.mean(peers, axis=0))
 
 
 @pytest.mark.parametrize("readings", [100, 1000, 10_000])
 @pytest.mark.parametrize("correlation", [0, 0.9, 0.99])
-def test_two_draws_of_one_process_are_similar(correlation, readings):
-    windows, sub_windows = similar_share(correlation, readings, pairs=200 if readings == 100 else 40)
-    assert windows >= 0.9 and sub_windows >= 0.85
+def test_two_draws_of_one_process_are_not_different_and_are_similar_if_long_enough(correlation, readings):
+    similar, different, aligned = shares(correlation, readings, pairs=200 if readings == 100 else 40)
+    assert different <= 0.1 and aligned >= 0.85
+    assert similar >= 0.9 if readings * (1 - correlation) / (1 + correlation) >= 50 else similar < 0.3
 
 
-def test_draws_well_apart_are_not():
-    assert similar_share(0.95, 3000, shift=1.5)[0] <= 0.1
-    assert similar_share(0.99, 100, shift=20, pairs=10) == (0, 0)
+def test_draws_well_apart_are_different():
+    assert shares(0.95, 3000, shift=1.5)[1] >= 0.9
+    assert shares(0.99, 100, shift=20, pairs=10) == (0, 1, 0)
 
 
 def test_a_sensor_that_has_jumped_is_not_excused_as_dependent():

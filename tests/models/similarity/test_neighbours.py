@@ -65,8 +65,8 @@ def test_a_pair_has_the_same_scores_from_either_side(name, delta):
     alone = similarity_round(digests, rules, delta=delta)
     pairs = {(r.sensor, n.sensor): msgspec.structs.astuple(n)[1:] for r in alone for n in r.neighbours}
     assert len(pairs) == 20 * 19
-    for (a, b), (*scores, offset, correlation) in pairs.items():
-        assert (*scores, -offset, correlation) == pairs[b, a]
+    for (a, b), (*scores, offset, correlation, verdict) in pairs.items():
+        assert (*scores, -offset, correlation, verdict) == pairs[b, a]
 
 
 def test_order_and_threads_make_no_difference(group):

@@ -111,7 +111,9 @@ def test_explicit_bounds_override_the_default():
 @pytest.mark.parametrize(("steps", "shift", "similar"), [(25, 0, True), (25, 0.06, False), (8, 0, False)])
 def test_fine_steps_are_similar_to_their_smooth_drawing(steps, shift, similar):
     atoms = [((step + 0.5) / steps + shift, 1 / steps) for step in range(steps)]
-    result = compare(histogram(atoms=atoms, samples=10_000), histogram([0, 1], [1], samples=10_000))
+    result = compare(
+        histogram(atoms=atoms, samples=10_000), histogram([0, 1], [1], samples=10_000), tolerance=0
+    )
     assert (result.absolute_error, result.similar) == (pytest.approx(2), similar)
 
 

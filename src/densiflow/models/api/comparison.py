@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal
 
@@ -15,15 +15,20 @@ from densiflow.models.api.uncertain import ALPHA, UncertainObject, check_alpha, 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.curves import wind
 from densiflow.models.density.distribution import Density, curve_of
-from densiflow.models.records import DensityRecord
-from densiflow.models.similarity.scores import (
+from densiflow.models.records import DensityRecord, Verdict
+from densiflow.models.similarity.paired import paired_means
+from densiflow.models.similarity.scores import STEP_PARTS, score
+from densiflow.models.similarity.verdict import (
     APART,
-    STEP_PARTS,
+    SIMILAR,
+    VERDICTS,
     Bounds,
+    Chance,
     Sample,
-    is_similar,
-    score,
-    windows_are_similar,
+    negligible_distance,
+    spread_of,
+    verdict,
+    windows_verdict,
     within_chance,
 )
 
@@ -50,15 +55,18 @@ class Comparison:
     wasserstein: float
     """The mean distance that mass must move, in the unit of the values."""
     similar: bool
+    """Whether the verdict is `similar`."""
     relative_stderr: float | None = None
     """Standard error of `relative_error` under Monte Carlo; otherwise None."""
     absolute_stderr: float | None = None
+    verdict: Verdict = field(kw_only=True)
+    """`similar`, `different`, or `unknown` if there are too few readings to show a large difference."""
 
 
 @dataclass(frozen=True)
 class StreamComparison:
     aligned_share: float | None
-    """The share of `positions` that are similar; None if there are none."""
+    """The share of `positions` that are not different; None if there are none."""
     positions: dict[int, Comparison]
     """The positions at which both streams have an object, counted from 0."""
 
@@ -71,6 +79,7 @@ def compare(
     delta: float | None = None,
     tolerance: float | None = None,
     period: float | None = None,
+    paired: tuple[ArrayLike, ArrayLike] | None = None,
     alpha: float = ALPHA,
     method: Method = "deterministic",
     draws: int = DRAWS,
@@ -78,10 +87,11 @@ def compare(
 ) -> Comparison:
     """Compare two sample sets, through the paper's KDE, or two densities, exactly as a worker does.
 
-    By default a pair is `similar` unless it differs by more than chance allows for its sample sizes, and
-    by more than `tolerance`. `delta` replaces that test with a bound on the absolute error, and `epsilon`
-    adds one on the relative error. `period` makes the values angles; densities bring their own. `alpha`, the
-    mass that a support interval may leave out, and `method`, with its `draws` and `seed`, are for sample
+    A pair is `different` if its distance is neither negligible, which `tolerance` may define, nor within
+    chance. `delta` replaces that test with a bound on the absolute error, and `epsilon` adds one on the
+    relative error. `paired` has each side's means over the same stretches of time, in order, by which two
+    that move together are told apart. `period` makes the values angles; densities bring their own. `alpha`,
+    the mass that a support interval may leave out, and `method`, with its `draws` and `seed`, are for sample
     sets. Bad input raises a ValueError.
 
     >>> compare([358.0], [2.0], period=360).wasserstein
@@ -92,7 +102,9 @@ def compare(
     if isinstance(a, _DENSITY_LIKE) and isinstance(b, _DENSITY_LIKE):
         if method != "deterministic":
             raise InputError("Densities are compared exactly; Monte Carlo is for sample sets.")
-        return _compare_densities(_density(a), _density(b), bounds, period)
+        one, other = _density(a), _density(b)
+        period = shared_period(one, other, period)
+        return compare_densities(one, other, bounds, period, _differ_as_pair(paired, period))
     if isinstance(a, _DENSITY_LIKE) or isinstance(b, _DENSITY_LIKE):
         raise InputError("Give two sample sets or two densities. A Window turns samples into a density.")
     first, second = (sorted_samples(x.samples if isinstance(x, UncertainObject) else x) for x in (a, b))
@@ -101,9 +113,13 @@ def compare(
         pair.errors() if method == "deterministic" else pair.simulated_errors(draws, seed)
     )
     by_chance = bool(pair.overlap) and _samples_within_chance(first, second, period)
+    chance = Chance(
+        not _differ_as_pair(paired, period) and by_chance, (float(len(first)), float(len(second)))
+    )
     wasserstein = _score(*pair.curves(), period)[2]
-    similar = is_similar(relative, absolute, wasserstein, by_chance, bounds)
-    return Comparison(relative, absolute, wasserstein, similar, *stderrs)
+    negligible = negligible_distance(_spread(first, period), _spread(second, period), bounds)
+    found = verdict(relative, absolute, wasserstein, negligible, chance, bounds)
+    return Comparison(relative, absolute, wasserstein, found == SIMILAR, *stderrs, verdict=VERDICTS[found])
 
 
 def compare_streams(
@@ -135,8 +151,8 @@ def compare_streams(
                 positions[position] = compare(first, second, method=method, draws=draws, seed=seed, **options)
             except InputError as error:
                 raise InputError(f"Position {position}: {error}") from error
-    similar = sum(comparison.similar for comparison in positions.values())
-    return StreamComparison(similar / len(positions) if positions else None, positions)
+    aligned = sum(comparison.verdict != "different" for comparison in positions.values())
+    return StreamComparison(aligned / len(positions) if positions else None, positions)
 
 
 _DENSITY_LIKE = (Density, DensityRecord, Mapping, bytes, str)
@@ -146,22 +162,55 @@ def _density(snapshot: DensityLike) -> Density:
     return snapshot if isinstance(snapshot, Density) else Density.from_record(snapshot)
 
 
-def _compare_densities(a: Density, b: Density, bounds: Bounds, period: float | None) -> Comparison:
+def shared_period(a: Density, b: Density, period: float | None = None) -> float | None:
     periods = {a.period or period, b.period or period, period or a.period}
     if len(periods) > 1:
         raise InputError(f"The periods disagree: {a.period} and {b.period}, with period={period}.")
     period = periods.pop()
     _check_period(period)
+    return period
+
+
+def compare_densities(
+    a: Density, b: Density, bounds: Bounds, period: float | None, differ_as_pair: bool
+) -> Comparison:
     if min(a.samples or 0, b.samples or 0) < 0:
         raise InputError("A density has a negative sample size.")
     if period and max(np.ptp(a.edges), np.ptp(b.edges)) > MAX_TURNS * period:
         raise InputError(f"A density spans more than {MAX_TURNS} periods of {period}.")
-    scores = _score(curve_of(a, period), curve_of(b, period), period)
+    curves = curve_of(a, period), curve_of(b, period)
+    scores, turn = _score(*curves, period), float(period or 0)
     apart = scores[0] >= APART  # Only then do the deviations matter, which cost more than all the rest.
     one, other = (
-        Sample(float(x.samples or _COUNTLESS), float(x.inflation), x.std() if apart else 0.0) for x in (a, b)
+        Sample(
+            float(x.samples or _COUNTLESS),
+            float(x.inflation),
+            x.std() if apart else 0.0,
+            spread_of(curve, turn),
+        )
+        for x, curve in zip((a, b), curves, strict=True)
     )
-    return Comparison(*scores[:3], windows_are_similar(scores, one, other, float(period or 0), bounds))
+    found = windows_verdict(scores, one, other, differ_as_pair, turn, bounds)
+    return Comparison(*scores[:3], found == SIMILAR, verdict=VERDICTS[found])
+
+
+def _differ_as_pair(paired: tuple[ArrayLike, ArrayLike] | None, period: float | None) -> bool:
+    """A stretch that either side lacks is left out."""
+    if paired is None:
+        return False
+    try:
+        first, second = np.array(paired, float).reshape(2, len(paired[0]))  # type: ignore[arg-type]
+    except (ValueError, TypeError, LookupError):
+        raise InputError("paired must be two sequences of numbers, of one length.") from None
+    both = np.isfinite(first) & np.isfinite(second)
+    return paired_means(first[both], second[both], float(period or 0)).differ
+
+
+def _spread(samples: Floats, period: float | None) -> float:
+    """Of the samples' own CDF, since one outlier can set the bandwidth of a whole KDE."""
+    values = np.sort(wind(samples, period)) if period else samples
+    shares = np.arange(len(values) + 1).repeat(2)[1:-1] / len(values)
+    return spread_of(np.column_stack([values.repeat(2), shares]), float(period or 0))
 
 
 def _score(a: Floats, b: Floats, period: float | None) -> tuple[float, float, float, float, float]:

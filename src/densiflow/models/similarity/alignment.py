@@ -1,4 +1,4 @@
-"""`aligned_share`, `offset` and `correlation` of two sensors, from the summaries of their sub-windows."""
+"""`aligned_share` of two sensors: the verdict on each of their sub-windows, from its summary."""
 
 import math
 from typing import NamedTuple
@@ -8,12 +8,15 @@ import numpy as np
 from densiflow.models.arrays import TINY, Floats, Records
 from densiflow.models.jit import lean_jit, vector_jit
 from densiflow.models.lanes import Lanes, any_less, highest, load, store, total
-from densiflow.models.similarity.scores import (
+from densiflow.models.similarity.paired import turned
+from densiflow.models.similarity.scores import SINGLE_PRECISION, STEP_PARTS
+from densiflow.models.similarity.verdict import (
     APART,
-    SINGLE_PRECISION,
-    STEP_PARTS,
+    DIFFERENT,
+    SIMILAR,
     Bounds,
-    is_similar,
+    Chance,
+    verdict,
     within_chance,
 )
 from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, quantile
@@ -26,8 +29,6 @@ _NEARLY_APART = 0.8
 """With a larger gap between their CDFs, two samples may not overlap at all, which chance does not excuse."""
 _BEFORE_FIRST = -1.0 - np.arange(QUANTILES)
 """For each quantile, the lead over it of a sample that has none below it."""
-_LEAST_SHARED = 3
-"""Two points always lie on a line."""
 _CELLS = 48
 """Of the grid on which two KDEs are compared: three to a quantile."""
 _REACH = math.sqrt(11.0)
@@ -44,6 +45,10 @@ class Pairing(NamedTuple):
     """How far apart two sub-windows with no overlap may lie by chance."""
     largest: tuple[float, float]
     """The `largest_size` of each."""
+    negligible: float
+    """The distance that is, beside the spread of the whole windows."""
+    margin: float
+    """How far apart their means may lie by chance, if the sensors move together."""
 
 
 @lean_jit
@@ -56,54 +61,32 @@ def largest_size(summaries: Records) -> float:
 
 @lean_jit
 def aligned_share(a: Records, b: Records, pairing: Pairing, bounds: Bounds, scratch: Floats) -> float:
-    """The share of the sub-windows in both `a` and `b` that are similar; NaN if there are none.
+    """The share of the sub-windows in both `a` and `b` that are not different; NaN if there are none.
 
+    A sub-window seldom has readings enough to be called similar, so those that are unknown count with them.
     `scratch` is two rows of at least QUANTILES.
     """
-    i = j = shared = similar = 0
+    i = j = shared = aligned = 0
     allowed = _surely_by_chance(pairing) if bounds.epsilon < 0.0 and bounds.delta < 0.0 else -1
     while i < len(a) and j < len(b):
         index_a, index_b = a[i]["index"], b[j]["index"]
         if index_a == index_b:
             shared += 1
             close = allowed >= 0 and not (
-                _leads_by(a[i], b[j], allowed + 1) | _leads_by(b[j], a[i], allowed + 1)
+                _leads_by(a[i], b[j], allowed + 1)
+                | _leads_by(b[j], a[i], allowed + 1)
+                | _means_differ(a[i], b[j], pairing)
             )
-            similar += close or _is_similar(a[i], b[j], pairing, bounds, scratch)
+            aligned += close or _verdict(a[i], b[j], pairing, bounds, scratch) != DIFFERENT
         i += index_a <= index_b
         j += index_b <= index_a
-    return similar / shared if shared else math.nan
+    return aligned / shared if shared else math.nan
 
 
 @lean_jit
-def _turned(angle: float, period: float) -> float:
-    """Within half a turn of 0, if there is a period."""
-    return angle - period * np.rint(angle / period) if period else angle
-
-
-@lean_jit
-def offset_and_correlation(a: Records, b: Records, period: float) -> tuple[float, float]:
-    """Of the means of the sub-windows in both: b's less a's on average, and Pearson's r. NaN for none."""
-    i = j = shared = 0
-    first_a = first_b = sum_a = sum_b = squares_a = squares_b = products = 0.0
-    while i < len(a) and j < len(b):
-        index_a, index_b = a[i]["index"], b[j]["index"]
-        if index_a == index_b:
-            mean_a, mean_b = a[i]["centre"] + a[i]["mean"], b[j]["centre"] + b[j]["mean"]
-            first_a, first_b = (first_a, first_b) if shared else (mean_a, mean_b)
-            x, y = _turned(mean_a - first_a, period), _turned(mean_b - first_b, period)
-            shared, sum_a, sum_b = shared + 1, sum_a + x, sum_b + y
-            squares_a, squares_b, products = squares_a + x * x, squares_b + y * y, products + x * y
-        i += index_a <= index_b
-        j += index_b <= index_a
-    if not shared:
-        return math.nan, math.nan
-    offset = _turned(first_b - first_a + (sum_b - sum_a) / shared, period)
-    spread_a, spread_b = squares_a - sum_a * sum_a / shared, squares_b - sum_b * sum_b / shared
-    if shared < _LEAST_SHARED or not (spread_a > 0 and spread_b > 0):
-        return offset, math.nan
-    correlation = (products - sum_a * sum_b / shared) / (math.sqrt(spread_a) * math.sqrt(spread_b))
-    return offset, min(max(correlation, -1.0), 1.0)
+def _means_differ(a: np.void, b: np.void, pairing: Pairing) -> bool:
+    apart = (b["centre"] + b["mean"]) - (a["centre"] + a["mean"])
+    return bool(abs(turned(apart, pairing.period)) > pairing.margin)
 
 
 @lean_jit
@@ -113,7 +96,7 @@ def _size(samples: float, worth: float) -> float:
 
 @lean_jit
 def _surely_by_chance(pairing: Pairing) -> int:
-    """A lead, in quantiles, that any two of these sub-windows may have both ways and still be similar."""
+    """A lead, in quantiles, that any two of these sub-windows may have both ways by chance."""
     size_a, size_b = _size(pairing.largest[0], pairing.worth), _size(pairing.largest[1], pairing.worth)
     steps = int(_NEARLY_APART / 2 * QUANTILES)
     while steps and not within_chance(steps / QUANTILES, steps / QUANTILES, size_a, size_b, pairing.period):
@@ -157,9 +140,12 @@ def _lead(a: np.void, b: np.void) -> float:
 
 @lean_jit
 def _distance(a: np.void, b: np.void, period: float) -> float:
-    """Wasserstein-1, by the quantiles. On a circle, where those may be cut apart, that of the means."""
+    """Wasserstein-1, by the quantiles. On a circle they may be cut apart, which can only overstate it."""
     if period:
-        return abs(_turned(b["centre"] + b["mean"] - (a["centre"] + a["mean"]), period))
+        distance = 0.0
+        for k in range(QUANTILES):
+            distance += abs(turned(quantile(b, k) - quantile(a, k), period))
+        return distance / QUANTILES
     return float(total(abs(_quantiles(a) - _quantiles(b)))) / QUANTILES
 
 
@@ -179,19 +165,20 @@ def _is_one_atom(a: np.void, b: np.void) -> bool:
 
 
 @lean_jit
-def _is_similar(a: np.void, b: np.void, pairing: Pairing, bounds: Bounds, scratch: Floats) -> bool:
+def _verdict(a: np.void, b: np.void, pairing: Pairing, bounds: Bounds, scratch: Floats) -> int:
+    if _is_one_atom(a, b):
+        return SIMILAR
     rise, fall = _lead(a, b), _lead(b, a)
     size_a, size_b, period = _size(a["size"], pairing.worth), _size(b["size"], pairing.worth), pairing.period
     by_chance = rise + fall == 0.0 or within_chance(rise, fall, size_a, size_b, period)
-    distance = _distance(a, b, period) if bounds.tolerance >= 0 or pairing.reach > 0 else math.inf
-    if _is_one_atom(a, b):
-        return True
+    by_chance &= not _means_differ(a, b, pairing)
+    distance, relative, absolute = _distance(a, b, period), 0.0, 0.0
     may_lie_apart = by_chance and rise + fall > _NEARLY_APART and distance > pairing.reach
-    if bounds.epsilon < 0.0 and bounds.delta < 0.0 and not may_lie_apart:
-        return by_chance or distance <= bounds.tolerance
-    relative, absolute = _errors(a, b, period, _CELLS if bounds.delta >= 0.0 else 1, scratch)
-    by_chance &= relative < APART or not may_lie_apart
-    return is_similar(relative, absolute, distance, by_chance, bounds)
+    if bounds.epsilon >= 0.0 or bounds.delta >= 0.0 or may_lie_apart:
+        relative, absolute = _errors(a, b, period, _CELLS if bounds.delta >= 0.0 else 1, scratch)
+        by_chance &= relative < APART or not may_lie_apart
+    chance = Chance(by_chance, (size_a, size_b))
+    return verdict(relative, absolute, distance, pairing.negligible, chance, bounds)
 
 
 @lean_jit

@@ -2,8 +2,11 @@
 
 Each sensor is a point, made from its sketch. The edges of the points' minimum spanning tree are taken
 shortest first, and each joins two clusters unless they are apart: the gap between them is wide beside their
-own scatter, and their most typical members are not `similar`. So neither chance nor an even spread of
+own scatter, and their most typical members are `different`. So neither chance nor an even spread of
 calibrations divides a group. Of a large group only landmarks are joined so, and the rest go with the nearest.
+
+A few members say little of how a cluster scatters, so the gap is hard to show in a small group. There, a
+member is still odd if the others differ negligibly, and it is `different` even from the nearest of them.
 """
 
 import math
@@ -12,14 +15,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.pooling import GOLDEN
 from densiflow.models.density.sorting import order_of
-from densiflow.models.jit import jit, lean_jit
-from densiflow.models.ragged import Ragged, select_rows
-from densiflow.models.similarity.scores import Sample, score, windows_are_similar
+from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.ragged import select_rows
+from densiflow.models.similarity.scores import score
 from densiflow.models.similarity.search import scratch_for
-from densiflow.models.similarity.traits import TRAITS, Peers, bounds_of, sample_of
+from densiflow.models.similarity.traits import (
+    TRAITS,
+    Peers,
+    bounds_of,
+    paired_peers,
+    paired_scratch,
+    sample_of,
+)
+from densiflow.models.similarity.verdict import DIFFERENT, Sample, negligible_distance, windows_verdict
 
 MOST_CLUSTERS = 20
 ODD = -1
@@ -42,10 +53,10 @@ _LEAST_SIZE, _PAIR_AMONG = 3, 20
 
 class _Sensors(NamedTuple):
     points: Floats
-    curves: Ragged
-    traits: Records
+    peers: Peers
     period: float
     scratch: Floats
+    paired_scratch: Floats
 
 
 class _Forest(NamedTuple):
@@ -70,10 +81,8 @@ def find_clusters(peers: Peers, sketches: Floats, rows: Ints, period: float) -> 
     for i in range(count):
         traits[i] = peers.traits[rows[i]]
     points = _points(sketches, rows, 0 if period else _TAIL_BLOCKS)
-    sensors, landmarks = (
-        _Sensors(points, curves, traits, period, scratch_for(curves)),
-        np.empty(count, np.int64),
-    )
+    own, landmarks = Peers(traits, curves, select_rows(peers.summaries, rows)), np.empty(count, np.int64)
+    sensors = _Sensors(points, own, period, scratch_for(curves), paired_scratch(own.summaries, plain(0)))
     used, roots, atypical = 0, np.full(count, ODD), np.zeros(count)
     for _ in range(_PASSES):
         more = _add_landmarks(landmarks, used, roots)
@@ -81,6 +90,7 @@ def find_clusters(peers: Peers, sketches: Floats, rows: Ints, period: float) -> 
             break
         used += more
         roots, atypical = _cluster(sensors, landmarks[:used])
+    _drop_strays(sensors, landmarks[:used], roots, atypical)
     return _numbered(roots, used), atypical
 
 
@@ -233,14 +243,25 @@ def _typical(points: Floats, forest: _Forest, cluster: int) -> int:
 
 @jit
 def _differ(sensors: _Sensors, a: int, b: int, boost: float) -> bool:
-    one, other = sample_of(sensors.traits[a]), sample_of(sensors.traits[b])
-    return not windows_are_similar(
-        score(sensors.curves[a], sensors.curves[b], sensors.period, sensors.scratch),
-        Sample(one.effective * boost, one.inflation, one.stddev),
-        Sample(other.effective * boost, other.inflation, other.stddev),
-        sensors.period,
-        bounds_of(sensors.traits[a]),
+    peers, period = sensors.peers, sensors.period
+    one, other = sample_of(peers.traits[a]), sample_of(peers.traits[b])
+    paired = paired_peers(
+        peers.traits[a],
+        peers.traits[b],
+        peers.summaries[a],
+        peers.summaries[b],
+        period,
+        sensors.paired_scratch,
     )
+    found = windows_verdict(
+        score(peers.curves[a], peers.curves[b], period, sensors.scratch),
+        Sample(one.effective * boost, one.inflation, one.stddev, one.spread),
+        Sample(other.effective * boost, other.inflation, other.stddev, other.spread),
+        paired.differ,
+        period,
+        bounds_of(peers.traits[a]),
+    )
+    return found == DIFFERENT
 
 
 @lean_jit
@@ -281,6 +302,39 @@ def _assign(sensors: _Sensors, forest: _Forest) -> tuple[Ints, Floats]:
         if settled or atypical[sensor] <= reach or not _differ(sensors, sensor, typical[root], 1.0):
             roots[sensor] = root
     return roots, atypical
+
+
+@jit
+def _drop_strays(sensors: _Sensors, landmarks: Ints, roots: Ints, atypical: Floats) -> None:
+    """Make ODD the landmarks that are `different` from the most typical member of a close cluster, and from
+    their nearest. A cluster is close if most of it is within a negligible distance of that member."""
+    traits, points, members = sensors.peers.traits, sensors.points, np.empty(len(landmarks), np.int64)
+    for root in range(len(landmarks)):
+        size, typical = 0, landmarks[root]
+        for sensor in landmarks[: len(landmarks) if roots[typical] == root else 0]:
+            if roots[sensor] == root:
+                members[size], size = sensor, size + 1
+                typical = sensor if atypical[sensor] < atypical[typical] else typical
+        spread, far = traits[typical]["spread"], 0
+        negligible = negligible_distance(spread, spread, bounds_of(traits[typical]))
+        for k in range(size):
+            if _distance(points, members[k], typical) > negligible:
+                members[far], members[k], far = members[k], members[far], far + 1
+        for k in range(far if size - far >= max(far, _LEAST_SIZE) else 0):
+            members[0], members[k] = members[k], members[0]
+            sensor, others = members[0], members[1:size]
+            nearest = others[_nearest(points, sensor, others)]
+            if _differ(sensors, sensor, nearest, 1.0) and _differ(sensors, sensor, typical, 1.0):
+                roots[sensor] = ODD
+
+
+@lean_jit
+def _distance(points: Floats, a: int, b: int) -> float:
+    """A lower bound on the Wasserstein distance."""
+    total = 0.0
+    for axis in range(_DIMENSIONS):
+        total += abs(points[a, axis] - points[b, axis])
+    return total
 
 
 @lean_jit

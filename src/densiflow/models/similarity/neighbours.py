@@ -9,16 +9,16 @@ import numpy as np
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.density.digits import significant
 from densiflow.models.encoded import Encoded, bounds_column, time_column
-from densiflow.models.jit import borrowed, jit, lean_jit
+from densiflow.models.jit import borrowed, jit, lean_jit, plain
 from densiflow.models.json_columns import Column, Lists
 from densiflow.models.ragged import peek, select_rows
 from densiflow.models.records import GroupRecord, SimilarityRecord
 from densiflow.models.rules import Rules
-from densiflow.models.similarity.alignment import Pairing, aligned_share, largest_size, offset_and_correlation
+from densiflow.models.similarity.alignment import Pairing, aligned_share, largest_size
 from densiflow.models.similarity.clusters import MOST_CLUSTERS
 from densiflow.models.similarity.gathering import Gathering
 from densiflow.models.similarity.groups import describe_groups
-from densiflow.models.similarity.scores import DISTANCE_DIGITS, wandering_reach, windows_are_similar
+from densiflow.models.similarity.scores import DISTANCE_DIGITS
 from densiflow.models.similarity.search import (
     ABSOLUTE,
     FALL,
@@ -31,12 +31,24 @@ from densiflow.models.similarity.search import (
     slot_of,
 )
 from densiflow.models.similarity.sketches import BLOCKS, sketch
-from densiflow.models.similarity.traits import Peers, bounds_of, sample_of
+from densiflow.models.similarity.standing import RATIO_DIGITS, circular_mean_of, mean_of, standing
+from densiflow.models.similarity.traits import Peers, bounds_of, paired_peers, paired_scratch, sample_of
+from densiflow.models.similarity.verdict import (
+    SIMILAR,
+    VERDICTS,
+    negligible_distance,
+    spread_of,
+    wandering_reach,
+    windows_verdict,
+)
+from densiflow.models.window.digest import STALE
 from densiflow.models.window.summaries import QUANTILES
 
 _ERROR_PARTS = 1e4
 """Steps per unit of a published error or share."""
-_VERDICTS = 4
+_VERDICT, _SHARE, _OFFSET, _CORRELATION, _JUDGED = range(5)
+"""What is added to the scores of a pair, and how many figures that is."""
+_VERDICTS = np.array(VERDICTS, object)
 _CHUNK_NEIGHBOURS = 10_000
 """Records are made a chunk at a time, so that those of a large group never all exist at once."""
 
@@ -56,8 +68,9 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
     listed = np.minimum(sizes - 1, count if rules.neighbours is None else rules.neighbours).repeat(sizes)
     starts = np.append(0, listed.cumsum())
     sketches, found = np.zeros((count, BLOCKS)), np.full((starts[-1], FIELDS), -1.0)
-    verdicts = np.empty((starts[-1], _VERDICTS))
+    verdicts = np.empty((starts[-1], _JUDGED))
     _find(groups, peers, starts, sketches, found, verdicts)
+    gaps, ratios = _standings(groups, peers)
     described, labels = describe_groups(gathering, groups, peers, sketches)
     owners = np.array(gathering.groups, object).repeat(sizes)
 
@@ -69,12 +82,14 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
             SimilarityRecord,
             gathering.sensors[part],
             owners[part].tolist(),
-            least,
+            np.column_stack([least, gaps[part], ratios[part]]),
             time=time_column(traits["time"]),
             neighbours=Lists(listed[part], _neighbours(gathering.sensors, found[pairs].T, verdicts[pairs].T)),
             window_start=bounds_column(traits["window_start"]),
             window_end=bounds_column(traits["window_end"]),
             cluster=_CLUSTERS[labels[part]].tolist(),
+            gap=gaps[part],
+            ratio=ratios[part],
         )
 
     size = _CHUNK_NEIGHBOURS // (int(listed.max()) + 1) + 1
@@ -83,17 +98,42 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
 
 
 def _neighbours(sensors: list[str], found: Floats, verdicts: Floats) -> dict[str, Column]:
-    similar, share, offset, correlation = verdicts
+    verdict, share, offset, correlation = verdicts
     return {
         "sensor": list(map(sensors.__getitem__, found[PEER].astype(np.int64).tolist())),
         "relative_error": found[RELATIVE],
         "absolute_error": found[ABSOLUTE],
         "wasserstein": found[WASSERSTEIN],
-        "similar": similar > 0,
+        "similar": verdict == SIMILAR,
         "aligned_share": share,
         "offset": offset,
         "correlation": correlation,
+        "verdict": _VERDICTS[verdict.astype(np.int64)].tolist(),
     }
+
+
+@jit
+def _standings(groups: Records, peers: Peers) -> tuple[Floats, Floats]:
+    """The gap and the ratio of each peer. A stale one's window is of another time, and has no part."""
+    count = len(peers.traits)
+    gaps, ratios, rows = np.full(count, math.nan), np.full(count, math.nan), np.empty(count, np.int64)
+    means, lows, highs = np.empty(count), np.empty(count), np.empty(count)
+    for group in groups:
+        live, period = 0, group["period"]
+        for row in range(group["first"], group["stop"]):
+            own, curve = peers.traits[row], peek(peers.curves, row)
+            rows[live], lows[live], highs[live] = row, own["minimum"], own["maximum"]
+            means[live] = (
+                circular_mean_of(curve, period) if period else mean_of(curve, peek(peers.summaries, row))
+            )
+            live += own["status"] != STALE
+        gap, ratio = standing(means[:live], lows[:live], highs[:live], period)
+        for i in range(live):
+            gaps[rows[i]], ratios[rows[i]] = (
+                significant(gap[i], DISTANCE_DIGITS) + 0.0,
+                significant(ratio[i], RATIO_DIGITS),
+            )
+    return gaps, ratios
 
 
 @jit
@@ -101,6 +141,7 @@ def _find(
     groups: Records, peers: Peers, starts: Ints, sketches: Floats, found: Floats, verdicts: Floats
 ) -> None:
     """A sensor's neighbours are the rows of `found` and `verdicts` from its start to the next."""
+    scratch = paired_scratch(peers.summaries, plain(QUANTILES))
     for group in groups:
         first, stop, period = group["first"], group["stop"], group["period"]
         if stop - first > 1:
@@ -108,22 +149,24 @@ def _find(
                 select_rows(peers.curves, np.arange(first, stop)),
                 slice(starts[first], starts[stop]),
             )
+            for row in range(first, stop):
+                peers.traits[row]["spread"] = spread_of(peek(peers.curves, row), period)
             sketch(curves, period, sketches[first:stop])
             own = found[pairs].reshape((stop - first, starts[first + 1] - starts[first], FIELDS))
             order = nearest(curves, sketches[first:stop], period, own)
-            _fill_verdicts(own, order, first, peers, period, verdicts[pairs])
+            _fill_verdicts(own, order, first, peers, period, verdicts[pairs], scratch)
 
 
 @jit
 def _fill_verdicts(
-    found: Floats, order: Ints, first: int, peers: Peers, period: float, verdicts: Floats
+    found: Floats, order: Ints, first: int, peers: Peers, period: float, verdicts: Floats, scratch: Floats
 ) -> None:
-    """Round a group's scores, and add `similar`, `aligned_share`, `offset` and `correlation`; NaN for none.
+    """Round a group's scores, and add `verdict`, `aligned_share`, `offset` and `correlation`; NaN for none.
 
     In `order`, peers stand close, so their summaries are still in the processor's cache. Most pairs are each
-    other's neighbours, and are aligned only once.
+    other's neighbours, and are judged only once.
     """
-    scratch, found, largest = np.empty((2, QUANTILES)), borrowed(found), np.empty(len(found))
+    found, largest = borrowed(found), np.empty(len(found))
     traits, summaries, listed, done = peers.traits, peers.summaries, found.shape[1], np.zeros(len(found))
     for a in range(len(found)):
         largest[a] = largest_size(peek(summaries, first + a))
@@ -133,23 +176,30 @@ def _fill_verdicts(
         for slot, entry in enumerate(found[a]):
             b, pair = int(entry[PEER]), a * listed + slot
             peer, distance, entry[PEER] = traits[first + b], entry[WASSERSTEIN], first + b
-            one, other = sample_of(own), sample_of(peer)
-            scores = entry[RELATIVE], entry[ABSOLUTE], distance, entry[RISE], entry[FALL]
-            verdicts[pair, 0] = windows_are_similar(scores, one, other, period, bounds)
-            share = offset = correlation = math.nan
             back = slot_of(found, b, first + a) if done[b] and bounds_of(peer) == bounds else -1
             if back >= 0:
-                mirror = b * listed + back
-                share, offset, correlation = verdicts[mirror, 1], -verdicts[mirror, 2], verdicts[mirror, 3]
-            elif own["cut"] == peer["cut"]:
-                worth = 1 / min(own["step_inflation"], peer["step_inflation"])
-                reach, peer_summaries = wandering_reach(one, other, bounds), peek(summaries, first + b)
-                pairing = Pairing(period, worth, reach, (largest[a], largest[b]))
-                share = aligned_share(own_summaries, peer_summaries, pairing, bounds, scratch)
-                offset, correlation = offset_and_correlation(own_summaries, peer_summaries, period)
-                offset = significant(offset, DISTANCE_DIGITS)
-            verdicts[pair, 1], verdicts[pair, 3] = _rounded_share(share), _rounded_share(correlation)
-            verdicts[pair, 2] = offset + 0.0
+                for field in range(_JUDGED):
+                    verdicts[pair, field] = verdicts[b * listed + back, field]
+                verdicts[pair, _OFFSET] = 0.0 - verdicts[pair, _OFFSET]
+            else:
+                one, other, share = sample_of(own), sample_of(peer), math.nan
+                scores = entry[RELATIVE], entry[ABSOLUTE], distance, entry[RISE], entry[FALL]
+                peer_summaries = peek(summaries, first + b)
+                paired = paired_peers(own, peer, own_summaries, peer_summaries, period, scratch)
+                if own["cut"] == peer["cut"]:
+                    pairing = Pairing(
+                        period,
+                        1 / min(own["step_inflation"], peer["step_inflation"]),
+                        wandering_reach(one, other, bounds),
+                        (largest[a], largest[b]),
+                        negligible_distance(one.spread, other.spread, bounds),
+                        paired.margin,
+                    )
+                    share = aligned_share(own_summaries, peer_summaries, pairing, bounds, scratch)
+                verdicts[pair, _VERDICT] = windows_verdict(scores, one, other, paired.differ, period, bounds)
+                verdicts[pair, _SHARE] = _rounded_share(share)
+                verdicts[pair, _OFFSET] = significant(paired.offset, DISTANCE_DIGITS) + 0.0
+                verdicts[pair, _CORRELATION] = _rounded_share(paired.correlation)
             entry[WASSERSTEIN] = significant(distance, DISTANCE_DIGITS)
             entry[RELATIVE], entry[ABSOLUTE] = (
                 _rounded_share(entry[RELATIVE]),

@@ -15,6 +15,7 @@ from densiflow.models.density.pooling import GOLDEN, pool
 from densiflow.models.density.sorting import sort_and_count
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.ragged import Ragged, peek, select_rows
+from densiflow.models.similarity.standing import mean_of
 from densiflow.models.similarity.traits import Peers
 from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, quantile
 
@@ -102,12 +103,8 @@ def pooled_moments(peers: Peers, rows: Ints) -> tuple[float, float]:
     """The mean and standard deviation of those peers' readings, on the line."""
     total = mean = squares = 0.0
     for row in rows:
-        curve, own = peek(peers.curves, row), peers.traits[row]
-        origin, size, offset = curve[len(curve) // 2, 0], 0.0, 0.0
-        for summary in peek(peers.summaries, row):
-            size += summary["size"]
-            offset += summary["size"] * (summary["centre"] - origin + summary["mean"])
-        weight, step = own["weight"], origin + (offset / size if size else 0.0) - mean
+        own = peers.traits[row]
+        weight, step = own["weight"], mean_of(peek(peers.curves, row), peek(peers.summaries, row)) - mean
         mean += step * (weight / (total + weight))
         squares += weight * (own["stddev"] ** 2 + step * step * total / (total + weight))
         total += weight

@@ -1,4 +1,4 @@
-"""Exact scores of two curves, and the rule for `similar`.
+"""Exact scores of two curves.
 
 The difference of two curves is a straight line between their merged corners, so every integral has a closed
 form and no grid is involved. Swapping the curves only negates it: scores are symmetric to the bit.
@@ -7,7 +7,6 @@ In these kernels a `period` of 0 means the real line.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,29 +14,18 @@ from densiflow.models.arrays import TINY, Floats
 from densiflow.models.density.curves import mass_below, mass_up_to
 from densiflow.models.jit import lean_jit, plain, vector_jit
 
-NOT_GIVEN = -1.0
 DISTANCE_DIGITS = plain(4)
 """The significant digits of a published distance."""
 
-KOLMOGOROV_1_PERCENT = 1.628
-KUIPER_1_PERCENT = 2.001
-ESTIMATOR_NOISE = 0.02
-"""A gap between CDFs, either way, that estimation can cause however many readings there are."""
 TOOTH = 0.06
 """The heaviest step of quantised values that one estimate may draw as an atom and another as smooth."""
 _TOOTHED = 0.5
 """Atoms against a smooth curve leave at least this absolute error, so smaller ones are not looked at."""
-_KUIPER_TERMS, _KOLMOGOROV_TERMS = (0.155, 0.24), (0.12, 0.11)
-"""Stephens' corrections for small samples: a statistic is scaled by √n + a + b / √n."""
 _BISECTIONS, _CLOSE_ENOUGH = 64, 1e-12
 """The search for a circle's median gap ends after this many steps, or at this relative error in the area."""
-WANDERING = 5.0
-"""In the two windows' joint standard deviation. It covers most pairs of 100 AR(1) readings at φ = 0.99."""
 SINGLE_PRECISION, STEP_PARTS = 2.0**-23, 100
 """Two values differ only by rounding if a 32-bit float could explain it, and they are this many times closer
 than any other value is."""
-APART = 1.0 - 1e-9
-"""The relative error of supports that do not overlap, which no sample is small enough to excuse."""
 
 
 @lean_jit
@@ -62,75 +50,6 @@ def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, 
     if min(a_outside, b_outside) >= 1.0:
         return 1.0, 2.0, wasserstein, rise, fall
     return min(abs(a_outside - b_outside), 1.0), min(absolute, 2.0), wasserstein, rise, fall
-
-
-@lean_jit
-def within_chance(rise: float, fall: float, size_a: float, size_b: float, period: float) -> bool:
-    """Whether two samples of these sizes from one distribution could leave such gaps between their CDFs.
-
-    rise + fall is the largest relative error over any interval (Kuiper's statistic), and the larger of the
-    two is that over any half line (Kolmogorov's). Neither depends on the distribution's shape.
-    """
-    root = math.sqrt(size_a * size_b / (size_a + size_b))
-    interval = KUIPER_1_PERCENT / (root + _KUIPER_TERMS[0] + _KUIPER_TERMS[1] / root)
-    half_line = KOLMOGOROV_1_PERCENT / (root + _KOLMOGOROV_TERMS[0] + _KOLMOGOROV_TERMS[1] / root)
-    both, larger, noise = rise + fall, max(rise, fall), ESTIMATOR_NOISE * ESTIMATOR_NOISE
-    return both * both <= interval * interval + 4 * noise and (
-        period > 0.0 or larger * larger <= half_line * half_line + noise
-    )
-
-
-class Bounds(NamedTuple):
-    """The settings of `similar`, each NOT_GIVEN or at least 0."""
-
-    epsilon: float
-    delta: float
-    tolerance: float
-
-    @classmethod
-    def of(cls, epsilon: float | None, delta: float | None, tolerance: float | None) -> "Bounds":
-        return cls(*(NOT_GIVEN if given is None else float(given) for given in (epsilon, delta, tolerance)))
-
-
-class Sample(NamedTuple):
-    """What chance depends on, of one window."""
-
-    effective: float
-    """How many independent values it is worth."""
-    inflation: float
-    """How many of its readings are worth one."""
-    stddev: float
-
-
-@lean_jit
-def wandering_reach(a: Sample, b: Sample, bounds: Bounds) -> float:
-    """How far apart two windows of one process may lie although they do not overlap.
-
-    A slow process shows little of its range in one window. With a tolerance, the user has said how far.
-    """
-    wander = min(a.inflation, b.inflation) > 1 and bounds.tolerance < 0
-    return WANDERING * math.hypot(a.stddev, b.stddev) if wander else 0.0
-
-
-@lean_jit
-def windows_are_similar(
-    scores: tuple[float, float, float, float, float], a: Sample, b: Sample, period: float, bounds: Bounds
-) -> bool:
-    """From what `score` gives. One process has one autocorrelation, so the lesser of the two serves for both:
-    a sensor that has jumped looks dependent, and is not excused for that."""
-    relative, absolute, wasserstein, rise, fall = scores
-    shared = min(a.inflation, b.inflation)
-    size_a, size_b = a.effective * a.inflation / shared, b.effective * b.inflation / shared
-    by_chance = within_chance(rise, fall, size_a, size_b, period)
-    by_chance &= relative < APART or wasserstein < wandering_reach(a, b, bounds)
-    return is_similar(relative, absolute, wasserstein, by_chance, bounds)
-
-
-@lean_jit
-def is_similar(relative: float, absolute: float, wasserstein: float, by_chance: bool, bounds: Bounds) -> bool:
-    """The paper's rule. Without `delta`, the difference must be within the tolerance or be `by_chance`."""
-    close = (by_chance or wasserstein <= bounds.tolerance) if bounds.delta < 0.0 else absolute <= bounds.delta
-    return close and (bounds.epsilon < 0.0 or relative <= bounds.epsilon)
 
 
 @lean_jit

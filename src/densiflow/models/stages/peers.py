@@ -22,8 +22,8 @@ from densiflow.models.similarity.gathering import Gathering, Roster
 from densiflow.models.similarity.members import Members
 from densiflow.models.similarity.neighbours import Chunk, similarity_round
 from densiflow.models.similarity.pacing import RoundPacer
-from densiflow.models.similarity.scores import Bounds
 from densiflow.models.similarity.traits import TRAITS, traits_of
+from densiflow.models.similarity.verdict import Bounds
 from densiflow.models.stages import stored_peers
 from densiflow.models.stages.density import SensorBudget
 from densiflow.models.stages.sink import Discard, Sink

@@ -13,7 +13,7 @@ from densiflow.models.arrays import Ints
 from densiflow.models.encoded import Encoded
 from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.readings import Decoded, Origin, Readings
-from densiflow.models.records import DensityRecord, OutputRecord
+from densiflow.models.records import DensityRecord, HistoryRecord, OutputRecord
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.stages.density import DensityStage, SensorBudget
 from densiflow.models.stages.peers import Baselines, PeerStage
@@ -50,6 +50,8 @@ class _Wiring:
         self.now = 0.0
         self._output, self._output_all = output, output_all
         self._peers = peers
+        self.on_history: OutputAll | None = None
+        self.publishes_history = True
         self._rounds: dict[str, _Round] = {}
         self._waiting: list[Digests] = []
         """Until one of their groups ends a round, so that no record's place depends on where batches end."""
@@ -64,6 +66,10 @@ class _Wiring:
 
     def publish_all(self, records: Encoded[Any]) -> None:
         self._send_densities()
+        if records.kind is HistoryRecord and self.on_history:
+            self.on_history(records)
+            if not self.publishes_history:
+                return
         if self._output_all:
             self._output_all(records)
         else:
@@ -134,18 +140,22 @@ class Pipeline:
 
     Silence is measured by a clock that follows the readings' times, in whole beats. `now` is the wall clock,
     and serves only to reject times in the future. `output_all`, if given, takes the records that come many at
-    a time, in place of `output`.
+    a time, in place of `output`. `on_history` also takes the whole windows, even if history is off.
     """
 
     def __init__(
         self, rules: Rules, output: Output, now: float | None = None,
         *, output_all: OutputAll | None = None, baselines: Baselines | None = None, trusting: bool = False,
+        on_history: OutputAll | None = None,
     ) -> None:  # fmt: skip
+        history_s = rules.history_s
         rules = replace(rules, refresh_s=None, refresh_budget=None, retention_s=None)
+        rules = replace(rules, history_s=history_s or math.inf) if on_history else rules
         self._wall_s = time.time() if now is None else now
         self._density = DensityStage(rules, SensorBudget(rules.max_sensors))
         self.peers = PeerStage(rules, trusting=trusting, baselines=baselines)
         self._sink = _Wiring(self.peers, output, output_all)
+        self._sink.on_history, self._sink.publishes_history = on_history, history_s is not None
         self._beat_s = min(map(_beat_s, rules.profiles.values()))
         self._beat_end_s = -math.inf
         self._leaps_s: list[float] = []

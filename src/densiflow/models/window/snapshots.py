@@ -327,6 +327,7 @@ def _records(
         window_end=bounds_column(rows["window_end"]),
         weight=_WEIGHTS[rows["timed_weight"].view(np.uint8)].tolist(),
         beyond=beyond,
+        limits=np.array([_limits(profile) for profile in digests.profiles], object)[numbers].tolist(),
     )
 
 
@@ -350,6 +351,11 @@ def _unpacked(packed: Floats, bins: Ints, atoms: Ints) -> Estimate:
 
 def _beyond(below: float, above: float) -> dict[str, float] | None:
     return {end: share for end, share in (("low", below), ("high", above)) if not math.isnan(share)} or None
+
+
+def _limits(profile: Profile) -> dict[str, float] | None:
+    ends = zip(("low", "high"), profile.limits or (), strict=False)
+    return {end: value for end, value in ends if math.isfinite(value)} or None
 
 
 def quadruples_of(block: Floats, head: np.void, profile: np.void) -> list[Quadruple]:

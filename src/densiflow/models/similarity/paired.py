@@ -1,0 +1,112 @@
+"""Two sensors' means over the same stretches of time, taken as pairs.
+
+Sensors that move together share their luck: a cloudy day lowers both. Their difference then varies far less
+than either does, and shows what the two densities alone cannot. The test is Bradley and Blackwood's (1989):
+the differences are regressed on the levels, and the line is zero only if means and variances are equal.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from densiflow.models.arrays import TINY, Floats, Records
+from densiflow.models.jit import lean_jit
+
+_LEAST_SHARED = 3
+"""Two points always lie on a line."""
+_TOGETHER = 2.0
+"""Standard errors by which the correlation must pass 0 for two sensors to move together."""
+_FALSE_ALARMS = 0.01
+"""The level of the test."""
+
+
+class Paired(NamedTuple):
+    offset: float
+    """The second sensor's means less the first's, on average. NaN if there are none."""
+    correlation: float
+    """Pearson's r. NaN for too few means, or if either sensor's are all equal."""
+    margin: float
+    """The difference that chance allows in one stretch. It is infinite unless the two move together."""
+    worth: float
+    """How many independent stretches there are."""
+    differ: bool
+
+
+@lean_jit
+def turned(angle: float, period: float) -> float:
+    """Within half a turn of 0, if there is a period."""
+    return angle - period * np.rint(angle / period) if period else angle
+
+
+@lean_jit
+def independent_count(count: float, correlation: float) -> float:
+    """What so many values of an AR(1) process are worth, from their measured correlation at lag 1."""
+    # Measuring against their own mean hides (1 + 3ρ) / n of the correlation.
+    correlation = min(max(correlation + (1 + 3 * correlation) / count, 0.0), 1.0)
+    return max(count * (1 - correlation) / (1 + correlation), 1.0)
+
+
+@lean_jit
+def paired_sub_windows(a: Records, b: Records, period: float, scratch: Floats) -> Paired:
+    """Of the sub-windows in both summaries. `scratch` is two rows that are as long as either."""
+    i = j = shared = 0
+    while i < len(a) and j < len(b):
+        index_a, index_b = a[i]["index"], b[j]["index"]
+        if index_a == index_b:
+            scratch[0, shared] = a[i]["centre"] + a[i]["mean"]
+            scratch[1, shared] = b[j]["centre"] + b[j]["mean"]
+            shared += 1
+        i += index_a <= index_b
+        j += index_b <= index_a
+    return paired_means(scratch[0, :shared], scratch[1, :shared], period)
+
+
+@lean_jit
+def paired_means(x: Floats, y: Floats, period: float) -> Paired:
+    """Of means in order of time, which it overwrites."""
+    count = len(x)
+    if not count:
+        return Paired(math.nan, math.nan, math.inf, 1.0, False)
+    first_x, first_y, mean_x, mean_y = x[0], y[0], 0.0, 0.0
+    for k in range(count):
+        x[k], y[k] = turned(x[k] - first_x, period), turned(y[k] - first_y, period)
+        mean_x, mean_y = mean_x + x[k], mean_y + y[k]
+    mean_x, mean_y = mean_x / count, mean_y / count
+    offset, xx, yy, xy = turned(first_y - first_x + (mean_y - mean_x), period), 0.0, 0.0, 0.0
+    for k in range(count):
+        x[k], y[k] = x[k] - mean_x, y[k] - mean_y
+        xx, yy, xy = xx + x[k] * x[k], yy + y[k] * y[k], xy + x[k] * y[k]
+    if count < _LEAST_SHARED or not (xx > 0 and yy > 0):
+        return Paired(offset, math.nan, math.inf, 1.0, False)
+    correlation = min(max(xy / (math.sqrt(xx) * math.sqrt(yy)), -1.0), 1.0)
+    if correlation <= 0 or not _move_together(correlation, count, _lagged(x) / xx * (_lagged(y) / yy)):
+        return Paired(offset, correlation, math.inf, 1.0, False)
+
+    slope, squares = (yy - xx) / (xx + yy + 2 * xy), 0.0
+    for k in range(count):
+        x[k] = (y[k] - x[k]) - slope * (x[k] + y[k])
+        squares += x[k] * x[k]
+    worth = independent_count(count, _lagged(x) / max(squares, TINY))
+    freedom = max(worth - 1, 1.0)
+    critical = freedom * (_FALSE_ALARMS ** (-2 / freedom) - 1)  # Twice the quantile of F(2, freedom).
+    margin = math.sqrt(critical * squares / (count - 2))
+    fitted = math.sqrt(offset * offset + slope * (yy - xx) / count)
+    return Paired(offset, correlation, margin, worth, fitted * math.sqrt(worth) > margin)
+
+
+@lean_jit
+def _move_together(correlation: float, count: int, persistence: float) -> bool:
+    """Two slow series often correlate by chance. Bartlett's formula allows for that, from the product of
+    their correlations at lag 1."""
+    persistence = max(persistence, 0.0)
+    freedom = count * (1 - persistence) / (1 + persistence) - 2
+    return correlation * correlation * max(freedom, 1.0) > _TOGETHER**2 * (1 - correlation * correlation)
+
+
+@lean_jit
+def _lagged(values: Floats) -> float:
+    products = 0.0
+    for k in range(1, len(values)):
+        products += values[k - 1] * values[k]
+    return products
