@@ -150,3 +150,51 @@ def test_compare_takes_two_sensors_or_one_at_two_times(app):
 def test_a_mistake_is_named(app, words, cause):
     with pytest.raises(DensiflowError, match=cause):
         run(app, *words)
+
+
+@pytest.fixture(scope="module")
+def plant(broker):
+    """Four simulated inverters under one sky, of which one gives 40% less from hour 10 on, and a vane."""
+    settings, rng = new_app(broker, f"plant-{time.time_ns()}"), np.random.default_rng(0)
+    means = rng.uniform(50, 150, (40, 1)) * rng.normal([1, 1.02, 1.04, 1], 0.005, (40, 4))
+    means[10:, 3] *= 0.6
+    records = [
+        window(name, hour, mean=mean, min=0, max=2 * mean, edges=[0, 2 * mean], effective_samples=1)
+        for hour, row in enumerate(means.tolist())
+        for name, mean in zip("abcd", row, strict=True)
+    ]
+    write(settings, "history", [window("vane", 0, group="wind"), *records])
+    write(settings, "density", records[-4:])
+    return settings, means
+
+
+def test_compare_leads_with_a_sentence_and_judges_sensors_that_move_together_as_a_pair(plant):
+    app, means = plant
+    for span, first in ([], -1), (["--from", "2026-01-01T12:00"], 12):
+        loss = 1 - means[first:, 3].mean() / means[first:, 0].mean()
+        weak = f"d is {loss:.0%} lower than a, and moves with it. The two are different.\n"
+        assert run(app, "compare", "d", "a", *span).startswith(weak)
+    assert json.loads(run(app, "compare", "a", "b", "--json"))["verdict"] == "similar"
+    then = json.loads(run(app, "compare", "a", "@2026-01-01T03:30", "--json"))
+    assert then["verdict"] == "unknown" and "moves" not in then["summary"]
+
+
+def test_rank_lists_a_group_from_history(plant):
+    app, means = plant
+    for span, rows in (
+        ([], slice(None)),
+        (["--from", "2026-01-01T20:00", "--to", "2026-01-02"], slice(20, 24)),
+    ):
+        found = list(map(json.loads, run(app, "rank", "g", "--json", *span).splitlines()))
+        expected = np.sort(means[rows].mean(axis=0))
+        assert [one["sensor"] for one in found] == list("dabc")
+        assert [one["ratio"] for one in found] == pytest.approx(expected / np.median(expected), rel=1e-5)
+    lines = run(app, "rank", "--timezone", "Europe/Berlin").splitlines()
+    assert lines[2].startswith("  d ") and lines[2].endswith("2026-01-01 11:00")
+    assert "  With no peer in the same windows: vane" in lines
+    for words, cause in (
+        (["fans"], "no group 'fans'; it has 'g', 'wind'"),
+        (["--to", "2020-01-01"], "in that span"),
+    ):
+        with pytest.raises(DensiflowError, match=cause):
+            run(app, "rank", *words)

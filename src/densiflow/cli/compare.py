@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from densiflow.config.settings import Settings
 
 _BOUNDS = ("tolerance", "epsilon", "delta")
+_VERDICTS = {"similar": "Similar", "different": "Not similar", "unknown": "Cannot tell"}
 
 
 @with_settings(KAFKA, ZONE, {name: WINDOWS[name] for name in _BOUNDS})
@@ -31,8 +32,10 @@ def compare(
 
     import msgspec
 
+    from densiflow.cli.pairs import judge, paired_history, sentence
     from densiflow.cli.spans import figures, heading, histogram, parse_when, record_for
-    from densiflow.models.api import comparison
+    from densiflow.models.similarity.verdict import Bounds
+    from densiflow.terminal import printable
 
     usual = parse_when(settings, at, start, end)
     (sensor, when), (other, other_when) = (_side(text, usual, settings) for text in (a, b))
@@ -40,15 +43,19 @@ def compare(
     _, treatment = settings.treatment(
         settings.active_sources()[0], None, records[0].group, settings.sensor_table(sensor)
     )
-    scores = comparison.compare(*records, **{name: getattr(treatment, name) for name in _BOUNDS})
+    paired = paired_history(settings, *records)
+    scores = judge(*records, paired, Bounds.of(treatment.epsilon, treatment.delta, treatment.tolerance))
+    summary = sentence(*records, scores, paired)
     if json:
         found = {name: value for name, value in asdict(scores).items() if value is not None}
-        typer.echo(msgspec.json.encode({**found, "a": records[0], "b": records[1]}))
+        typer.echo(msgspec.json.encode({"summary": summary, **found, "a": records[0], "b": records[1]}))
         return
     lines = [
+        printable(summary),
+        "",
         *(f"{side}  {heading(record, settings)}" for side, record in zip("AB", records, strict=True)),
         "",
-        f"{'Similar' if scores.similar else 'Not similar'}: wasserstein {scores.wasserstein:.4g}, "
+        f"{_VERDICTS[scores.verdict]}: wasserstein {scores.wasserstein:.4g}, "
         f"absolute error {scores.absolute_error:.3f}, relative error {scores.relative_error:.3f}",
         "",
         f"{'A':>28}{'B':>16}",

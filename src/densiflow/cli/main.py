@@ -11,6 +11,7 @@ from densiflow.cli.control import accept, forget, mute
 from densiflow.cli.delete import delete
 from densiflow.cli.demo import demo
 from densiflow.cli.publish import publish
+from densiflow.cli.rank import rank
 from densiflow.cli.replay import replay
 from densiflow.cli.show import show
 from densiflow.cli.tail import tail
@@ -40,6 +41,7 @@ app.command()(publish)
 app.command()(tail)
 app.command()(show)
 app.command()(compare)
+app.command()(rank)
 app.command()(view)
 app.command()(mute)
 app.command()(accept)

@@ -22,8 +22,8 @@ At = Annotated[
     str | None,
     _time_option("--at", "The window that holds this time: 2026-03-10T14:30, or 2d for two days ago."),
 ]
-From = Annotated[str | None, _time_option("--from", "Merge the windows from this time on.")]
-To = Annotated[str | None, _time_option("--to", "Merge the windows up to this time.")]
+From = Annotated[str | None, _time_option("--from", "Take the windows from this time on.")]
+To = Annotated[str | None, _time_option("--to", "Take the windows up to this time.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
