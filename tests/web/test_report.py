@@ -4,16 +4,17 @@ import sys
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 from scipy.spatial.distance import squareform
 from scipy.stats import norm
 
 from densiflow import Window
 from densiflow.models.records import AlertRecord
-from densiflow.web.html_report import Report
+from densiflow.web.html_report import About, Report
 from testkit.encoded import encoded
 from tests.support.browsing import opened
-from tests.support.records import Z, alert, density, group_record, renamed, similarity, small_fleet
+from tests.support.records import LEVELS, Z, alert, density, group_record, renamed, similarity, small_fleet
 
 pytestmark = pytest.mark.browser
 
@@ -24,7 +25,7 @@ def report(browser, tmp_path):
         writer = Report()
         for record in records:
             writer.add_alert(record) if isinstance(record, AlertRecord) else writer.add_all(encoded(record))
-        writer.write(tmp_path / "report.html")
+        writer.write(tmp_path / "report.html", About(), [], [])
         return opened(browser, (tmp_path / "report.html").as_uri() + f"#{hash}", offline=True, **options)
 
     return open_report
@@ -46,6 +47,7 @@ def test_it_opens_on_the_groups_with_their_clusters_and_odd_ones(report):
         expect(page.locator("#groups h3")).to_have_text(["pumps6 sensors1 alerting", "weather1 sensor"])
         expect(page.locator("#alerting")).to_contain_text("pump-4peer4.0 above its peers")
         lines = [
+            "All 6 together",
             "3 alike, median 20.2pump-1pump-3pump-5",
             "2 alike, median 24.3pump-2pump-6",
             "1 like no otherpump-4",
@@ -53,8 +55,8 @@ def test_it_opens_on_the_groups_with_their_clusters_and_odd_ones(report):
         expect(page.locator("#groups li")).to_have_text(lines)
         assert min(ticks(page, "groups")) <= 20 and max(ticks(page, "groups")) >= 35
         curves = page.locator("#groups section").first.locator('[aria-label="line"]').all()
-        beneath, *clusters = (curve.get_attribute("stroke") for curve in curves)
-        assert (beneath, len(set(clusters))) == ("var(--accent)", 2)
+        beneath, *clusters, odd = (curve.get_attribute("stroke") for curve in curves)
+        assert (beneath, len(set(clusters)), odd) == ("var(--accent)", 2, "var(--text)")
         page.locator("#groups a", has_text="pump-6").click()
         expect(page.locator("#name")).to_have_text("pump-6")
         page.click("#home")
@@ -76,12 +78,13 @@ def test_a_dragged_span_is_laid_over_the_present(report):
         page.mouse.down()
         page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 100)
         page.mouse.up()
-        expect(page.locator("#now .note")).to_contain_text("the average of")
+        expect(page.locator("#now .note")).to_contain_text("in the nearest snapshot")
         assert min(ticks(page, "now")) < 24 and max(ticks(page, "now")) > 33
         masses = page.evaluate("cellMasses(past.of(shown.sensor, address()).earlier.shape, [22.3, 26.3], 4)")
         assert masses == pytest.approx(np.diff(norm.cdf(np.arange(-2, 3))), abs=0.03)
         page.fill("#from", "2025-01-01T00:00")
         page.fill("#to", "2025-01-02T00:00")
+        page.press("#to", "Enter")
         expect(page.locator("#now .note")).to_contain_text("Nothing is stored")
         page.click("#clear")
         expect(page.locator("#now .note")).to_contain_text("Drag to zoom")
@@ -92,7 +95,9 @@ def test_an_alerting_sensor_has_every_view(report):
         page.click("#alerting a")
         expect(page.locator("#name")).to_have_text("pump-4")
         expect(page.locator(".row").first).to_contain_text("pump-4peer")
-        expect(page.locator("#summary")).to_contain_text("7 sensors in 2 groups1 alerting")
+        expect(page.locator("#summary")).to_contain_text(
+            "7 sensors in 2 groups1 alert in the period1 alerting at the end"
+        )
         expect(page.locator("#firing")).to_contain_text("4.0 above its peers")
         assert 28 < min(ticks(page, "now")) < 33 < max(ticks(page, "now")) < 38
         assert min(ticks(page, "peers")) < 23 and min(ticks(page, "past", "y")) < 24
@@ -371,3 +376,51 @@ def test_the_commands_report_has_its_groups(browser, write, tmp_path):
     subprocess.run(command, check=True)
     with opened(browser, (tmp_path / "report.html").as_uri(), offline=True) as page:
         expect(page.locator("#groups li")).to_contain_text(["3 alike", "1 like no others3"])
+
+
+def test_compass_points_fill_the_circle_and_north_is_one_place_in_the_list(report):
+    points, north = np.tile(np.arange(16) * 22.5, 20), {"west": [358.0], "east": [2.0], "south": [170.0]}
+    quantiles = dict(zip(LEVELS, [157.5, 180, 247.5, 337.5, 67.5, 135, 135], strict=True))
+    card = replace(group_record("pumps", [{"all": points}], {}), period=360.0, quantiles=quantiles)
+    with report([*(density(name, at, period=360.0) for name, at in north.items()), card]) as page:
+        expect(page.locator('#groups [aria-label="dot"] circle')).to_have_count(16)
+        west, east, south = (
+            page.locator(f'[data-sensor="{name}"] .half').bounding_box()["x"] for name in north
+        )
+        assert 0 < east - west < abs(south - east) / 10
+
+
+def test_a_card_has_a_curve_for_each_label_and_a_stray_reading_is_a_short_stem(report):
+    alike, odd = dict.fromkeys("abcd", Z), {"e": Z + 5}
+    card = group_record("pumps", [alike], odd)
+    card.atoms, card.mass = [(2.0, 0.002)], [0.998 * mass for mass in card.mass]
+    with report([*(density(name, values) for name, values in (alike | odd).items()), card]) as page:
+        expect(page.locator("#groups .key")).to_contain_text(["All 5", "4 alike", "1 like no other"])
+        peaks = []
+        for curve in page.locator('#groups [aria-label="line"] path').all():
+            xs, ys = np.array(re.findall(r"([\d.]+),([\d.]+)", curve.get_attribute("d")), float).T
+            centre = np.average(xs, weights=ys.max() - ys)
+            peaks.append(page.evaluate("(x) => $('#groups svg').scale('x').invert(x)", centre))
+        assert peaks == pytest.approx([1, 0, 5], abs=0.15)
+        stem, chart = (page.locator(f"#groups {part}").bounding_box() for part in ("circle", "svg"))
+        assert stem["y"] > chart["y"] + 0.7 * chart["height"]
+
+
+def test_enter_on_the_overview_opens_it_and_a_peer_opens_at_its_heading(report):
+    with report(small_fleet(), hash="sensor=pump-4", viewport={"width": 1440, "height": 600}) as page:
+        expect(page.locator("#neighbours strong")).to_have_text(
+            page.locator("#neighbours th").all_text_contents()[1:]
+        )
+        page.locator("#neighbours a", has_text="pump-6").click()
+        expect(page.locator("#name")).to_have_text("pump-6")
+        expect(page.locator("#name")).to_be_in_viewport()
+        page.press("#home", "Enter")
+        expect(page.locator("#groups")).to_be_visible()
+
+
+def test_the_newest_alerts_have_the_banners_and_a_selection_does_not_blank_the_list(report):
+    records = [*(density(f"s{i}") for i in range(200)), *(alert(f"s{i}", at=i) for i in range(7))]
+    with report(records) as page:
+        expect(page.locator("#alerting a")).to_have_text(["s6", "s5", "s4", "s3", "s2"])
+        page.evaluate("getSelection().selectAllChildren(document.body); $('#fleet').scrollTop = 1e9")
+        expect(page.locator(".row .name").last).to_have_text("s199")

@@ -5,8 +5,9 @@ import pytest
 from scipy.spatial.distance import squareform
 from scipy.stats import wasserstein_distance
 
+from densiflow.models.records import utc
 from densiflow.web import store as limits
-from densiflow.web.history import FRAME, LEVELS, frame
+from densiflow.web.history import FRAME, LEVELS, WholeWindows, frame
 from densiflow.web.matrix import distance_matrix
 from densiflow.web.store import Store
 from tests.support.records import START, Z, alert, density, renamed, similarity
@@ -129,3 +130,16 @@ def test_an_old_tombstone_read_late_does_not_hide_an_alert():
     assert store.matrix(store.rows()).sensors == []
     store.add(alert("a", state="resolved"))
     assert store.rows() == []
+
+
+def test_whole_windows_are_joined_to_fit_and_an_amended_one_counts_once():
+    parts = [Z[: 200 * (1 + hour)] + hour for hour in range(6)]
+    whole = WholeWindows(len(parts), room=2)
+    for hour in (0, 1, 2, 2, 3, 4, 5):
+        bounds = {"window_start": utc(3600 * hour), "window_end": utc(3600 * (hour + 1))}
+        whole.add(renamed(density("", parts[hour]), "a", **bounds))
+    for joined, first in zip(np.frombuffer(whole.frames(), FRAME), (0, 3), strict=True):
+        readings = np.concatenate(parts[first : first + 3])
+        assert joined[["start", "end", "count"]].item() == (3600 * first, 3600 * (first + 3), len(readings))
+        shares = [np.mean(readings <= value) for value in joined["median"] + joined["offsets"]]
+        assert shares == pytest.approx(LEVELS, abs=0.015)

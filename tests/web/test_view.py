@@ -24,7 +24,7 @@ from testkit.topics import create_topic, delete_topic, send, wait_for_totals
 from testkit.workers import wait_for
 from tests.support.browsing import opened
 from tests.support.forks import ForkedWorker
-from tests.support.records import START, Z, alert, density, similarity, small_fleet
+from tests.support.records import START, Z, alert, density, renamed, similarity, small_fleet
 
 
 def create_outputs(broker, app):
@@ -185,6 +185,16 @@ def test_a_refresh_keeps_the_selection_and_the_focus(browser, broker, unique):
         page.click("#search")
         expect(page.locator("#figures dd").first).not_to_have_text(selected)
 
+        page.click("#home")
+        page.locator("#alerting a").focus()
+        page.evaluate("getSelection().selectAllChildren($('main'))")
+        publish(broker, app, [alert("pump-4", state="resolved", at=2000), alert("pump-1", at=2000)])
+        expect(page.locator("#alerting a")).to_have_text(["pump-1"])
+        expect(page.locator(".ranking a")).to_have_count(0)
+        page.click("#search")
+        publish(broker, app, [renamed(similarity("pump-2", {}), "pump-2", gap=-2.0, ratio=0.9)])
+        expect(page.locator(".ranking li")).to_have_text(["pump-2−2.00−10.0%"])
+
 
 @pytest.mark.browser
 def test_a_dead_worker_is_not_called_live(browser, broker, unique):
@@ -262,5 +272,8 @@ def test_the_past_outlasts_the_snapshots_and_a_span_is_laid_over_the_present(bro
         expect(page.locator("#past svg")).to_be_visible()
         medians = page.evaluate("past.of(shown.sensor, {}).withPast.frames.map((frame) => frame.median)")
         assert medians == pytest.approx(10 * np.arange(12), abs=0.5)
+        middles = page.evaluate("past.of(shown.sensor, {}).withPast.frames.map((frame) => frame.at / 1000)")
+        assert middles == pytest.approx(START + 3600 * (np.arange(12) + 0.5), abs=30, rel=0)
+        expect(page.locator("#now .note")).to_contain_text(f"mean {values[240:480].mean():.1f}")
         assert [window["count"] for window in get(f"{url}/api/history?{span}")[1]] == [120, 120]
         assert get(f"{url}/api/span?{span}")[1]["mean"] == pytest.approx(values[240:480].mean())

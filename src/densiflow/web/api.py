@@ -14,7 +14,7 @@ from densiflow.models.density.spans import merge_records
 from densiflow.models.records import HistoryRecord
 from densiflow.models.rejections import Refusal
 from densiflow.web.follower import Follower
-from densiflow.web.history import frame, merge_frames
+from densiflow.web.history import WholeWindows
 from densiflow.web.store import SENSOR_FRAMES
 
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -89,10 +89,7 @@ class Api:
     async def frames(self, request: web.Request) -> web.Response:
         """History as the time panel takes it."""
         windows = await self._windows(request)
-        frames = await asyncio.to_thread(
-            b"".join, map(frame, windows[:: 1 + len(windows) // (2 * SENSOR_FRAMES)])
-        )
-        return answer({"frames": merge_frames(frames, SENSOR_FRAMES)})
+        return answer({"frames": await asyncio.to_thread(_whole_frames, windows)})
 
     async def _windows(self, request: web.Request) -> list[HistoryRecord]:
         name, settings = _parameter(request, "sensor"), self._follower.settings
@@ -117,6 +114,13 @@ class Api:
         if self._follower.behind:
             return web.HTTPServiceUnavailable(text=self._follower.status().message)
         return web.HTTPNotFound(text=f"There is no {kind} called {name!r}.")
+
+
+def _whole_frames(windows: list[HistoryRecord]) -> bytes:
+    whole = WholeWindows(len(windows), SENSOR_FRAMES)
+    for window in windows:
+        whole.add(window)
+    return whole.frames()
 
 
 def _parameter(request: web.Request, name: str) -> str:

@@ -1,7 +1,10 @@
 """A sensor's past densities, as quantiles, in bounded memory."""
 
+import math
+
 import numpy as np
 
+from densiflow.models.arrays import Floats
 from densiflow.models.density.curves import quantiles_of
 from densiflow.models.density.distribution import Density, curve_of
 from densiflow.models.encoded import decoded
@@ -9,8 +12,14 @@ from densiflow.models.records import DensityRecord
 
 LEVELS = np.concatenate([[0.002, 0.01], np.arange(1, 40) / 40, [0.99, 0.998]])
 
-FRAME = np.dtype([("time", "<f8"), ("median", "<f8"), ("offsets", "<f4", len(LEVELS))])
-"""One snapshot. Quantiles are offsets from the median, so that 1e9 ± 0.001 survives single precision."""
+FRAME = np.dtype(
+    [(name, "<f8") for name in ("time", "start", "end", "count", "median")]
+    + [("offsets", "<f4", len(LEVELS))]
+)
+"""One window, with the time of its newest reading and its bounds. A count window's start is NaN. Quantiles
+are offsets from the median, so that 1e9 ± 0.001 survives single precision."""
+_EVEN_LEVELS = (np.arange(1000) + 0.5) / 1000
+"""At which frames are sampled to be joined."""
 
 
 def frame(record: DensityRecord) -> bytes:
@@ -19,8 +28,52 @@ def frame(record: DensityRecord) -> bytes:
     quantiles_of(
         curve_of(Density.from_record(record), record.period), record.period or 0.0, LEVELS, quantiles
     )
+    start = record.window_start.timestamp() if record.window_start else math.nan
+    end = (record.window_end or record.time).timestamp()
+    return _packed(record.time.timestamp(), start, end, record.count, quantiles)
+
+
+def _packed(time: float, start: float, end: float, count: float, quantiles: Floats) -> bytes:
     median = quantiles[len(LEVELS) // 2]
-    return np.array((record.time.timestamp(), median, quantiles - median), FRAME).tobytes()
+    return np.array((time, start, end, count, median, quantiles - median), FRAME).tobytes()
+
+
+class WholeWindows:
+    """A sensor's history as at most `room` frames, end to end. Each joins as many windows as that needs."""
+
+    def __init__(self, windows: int, room: int) -> None:
+        self._stride = max(math.ceil(windows / room), 1)
+        self._done = bytearray()
+        self._waiting: dict[object, bytes] = {}
+        self._period, self._by_time = 0.0, False
+
+    def add(self, record: DensityRecord) -> None:
+        """In order of time. It replaces an earlier record of the same window."""
+        name = record.window_start or record.total - record.count
+        if name not in self._waiting and len(self._waiting) == self._stride:
+            self._done += self._joined()
+            self._waiting = {}
+        self._waiting[name] = frame(record)
+        self._period, self._by_time = record.period or 0.0, record.weight == "time"
+
+    def frames(self) -> bytes:
+        return bytes(self._done + self._joined())
+
+    def _joined(self) -> bytes:
+        if len(self._waiting) < 2:
+            return b"".join(self._waiting.values())
+        parts = np.frombuffer(b"".join(self._waiting.values()), FRAME)
+        medians, period = parts["median"], self._period
+        if period:
+            medians = medians - period * np.rint((medians - medians[0]) / period)
+        values = medians[:, None] + [np.interp(_EVEN_LEVELS, LEVELS, offsets) for offsets in parts["offsets"]]
+        weights = np.ones(len(parts)) if self._by_time else np.maximum(parts["count"], 1)
+        quantiles = np.quantile(
+            values.ravel(), LEVELS, weights=weights.repeat(len(_EVEN_LEVELS)), method="inverted_cdf"
+        )
+        return _packed(
+            parts["time"].max(), parts["start"].min(), parts["end"].max(), parts["count"].sum(), quantiles
+        )
 
 
 def merge_frames(frames: bytes, most: int) -> bytes:

@@ -1,6 +1,6 @@
 """The five quantiles that stand for a density in a list."""
 
-import math
+from itertools import accumulate, pairwise
 
 from densiflow.models.density.distribution import Density
 from densiflow.models.records import DensityRecord
@@ -13,7 +13,8 @@ def spread_of(record: DensityRecord) -> tuple[float, ...]:
     spread = [record.quantiles[level] for level in ("0.05", "0.25", "0.5", "0.75", "0.95")]
     median, period = spread[2], record.period
     if period:
-        return tuple(median + math.remainder(quantile - median, period) for quantile in spread)
+        arcs = [*accumulate(((high - low) % period for low, high in pairwise(spread)), initial=0.0)]
+        return tuple(median + (arc - arcs[2]) for arc in arcs)
     if record.atoms or 0.0 in record.mass:
         # With half the readings on each side of a gap, a quantile is the gap's end and a median its middle.
         low, high = Density.from_record(record).ppf(_AROUND_HALF).tolist()

@@ -48,6 +48,22 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     """How many have fired, resolved ones included."""
     critical: bool = False
     """Whether one that is firing is."""
+    kinds: tuple[str, ...] = ()
+    """Of all the alerts that have fired."""
+    fired: float | None = None
+    """When the newest of those that are firing did, in epoch seconds."""
+    period: float | None = None
+    gap: float | None = None
+    ratio: float | None = None
+    """Those of its similarity record."""
+
+
+class _Standing(msgspec.Struct, gc=False):
+    gap: float | None = None
+    ratio: float | None = None
+
+
+_standing = msgspec.json.Decoder(_Standing).decode
 
 
 class Episode(msgspec.Struct, gc=False):
@@ -117,6 +133,7 @@ class Store:
                 record = decoded(SimilarityRecord, text)
                 text = _encode(msgspec.structs.replace(record, neighbours=record.neighbours[:NEIGHBOURS]))
             sensor.neighbours = text
+            self._changed.add(key)
 
     def remove(self, output: str, name: str) -> None:
         """Apply a tombstone. Topics are read in no common order, so it never outweighs a firing alert."""
@@ -126,6 +143,7 @@ class Store:
             return
         elif output == "similarity":
             sensor.neighbours = b""
+            self._changed.add(name)
         elif output == "density" and sensor.row.firing:
             sensor.density, sensor.row.spread = b"", ()
         elif output == "density":
@@ -138,6 +156,12 @@ class Store:
             if (sensor := self._sensors.get(self._changed.pop())) and sensor.density:
                 density = _density(sensor.density)
                 sensor.row.spread, sensor.row.status = spread_of(density), density.status
+                standing = _standing(sensor.neighbours or b"{}")
+                sensor.row.period, sensor.row.gap, sensor.row.ratio = (
+                    density.period,
+                    standing.gap,
+                    standing.ratio,
+                )
         rows = [sensor.row for sensor in self._sensors.values() if sensor.density or sensor.row.firing]
         return sorted(
             rows, key=lambda row: (not row.critical, not row.firing, not row.alerts, row.group, row.sensor)
@@ -197,11 +221,12 @@ class Store:
                 record.kind, record.reason, time, None, record.severity, record.group, record.id
             )
             sensor.episodes.append((episode, frame(_density(sensor.density)) if sensor.density else b""))
-            row.alerts += 1
+            row.alerts, row.kinds = row.alerts + 1, tuple(dict.fromkeys([*row.kinds, record.kind]))
         elif begun and not firing:
             begun.end = time
         lasting = [episode for episode, _ in sensor.episodes if episode.end is None]
         row.firing = tuple(dict.fromkeys(episode.kind for episode in lasting))
+        row.fired = max((episode.start for episode in lasting), default=None)
         row.critical = any(episode.severity == "critical" for episode in lasting)
         self._fit(sensor)
 

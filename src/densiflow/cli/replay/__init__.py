@@ -56,14 +56,22 @@ def replay(
                 if not baselines:
                     raise DensiflowError("the baseline holds no readings; check its files and its times")
             progress.update(task, description="Replaying", total=recording.rows)
-            pipeline = Pipeline(rules, results.add, now, output_all=results.add_all, baselines=baselines)
+            pipeline = Pipeline(
+                rules,
+                results.add,
+                now,
+                output_all=results.add_all,
+                baselines=baselines,
+                on_history=summary.note_history,
+            )
             for decoded in recording:
                 summary.note_input(decoded)
                 pipeline.feed(decoded)
                 progress.advance(task, len(decoded.readings) + len(decoded.rejected) + decoded.empty)
             pipeline.finish()
             progress.update(task, description="Writing the report")
-    summary.show(Console(width=None if sys.stdout.isatty() else 200), recording.rows, recording.notes)
+            summary.conclude(recording.rows, recording.notes, settings.timezone)
+    summary.show(Console(width=None if sys.stdout.isatty() else 200))
     if not summary.accepted:
         raise DensiflowError(summary.why_nothing(out))
     typer.echo(f"\nResults are in {out}. Open {out / 'report.html'} in a browser.")

@@ -12,7 +12,14 @@ import msgspec
 from densiflow.cli.replay.summary import Summary
 from densiflow.errors import DensiflowError
 from densiflow.models.encoded import Encoded
-from densiflow.models.records import OUTPUTS, AlertRecord, OutputRecord, RejectedRecord
+from densiflow.models.records import (
+    OUTPUTS,
+    AlertRecord,
+    HistoryRecord,
+    OutputRecord,
+    RankRecord,
+    RejectedRecord,
+)
 from densiflow.models.stages.replay import FILES
 from densiflow.web.html_report import Report
 
@@ -20,12 +27,15 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Results:
-    """One JSON Lines file for each output, and the report. They replace earlier ones only on a clean exit."""
+    """One JSON Lines file for each output and for the ranking, and the report. They replace earlier ones
+    only on a clean exit, by which time the summary must be concluded."""
 
     def __init__(self, folder: Path, inputs: Sequence[Path], summary: Summary) -> None:
         self._folder, self._inputs, self._summary = folder, inputs, summary
-        self._paths = {kind: folder / f"{name}.jsonl" for name, kind in OUTPUTS.items()}
-        self._files: dict[type[OutputRecord], BinaryIO] = {}
+        self._paths = {
+            kind: folder / f"{name}.jsonl" for name, kind in (OUTPUTS | {"ranking": RankRecord}).items()
+        }
+        self._files: dict[type, BinaryIO] = {}
         self._report, self._open = Report(), ExitStack()
         if clash := {path.resolve() for path in inputs} & {path.resolve() for path in self._paths.values()}:
             raise DensiflowError(f"the results would overwrite the input {min(clash)}: choose another --out")
@@ -62,9 +72,12 @@ class Results:
     def __exit__(self, failure: object, *_: object) -> None:
         with self._writing(), self._open:
             if failure is None:
+                ranking, about = self._summary.ranking, self._summary.about(self._inputs)
+                self._files[RankRecord].writelines(_encode(record) + b"\n" for record in ranking)
                 for file in self._files.values():
                     file.close()
-                self._report.write(self._draft / "report.html")
+                with (self._draft / self._paths[HistoryRecord].name).open("rb") as history:
+                    self._report.write(self._draft / "report.html", about, ranking, history)
                 self._publish()
 
     def _publish(self) -> None:

@@ -1,9 +1,11 @@
 """What `replay` says when it ends."""
 
+import math
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,16 +14,29 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from densiflow.cli.ranking_text import ranking_lines
 from densiflow.config.units import duration_text
 from densiflow.formats.suggest.rising import RisingValues
 from densiflow.models.encoded import COUNT, Encoded, decoded
 from densiflow.models.readings import Decoded
-from densiflow.models.records import AlertRecord, DensityRecord, Neighbour, RejectedRecord, SimilarityRecord
+from densiflow.models.records import (
+    AlertRecord,
+    DensityRecord,
+    Neighbour,
+    RankRecord,
+    RejectedRecord,
+    SimilarityRecord,
+)
 from densiflow.models.rejections import RejectionTally
 from densiflow.models.rules import Rules, Shape
+from densiflow.models.similarity.ranking import Ranking
 from densiflow.terminal import counted, place_and_detail, printable
+from densiflow.web.html_report import About
 
 _LISTED = 20
+_RANKED_GROUPS, _AT_EACH_END = 5, 3
+_REJECTED_SENSORS = 1000
+"""The most that are remembered as having had no reading accepted."""
 _FEW_READINGS, _ENOUGH_READINGS = 30, 200
 _HOUR_S, _DAY_S = 3600, 86_400
 _ROUND_WINDOWS_S = (
@@ -57,7 +72,7 @@ class _Outcome:
 
 
 class Summary:
-    """Takes memory for each sensor, and none for each record."""
+    """Takes memory for each sensor and, for the ranking, a little for each of its whole windows."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -66,7 +81,13 @@ class Summary:
         self._rejected, self._rising = RejectionTally(), RisingValues(rules)
         self._fired: Counter[str] = Counter()
         self._alerts: list[AlertRecord] = []
-        self._without_peers = self._empty = 0
+        self._without_peers = self._empty = self._rows = 0
+        self._unheard: dict[str, RejectedRecord] = {}
+        """The first rejection of each sensor that has no density so far."""
+        self._windows, self._earliest_s = Ranking(), math.inf
+        self._notes: list[str] = []
+        self._zone: str | None = None
+        self.ranking: list[RankRecord] = []
 
     @property
     def accepted(self) -> int:
@@ -75,8 +96,12 @@ class Summary:
     def note_input(self, batch: Decoded) -> None:
         self._empty += batch.empty
         self._rising.add(batch.readings)
+        self._earliest_s = min(self._earliest_s, float(batch.readings.time.min(initial=math.inf)))
         if not self._shapes:
             self._shapes = {s.sensor: self._rules.profile(s.profile).shape for s in batch.readings.streams}
+
+    def note_history(self, records: Encoded[Any]) -> None:
+        self._windows.add_all(records)
 
     def note_all(self, records: Encoded[Any]) -> None:
         sensors, newest = self._sensors, {key: row for row, key in enumerate(records.keys)}
@@ -89,6 +114,7 @@ class Summary:
                 sensor.snapshots += 1
             for name, row in newest.items():
                 sensors[name].last_text = records.text(row)
+                self._unheard.pop(name, None)
         elif records.kind is SimilarityRecord:
             for name, row in newest.items():
                 sensors[name].neighbours_text = records.text(row)
@@ -99,6 +125,12 @@ class Summary:
                 self._without_peers += 1
             else:
                 self._rejected.add([record])
+                if (
+                    record.sensor
+                    and record.sensor not in self._sensors
+                    and len(self._unheard) < _REJECTED_SENSORS
+                ):
+                    self._unheard.setdefault(record.sensor, record)
         elif record.state == "firing":
             self._sensors[record.sensor].firing.add(record.kind)
             self._fired[record.kind] += 1
@@ -106,19 +138,40 @@ class Summary:
         else:
             self._sensors[record.sensor].firing.discard(record.kind)
 
-    def show(self, console: Console, rows: int, notes: list[str]) -> None:
+    def conclude(self, rows: int, notes: list[str], zone: str | None) -> None:
+        """The input has ended. It had that many rows, and its reader assumed what the notes say."""
+        self._rows, self._notes, self._zone = rows, [*filter(None, [*notes, self._rising.note()])], zone
+        self.ranking = self._windows.records()
+
+    def about(self, files: Sequence[Path]) -> About:
+        """What the report says of its input: the same as the terminal does."""
+        shapes = dict.fromkeys(self._shapes[name] for name in self._sensors if name in self._shapes)
+        first_s = self._earliest_s
+        if self.ranking and all(shape.timed for shape in shapes):  # Earlier times were rejected.
+            first_s = max(first_s, min(record.window_start for record in self.ranking).timestamp())
+        last_s = max((sensor.last.time.timestamp() for sensor in self._sensors.values()), default=None)
+        windows = (
+            duration_text(one.size) if one.timed else counted(int(one.size), "reading") for one in shapes
+        )
+        return About(
+            files=[file.name for file in files],
+            period=None if last_s is None else (first_s, last_s),
+            windows=[*dict.fromkeys(windows)],
+            zone=self._zone or "UTC",
+            counts=self._counts(),
+            notes=[*self._rejections(), *self._notes, *self._advice()],
+            unheard={name: record.group or "" for name, record in self._unheard.items()},
+        )
+
+    def show(self, console: Console) -> None:
         def say(text: str, style: str = "") -> None:
             console.print(Text(printable(text), style), soft_wrap=True)
 
-        for note in filter(None, [*notes, self._rising.note()]):
+        for note in self._notes:
             say(f"Note: {note}", "yellow")
-        rejected = len(self._rejected)
-        say(
-            f"{rows:,} read = {self.accepted:,} accepted + {rejected:,} rejected + {self._empty:,} empty",
-            "bold",
-        )
-        for count, first in self._rejected.by_reason():
-            say(f"  {count:,} {first.reason}, such as {place_and_detail(first)}", "yellow")
+        say(self._counts(), "bold")
+        for line in self._rejections():
+            say(f"  {line}", "yellow")
         if not self._sensors:
             return
         console.print()
@@ -126,15 +179,20 @@ class Summary:
         console.print(self._table())
         if len(self._sensors) > _LISTED:
             say(f"... and {len(self._sensors) - _LISTED:,} more in the report")
-        if self._without_peers:
-            say(f"{counted(self._without_peers, 'sensor')} got no peers: raise max_group.", "yellow")
+        compared = [*dict.fromkeys(record.group for record in self.ranking if record.gap is not None)]
+        if shown := [record for record in self.ranking if record.group in compared[:_RANKED_GROUPS]]:
+            console.print()
+            for line in ranking_lines(shown, UTC, _AT_EACH_END):
+                say(line)
+        if len(compared) > _RANKED_GROUPS:
+            say(f"... and {counted(len(compared) - _RANKED_GROUPS, 'more group')} in ranking.jsonl")
         console.print()
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self._fired.most_common())
         latest = "; the latest" * (self._fired.total() > len(self._alerts))
         say(f"{counted(self._fired.total(), 'alert')} ({kinds}){latest}:" if kinds else "No alerts.", "bold")
         for alert in self._alerts:
             say(f"  {_when(alert.time)}  {alert.sensor}  {alert.kind}: {alert.reason}")
-        if advice := self._advice():
+        for advice in self._advice():
             console.print()
             say(advice, "yellow")
 
@@ -148,6 +206,27 @@ class Summary:
             f"See {out / 'rejected.jsonl'}, and check --value, --sensor and --time: "
             "`densiflow check FILE` suggests them."
         )
+
+    def _counts(self) -> str:
+        parts = f"{self.accepted:,} accepted + {len(self._rejected):,} rejected + {self._empty:,} empty"
+        return f"{self._rows:,} read = {parts}"
+
+    def _rejections(self) -> list[str]:
+        lines = [
+            f"{count:,} {first.reason}, such as {place_and_detail(first)}"
+            for count, first in self._rejected.by_reason()
+        ]
+        if self._unheard:
+            names = [f"{name} ({first.reason})" for name, first in sorted(self._unheard.items())]
+            lines.append(
+                f"Every reading was rejected of {', '.join(names[:_LISTED])}"
+                + ", ..." * (len(names) > _LISTED)
+            )
+        return lines
+
+    def _advice(self) -> list[str]:
+        lonely = f"{counted(self._without_peers, 'sensor')} got no peers: raise max_group."
+        return [*filter(None, [lonely * bool(self._without_peers), self._window_advice()])]
 
     def _table(self) -> Table:
         table = Table(box=None, header_style="dim", pad_edge=False)
@@ -165,7 +244,7 @@ class Summary:
             table.add_row(*(Text(printable(cell)) for cell in cells), style="red" if sensor.firing else None)
         return table
 
-    def _advice(self) -> str | None:
+    def _window_advice(self) -> str | None:
         """A longer window, if sensors usually have too few readings in theirs."""
         sampled = (sensor for sensor in self._sensors.values() if sensor.last.weight == "readings")
         thin = [sensor for sensor in sampled if sensor.held < _FEW_READINGS * sensor.snapshots]

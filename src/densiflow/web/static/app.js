@@ -7,6 +7,8 @@ const choose = (sensor) => (location.hash = link(sensor));
 const list = new FleetList(choose);
 const past = new Past(source, () => draw());
 let shown = null;
+/** On a report's first view, the sensors that had alerts. */
+let happened = null;
 let zoom = null;
 let groupsShown = GROUPS_AT_ONCE;
 let loads = 0;
@@ -18,6 +20,8 @@ function draw() {
   $("#overview").hidden = !shown?.groups;
   $("#sensor").hidden = !shown?.sensor;
   $("#home").ariaCurrent = shown?.groups ? "page" : null;
+  $("#report").hidden = !happened;
+  if (happened) showReport(source.about, happened);
   if (shown?.groups) {
     showOverview(shown, () => {
       groupsShown += 2 * GROUPS_AT_ONCE;
@@ -30,13 +34,13 @@ function draw() {
 function drawSensor({ row, sensor, peers, matrix }) {
   const firing = new Set(list.rows.filter((other) => other.firing.length).map((other) => other.sensor));
   const colour = row.critical ? "var(--alert)" : row.firing.length ? "var(--warning)" : "var(--accent)";
-  const { withPast, span, earlier } = past.of(sensor, address());
+  const { withPast, problem, earlier } = past.of(sensor, address());
   showHeading(row, sensor);
   showDensities(sensor, peers, earlier, colour, zoom, (range) => {
     zoom = range;
     draw();
   });
-  showHistory(withPast, peers, span, (chosen) => (location.hash = link(row.sensor, chosen)));
+  showHistory(withPast, peers, { typed: address(), covered: earlier?.covered, problem }, (chosen) => (location.hash = link(row.sensor, chosen)));
   showMatrix(matrix, row.sensor, firing, choose);
   showTables(sensor);
 }
@@ -58,13 +62,23 @@ async function loadSensor(name) {
 /** The list is in order of urgency, and so the groups are. */
 async function loadOverview() {
   const all = d3.groups(list.rows, (row) => row.group);
-  const firing = list.rows.filter((row) => row.firing.length);
-  const group = async ([name, rows]) => ({ name, rows, record: list.pooled.has(name) ? await source.group(name) : null });
+  const firing = d3.sort(list.rows.filter((row) => row.firing.length), (row) => -row.fired);
+  const group = async ([name, rows]) => {
+    const record = list.pooled.has(name) ? await source.group(name) : null;
+    const named = (record?.odd_ones ?? []).slice(0, MEMBERS_NAMED);
+    const odd = await Promise.all(named.map(({ sensor }) => loadDetail(sensor, record.quantiles["0.5"])));
+    return { name, rows, record, odd: odd.filter((one) => one?.shape) };
+  };
   const [groups, alerting] = await Promise.all([
     Promise.all(all.slice(0, groupsShown).map(group)),
     Promise.all(firing.slice(0, ALERTS_LISTED).map(async (row) => ({ row, detail: await source.detail(row.sensor) }))),
   ]);
   return all.length ? { groups, alerting, firing: firing.length, more: all.length - groups.length } : null;
+}
+
+function loadAlerted() {
+  const alerted = list.rows.filter((row) => row.alerts);
+  return Promise.all(alerted.map(async (row) => ({ row, episodes: (await source.detail(row.sensor)).episodes })));
 }
 
 /** A lone sensor needs no overview. */
@@ -73,13 +87,16 @@ async function load() {
   const name = address().sensor ?? (list.rows.length === 1 ? list.rows[0].sensor : undefined);
   list.choose(name);
   const loaded = await (name === undefined ? loadOverview() : loadSensor(name));
+  const alerted = source.live || address().sensor !== undefined ? null : await loadAlerted();
   if (number !== loads) return;
   if (name !== shown?.row?.sensor) {
     zoom = null;
     letGo($("main"));
-    if (Boolean(shown?.groups) !== Boolean(loaded?.groups)) [$("main"), window].forEach((part) => part.scrollTo(0, 0));
+    $("main").scrollTo(0, 0);
+    // On a narrow screen the window scrolls, and the list stands above `main`.
+    scrollTo(0, Math.min(scrollY, $("main").offsetTop - $("header").offsetHeight));
   }
-  shown = loaded;
+  [shown, happened] = [loaded, alerted];
   const none = source.live ? "Waiting for the first densities…" : "No readings were accepted.";
   fill($("#empty"), list.rows.length ? `There is no sensor called “${name}”.` : none);
   draw();

@@ -16,6 +16,9 @@ const palette = () => PALETTES[document.documentElement.dataset.theme];
 const LABEL_FONT = "11px";
 const FRAME = { style: { fontSize: LABEL_FONT, fontFamily: "inherit" }, marginTop: 26, marginBottom: 38 };
 const EARLIER = "var(--earlier)";
+/** Beside a curve, the axis of stems reaches at least this share, so that one stray reading stays small. */
+const LEAST_STEM_AXIS = 0.25;
+const LIMIT_LINE = { stroke: "var(--warning)", strokeWidth: 1.5, strokeDasharray: "6 3", className: "limit" };
 const VALUE_LABEL = "Reading (sensor’s unit)";
 
 /** Ticks that fit in `room` pixels, their format, and the width of the longest. */
@@ -40,8 +43,13 @@ function timeTicks([from, to], width) {
   return { ticks, tickFormat };
 }
 
+const limitsWithin = (limits, [low, high], period) =>
+  Object.values(limits ?? {})
+    .map((limit) => nearest(limit, (low + high) / 2, period))
+    .filter((limit) => limit >= low && limit <= high);
+
 /** Densities on one axis, the first filled. Point masses are stems, read off a second axis. */
-function densityChart(sensors, range, width, onZoom, { heightPx = 232, blur = 0, firstOnTop = true } = {}) {
+function densityChart(sensors, range, width, onZoom, { heightPx = 232, blur = 0, firstOnTop = true, limits = null } = {}) {
   const series = sensors.map((one) => ({ ...one, shape: uncrowded(one.shape, range) }));
   const { period } = series[0];
   const cells = Math.round(width / 4);
@@ -53,13 +61,13 @@ function densityChart(sensors, range, width, onZoom, { heightPx = 232, blur = 0,
   // A trace of mass beside the stems would fill the chart, since the curve has a scale of its own.
   const trace = atoms.length && series.every(({ shape }) => shape.shares.at(-1) < 0.01);
   const peak = trace ? 0 : d3.max(curves.flat(), (point) => point.y);
-  const topMass = 1.08 * (d3.max(atoms, (atom) => atom.mass) ?? 1);
+  const topMass = 1.08 * Math.max(d3.max(atoms, (atom) => atom.mass) ?? 1, peak > 0 ? LEAST_STEM_AXIS : 0);
   const top = peak > 0 ? 1.08 * peak : topMass;
   const height = (mass) => (mass * top) / topMass;
   const stemColour = (atom) => (series.length > 1 || !peak ? atom.colour : "var(--atom)");
   const [x, y] = [axisTicks(range, width - 90, period, true), axisTicks([0, top], heightPx - 62)];
   const own = series[0].colour;
-  const lines = curves.map((curve, i) => Plot.line(curve, { x: "x", y: "y", stroke: series[i].colour, strokeWidth: i ? 1.5 : 2.2 }));
+  const lines = curves.map((curve, i) => Plot.line(curve, { x: "x", y: "y", stroke: series[i].colour, strokeWidth: i ? 1.5 : 2.2, strokeDasharray: series[i].dashes }));
   const tips = [
     ...(peak > 0 ? curves[0] : []).map((point) => ({ ...point, text: `density ${number(point.y)}` })),
     ...atoms.map((atom) => ({
@@ -91,6 +99,7 @@ function densityChart(sensors, range, width, onZoom, { heightPx = 232, blur = 0,
         }),
       peak > 0 && Plot.areaY(curves[0], { x: "x", y: "y", fill: own, fillOpacity: 0.16 }),
       peak > 0 && (firstOnTop ? lines.toReversed() : lines),
+      Plot.ruleX(limitsWithin(limits, range, period), LIMIT_LINE),
       Plot.ruleY([0], { stroke: "var(--muted)" }),
       Plot.ruleX(atoms.toReversed(), { x: "x", y: (atom) => height(atom.mass), stroke: stemColour, strokeWidth: 1.5 }),
       Plot.dot(atoms.toReversed(), { x: "x", y: (atom) => height(atom.mass), fill: stemColour, r: 3 }),
@@ -109,15 +118,15 @@ function brushed(chart, onBrush) {
   return chart;
 }
 
-/** Each snapshot is a column, scaled to its own peak. Long gaps stay blank. */
+/** Each frame is a column over its own window, scaled to its own peak. Where windows overlap, the nearest middle shows. */
 function historyChart(sensor, peers, chosen, width, onSpan) {
-  const { frames, episodes, period, windowMs } = sensor;
-  const times = frames.map((frame) => +frame.time);
+  const { frames, episodes, period, density, place } = sensor;
+  const times = frames.map((frame) => +frame.at);
   const usualGap = d3.quantile(d3.pairs(times, (a, b) => b - a), 0.75);
-  const end = d3.max([times.at(-1), ...episodes.map((episode) => 1000 * episode.start + usualGap)]);
-  const span = [times[0], end];
-  const lines = peers.map((peer) => peer.frames.filter((frame) => frame.time >= span[0] && frame.time <= end));
-  const range = padded([...frames.flatMap(mainRange), ...lines.flat().map((frame) => frame.median)], period);
+  const end = d3.max([...frames.map((frame) => frame.to), ...episodes.map((episode) => 1000 * episode.start + usualGap)]);
+  const span = [d3.min(frames, (frame) => frame.from), end];
+  const lines = peers.map((peer) => place(peer.frames).filter((frame) => frame.at >= span[0] && frame.at <= end));
+  const range = padded(withLimits([...frames.flatMap(mainRange), ...lines.flat().map((frame) => frame.median)], density), period);
   const [columns, rows] = [Math.round(width), 110];
   const shades = frames.map((frame) => {
     const shape = frameShape(frame);
@@ -132,10 +141,13 @@ function historyChart(sensor, peers, chosen, width, onSpan) {
     }
     return shade;
   });
+  const onlySnapshots = !frames.some((frame) => frame.whole);
   const shown = d3.range(columns).map((column) => {
     const time = span[0] + ((column + 0.5) * (end - span[0])) / columns;
     const i = d3.bisectCenter(times, time);
-    return Math.abs(times[i] - time) <= Math.max(2 * usualGap, 0.6 * windowMs) ? shades[i] : null;
+    const covering = [i, i - 1, i + 1].find((k) => frames[k]?.from <= time && time <= frames[k].to);
+    // Without history, thinned snapshots stand for those between them.
+    return shades[covering] ?? (onlySnapshots && Math.abs(times[i] - time) <= 2 * usualGap ? shades[i] : null);
   });
   const pixels = d3.cross(d3.range(rows), shown, (row, shade) => shade?.[row] ?? 0);
   const alerts = episodes
@@ -144,8 +156,8 @@ function historyChart(sensor, peers, chosen, width, onSpan) {
     .map(([from, to]) => ({ from, to: Math.min(to, end) }));
   const y = axisTicks(range, 250, period);
   const fine = (value) => number(wrapped(value, period), (range[1] - range[0]) / 200);
-  const describe = ({ time, median, quantiles }) =>
-    `${moment(time)}\nmedian ${fine(median)}\n90% within ${fine(quantiles[level(0.05)])} to ${fine(quantiles[level(0.95)])}`;
+  const describe = ({ from, to, median, quantiles }) =>
+    `${from < to ? moment(from) : "up"} to ${moment(to)}\nmedian ${fine(median)}\n90% within ${fine(quantiles[level(0.05)])} to ${fine(quantiles[level(0.95)])}`;
   const marked = chosen && chosen[0] < end && chosen[1] > span[0] ? [chosen.map((time) => clamp(+time, ...span))] : [];
   const chart = Plot.plot({
     ...FRAME,
@@ -168,13 +180,14 @@ function historyChart(sensor, peers, chosen, width, onSpan) {
     marks: [
       Plot.raster(pixels, { width: columns, height: rows, x1: span[0], x2: end, y1: range[0], y2: range[1] }),
       Plot.frame({ stroke: "var(--line)" }),
-      lines.map((line) => Plot.line(line, { x: "time", y: "median", stroke: "var(--muted)", strokeWidth: 0.8 })),
-      Plot.line(frames, { x: "time", y: "median", stroke: "var(--text)", strokeWidth: 1.5 }),
+      lines.map((line) => Plot.line(line, { x: "at", y: "median", stroke: "var(--muted)", strokeWidth: 0.8 })),
+      Plot.line(frames, { x: "at", y: "median", stroke: "var(--text)", strokeWidth: 1.5 }),
+      Plot.ruleY(limitsWithin(density?.limits, range, period), LIMIT_LINE),
       Plot.rect(alerts, { x1: "from", x2: "to", fill: "var(--alert)", fillOpacity: 0.03 }),
       Plot.ruleX(alerts, { x: "from", stroke: "var(--alert)", strokeDasharray: "3 3" }),
       Plot.ruleY(alerts, { x1: "from", x2: "to", y: range[1], stroke: "var(--alert)", strokeWidth: 4 }),
       Plot.rect(marked, { x1: "0", x2: "1", fill: EARLIER, fillOpacity: 0.16, stroke: EARLIER }),
-      Plot.tip(frames, Plot.pointerX({ x: "time", y: "median", title: describe })),
+      Plot.tip(frames, Plot.pointerX({ x: "at", y: "median", title: describe })),
     ],
   });
   return brushed(chart, onSpan);

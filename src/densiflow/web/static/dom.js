@@ -13,24 +13,26 @@ const badge = (text, kind = "") => el("span", { className: `badge ${kind}` }, te
 /** A name that breaks across lines after its separators, and not within its words. */
 const breakable = (name) => name.split(/(?<=[/._:])/).flatMap((part, i) => (i ? [el("wbr"), part] : [part]));
 
-/**
- * Replace an element's children, without taking anything from under the reader: a focused link keeps the focus,
- * and selected text stays as it is until it is let go.
- */
-function fill(holder, ...children) {
+/** Replace an element's children. A focused link keeps the focus, if it is still among them. */
+function replace(holder, ...children) {
   const fresh = holder.cloneNode();
   fresh.append(...children);
-  const [selection, focused] = [getSelection(), document.activeElement];
+  if (fresh.isEqualNode(holder)) return;
+  const focused = document.activeElement;
   const link = focused.matches("a") && holder.contains(focused) ? focused : null;
   const twin = link && [...fresh.querySelectorAll("a")].find((other) => other.href === link.href);
-  const inUse = (!selection.isCollapsed && selection.containsNode(holder, true)) || (link && !twin);
-  const changed = !fresh.isEqualNode(holder);
-  holder.toggleAttribute("data-held", Boolean(changed && inUse));
-  if (!changed || inUse) return;
   if (twin) link.replaceChildren(...twin.childNodes);
   twin?.replaceWith(link);
   holder.replaceChildren(...fresh.childNodes);
-  link?.focus({ preventScroll: true });
+  if (twin) link.focus({ preventScroll: true });
+}
+
+/** The same, but on the live page selected text stays until it is let go. So it is not for anything about alerts. */
+function fill(holder, ...children) {
+  const selection = getSelection();
+  const held = source.live && holder.hasChildNodes() && !selection.isCollapsed && selection.containsNode(holder, true);
+  holder.toggleAttribute("data-held", held);
+  if (!held) replace(holder, ...children);
 }
 
 /** Before `part` shows something else altogether. */

@@ -17,8 +17,9 @@ const percent = d3.format(".3~p");
 const whole = d3.format(",");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const moment = d3.utcFormat("%Y-%m-%d %H:%M:%S");
+const day = d3.utcFormat("%Y-%m-%d");
 const bounds = ([from, to]) => ({ from: from.toISOString(), to: to.toISOString() });
-const link = (sensor, span) => `#${new URLSearchParams({ sensor, ...(span && bounds(span)) })}`;
+const link = (sensor, span) => `#${new URLSearchParams({ sensor, ...span })}`;
 
 /** A figure that stands alone: as fine as `spread` calls for, and never under three digits of its own. */
 function figure(value, spread) {

@@ -38,8 +38,7 @@ function matrixChart(matrix, chosen, firing, width, onChoose) {
   const ink = (i) => (firing.has(sensors[i]) ? "var(--alert)" : i === own ? "var(--text)" : "var(--muted)");
   const axis = { tickFormat: (i) => labels[i], tickSize: 0, fill: ink, label: null };
   const range = distanceRange(matrix);
-  const describe = ({ row, column, distance }) =>
-    [...[row, column].map((i) => names.fit(sensors[i], 200, LABEL_FONT)), `distance ${number(distance)}`].join("\n");
+  const describe = ({ row, column, distance }) => `${labels[row]}\n${labels[column]}\ndistance ${number(distance)}`;
   const chart = Plot.plot({
     style: FRAME.style,
     width,

@@ -10,13 +10,26 @@ function textWidth(text, font) {
 
 class Names {
   #sorted;
+  #fitted = new Map();
 
   constructor(names) {
     this.#sorted = names.toSorted();
   }
 
-  /** The name, or as much of it as fits in `px`: the words where it parts from the others, then those nearby. */
+  /** These, if they are still the names: what has been fitted then holds. */
+  updated(names) {
+    const fresh = new Names(names);
+    return d3.every(fresh.#sorted, (name, i) => name === this.#sorted[i]) && names.length === this.#sorted.length ? this : fresh;
+  }
+
   fit(name, px, font) {
+    const key = `${Math.floor(px)} ${font} ${name}`;
+    if (!this.#fitted.has(key)) this.#fitted.set(key, this.#cut(name, Math.floor(px), font));
+    return this.#fitted.get(key);
+  }
+
+  /** The name, or as much of it as fits in `px`: the words where it parts from the others, then those nearby. */
+  #cut(name, px, font) {
     if (textWidth(name, font) <= px) return name;
     const words = [...name.matchAll(/[^\p{L}\p{N}]?(?:\p{L}{1,12}|\p{N}{1,8})|./gsu)];
     const forks = this.#forks(name).map((at) => words.findLastIndex((word) => word.index <= at));

@@ -3,6 +3,10 @@
 const nothing = (text) => el("p", { className: "nothing" }, text);
 const key = (colour, text) => el("span", { className: "key" }, el("i", { style: `background:${colour}` }), text);
 
+const sensorLink = (sensor, px) => el("a", { href: link(sensor), title: sensor }, list.names.fit(sensor, px, "12px"));
+const terms = (pairs) => pairs.map(([term, text]) => el("div", {}, el("dt", {}, term), el("dd", {}, text)));
+const limitKeys = (record) => Object.entries(record?.limits ?? {}).map(([end, value]) => key("var(--warning)", `${end} limit ${figure(value)}`));
+
 function rampKey(colours, from, to) {
   const ramp = el("i", { className: "ramp", style: `background:linear-gradient(90deg in lab,${colours})` });
   return el("span", { className: "key" }, from, ramp, to);
@@ -16,17 +20,17 @@ function card(id, draw, ...notes) {
 }
 
 /** Each cell carries its heading, for screens too narrow for a row. */
-function table(id, headings, rows, whenEmpty) {
+function table(id, headings, rows, whenEmpty, put = fill) {
   const cell = (content, i) => d3.select(el("td", {}, content)).attr("data-heading", headings[i]).node();
   const head = el("tr", { className: "head" }, ...headings.map((heading) => el("th", {}, heading)));
   const lines = rows.map((cells) => el("tr", {}, ...cells.map(cell)));
-  fill($(`#${id} .table`), rows.length ? el("table", {}, head, ...lines) : nothing(whenEmpty));
+  put($(`#${id} .table`), rows.length ? el("table", {}, head, ...lines) : nothing(whenEmpty));
 }
 
 /** What a density record or a group record says in figures. An angle has no least and greatest value. */
 function figuresOf({ mean, stddev, min, max, quantiles, period, count, beyond }, spread) {
   const fine = (value) => figure(wrapped(value, period), spread[4] - spread[0] || max - min);
-  return [
+  const pairs = [
     ["Median", fine(spread[2])],
     ["Mean", fine(mean)],
     ["Std dev", number(stddev)],
@@ -34,9 +38,8 @@ function figuresOf({ mean, stddev, min, max, quantiles, period, count, beyond },
     ["In window", whole(count)],
     beyond?.low !== undefined && ["Below limit", percent(beyond.low)],
     beyond?.high !== undefined && ["Above limit", percent(beyond.high)],
-  ]
-    .filter(Boolean)
-    .map(([term, text]) => el("div", {}, el("dt", {}, term), el("dd", {}, text)));
+  ];
+  return terms(pairs.filter(Boolean));
 }
 
 const alertClass = ({ severity, end }) => (end !== null ? "" : severity === "critical" ? "firing critical" : "firing");
@@ -47,8 +50,11 @@ function showHeading(row, { density, episodes }) {
   const period = density?.period && `wraps at ${density.period}`;
   const weight = density?.weight === "time" && "each value weighted by how long it held";
   fill($("#about"), [row.group && `Group ${row.group}`, row.status !== "live" && row.status, period, weight, newest].filter(Boolean).join(" · "));
-  fill($("#figures"), ...(density && row.spread.length ? figuresOf(density, row.spread) : []));
-  fill($("#firing"), ...episodes.filter((episode) => episode.end === null).map((episode) => alertBanner(episode)));
+  const rank = source.rank(row);
+  const standing = rank ? [[`Against its group${source.live ? "" : ", whole period"}`, gapText(rank) + (rank.ratio === null ? "" : ` (${ratioText(rank)})`)]] : [];
+  fill($("#figures"), ...(density && row.spread.length ? figuresOf(density, row.spread) : []), ...terms(standing));
+  const firing = d3.sort(episodes.filter((episode) => episode.end === null), (episode) => -episode.start);
+  replace($("#firing"), ...firing.map((episode) => alertBanner(episode)));
 }
 
 function alertBanner(episode, sensor = null) {
@@ -71,18 +77,20 @@ function showDensities(sensor, peers, earlier, colour, zoom, onZoom) {
   }
   const drawn = (one, colour) => ({ ...one, colour, label: list.names.fit(one.name, 220, "12px") });
   const own = drawn(sensor, colour);
+  const { limits } = sensor.density;
   const overlaid = earlier?.shape ? [{ ...earlier, colour: EARLIER }] : [];
   const turn = earlier?.ends ? nearest(d3.mean(earlier.ends), sensor.now.median, sensor.period) - d3.mean(earlier.ends) : 0;
-  const range = zoom ?? padded([...mainRange(sensor.now), ...(earlier?.ends ?? []).map((end) => end + turn)], sensor.period);
+  const range = zoom ?? padded(withLimits([...mainRange(sensor.now), ...(earlier?.ends ?? []).map((end) => end + turn)], sensor.density), sensor.period);
   const repeats = atomsWithin(sensor.shape, range).length;
   const outside = shareOutside(sensor.shape, range);
   fill($("#zoom"), zoom ? "Reset zoom" : "Whole range");
   $("#zoom").onclick = () => onZoom(zoom ? null : padded([sensor.density.min, sensor.density.max, ...mainRange(sensor.now)], sensor.period));
   card(
     "now",
-    (width) => densityChart([own, ...overlaid], range, width, onZoom),
+    (width) => densityChart([own, ...overlaid], range, width, onZoom, { limits }),
     ...overlaid.flatMap(({ label }) => [key(colour, "now"), key(EARLIER, label)]),
     earlier?.note ?? "Drag to zoom.",
+    ...limitKeys(sensor.density),
     repeats > MOST_STEMS && `${repeats} repeated values are smoothed; zoom in to see each.`,
     repeats > 0 && repeats <= MOST_STEMS && "Stems are values that repeat exactly.",
     outside > 0.0005 && `${d3.format(".2~p")(outside)} of readings lie outside this range.`,
@@ -93,21 +101,19 @@ function showDensities(sensor, peers, earlier, colour, zoom, onZoom) {
   if (!peers.length) card("peers", () => nothing("No peers have been compared with this sensor."));
   else {
     const keys = series.map((one) => key(one.colour, one.label));
-    card("peers", (width) => densityChart(series, together, width, onZoom), ...keys);
+    card("peers", (width) => densityChart(series, together, width, onZoom, { limits }), ...keys);
   }
 }
 
-function showHistory(sensor, peers, span, onSpan) {
-  const ends = [$("#from"), $("#to")];
-  if ($("#span").dataset.shown !== String(span)) {
-    $("#span").dataset.shown = span;
-    ends.forEach((end, i) => (end.value = span?.[i].toISOString().slice(0, 19) ?? ""));
+/** `typed` has the span's ends as the address does, and `covered` the times of what is drawn for it. */
+function showHistory(sensor, peers, { typed: { from = "", to = "" }, covered, problem }, onSpan) {
+  if ($("#span").dataset.shown !== `${sensor.name}\n${from}\n${to}`) {
+    $("#span").dataset.shown = `${sensor.name}\n${from}\n${to}`;
+    for (const [end, text] of [[$("#from"), from], [$("#to"), to]]) if (end !== document.activeElement) end.value = text;
   }
-  $("#span").onchange = () => {
-    const typed = ends.map((end) => new Date(`${end.value}Z`));
-    if (typed[0] < typed[1]) onSpan(typed);
-  };
-  Object.assign($("#clear"), { hidden: !span, onclick: () => onSpan(null) });
+  $("#span").onchange = () => onSpan({ from: $("#from").value.trim(), to: $("#to").value.trim() });
+  replace($("#problem"), problem ?? "");
+  Object.assign($("#clear"), { hidden: !from && !to, onclick: () => onSpan(null) });
   if (sensor.frames.length < 2) {
     const why = sensor.exact || !sensor.density ? "This needs two snapshots." : "Left out, to keep this report small.";
     card("past", () => nothing(why));
@@ -115,11 +121,15 @@ function showHistory(sensor, peers, span, onSpan) {
   }
   card(
     "past",
-    (width) => historyChart(sensor, peers, span, width, onSpan),
+    (width) => historyChart(sensor, peers, covered, width, (ends) => {
+      letGo($("#span"));
+      onSpan({ from: moment(ends[0]), to: moment(d3.utcSecond.ceil(ends[1])) });
+    }),
     rampKey(palette().heat, "rare", "common"),
     key("var(--text)", "median"),
     peers.length > 0 && key("var(--muted)", "peers’ medians"),
     sensor.episodes.length > 0 && key("var(--alert)", "alert"),
+    ...limitKeys(sensor.density),
     "Drag to lay a span over the present.",
   );
 }
@@ -140,6 +150,16 @@ function showMatrix(matrix, chosen, firing, onChoose) {
   );
 }
 
+const SCORES = {
+  Distance: "is how far readings must move, on average, to turn one density into the other.",
+  Offset: "is how much higher the peer reads over the same stretches of time.",
+  Correlation: "is 1 if the two rise and fall together, and 0 if they are unrelated.",
+  "Relative error": "is how unequally the two fill their common range, from 0 to 1.",
+  "Absolute error": "is 0 for equal densities, and 2 for those that share nothing.",
+  Aligned: "is the share of sub-windows in which the two are not different.",
+  Verdict: "is unknown if the windows could not have shown a large difference.",
+};
+
 function showTables({ neighbours, episodes }) {
   const peer = (one) => [
     el("a", { href: link(one.sensor) }, ...breakable(one.sensor)),
@@ -149,10 +169,11 @@ function showTables({ neighbours, episodes }) {
     one.relative_error.toFixed(3),
     one.absolute_error.toFixed(3),
     one.aligned_share === null ? "–" : percent(one.aligned_share),
-    one.similar ? badge("yes", "good") : badge("no"),
+    badge(one.verdict ?? (one.similar ? "similar" : "different"), one.similar ? "good" : ""),
   ];
-  const scores = ["Sensor", "Distance", "Offset", "Correlation", "Relative error", "Absolute error", "Aligned", "Similar"];
-  table("neighbours", scores, neighbours.map(peer), "None so far.");
+  table("neighbours", ["Sensor", ...Object.keys(SCORES)], neighbours.map(peer), "None so far.");
+  const explained = Object.entries(SCORES).map(([score, meaning]) => el("span", {}, el("strong", {}, score), ` ${meaning}`));
+  fill($("#neighbours .note"), ...(neighbours.length ? explained : []));
   const alert = (episode) => [
     badge(episode.kind, alertClass(episode)),
     episode.severity,
@@ -160,5 +181,5 @@ function showTables({ neighbours, episodes }) {
     episode.end === null ? "now" : moment(1000 * episode.end),
     episode.reason,
   ];
-  table("alerts", ["Kind", "Severity", "Fired (UTC)", "Until", "Reason"], episodes.toReversed().map(alert), "None so far.");
+  table("alerts", ["Kind", "Severity", "Fired (UTC)", "Until", "Reason"], episodes.toReversed().map(alert), "None so far.", replace);
 }

@@ -3,6 +3,7 @@
 
 const HISTORY_FRESH_MS = 60_000;
 const RECENT_WINDOWS = 24;
+const DAY_MS = 86_400_000;
 
 class Past {
   #source;
@@ -15,22 +16,28 @@ class Past {
     $("#reach").onchange = onLoad;
   }
 
-  /** The sensor with its earlier frames; the span that `from` and `to` name; and its density, with a label. */
+  /** The sensor with its earlier frames, and the density of the span that `from` and `to` name, with what it covers. */
   of(sensor, { from, to }) {
     const { name, density, period } = sensor;
     const windowMs = density?.window_start ? new Date(density.window_end) - new Date(density.window_start) : 0;
     const reachMs = 1000 * $("#reach").value || RECENT_WINDOWS * (windowMs || 3_600_000);
     const newest = sensor.frames.at(-1)?.time;
     const stored = newest && this.#latest("frames", [name, reachMs], () => this.#source.frames(name, new Date(Math.max(newest - reachMs, 0))));
-    const own = sensor.frames.filter((frame) => !+$("#reach").value || frame.time >= newest - reachMs);
-    const older = stored ? turnedFrames(stored.frames, density?.mean, period) : [];
-    const frames = d3.sort(d3.rollup([...older, ...own], (same) => same.at(-1), (frame) => +frame.time).values(), (frame) => frame.time);
-    const withPast = { ...sensor, frames, windowMs };
-    const span = [from, to].map((end) => new Date(end));
-    if (!(span[0] < span[1])) return { withPast, span: null, earlier: null };
+    const snapshots = sensor.frames.filter((frame) => !+$("#reach").value || frame.time >= newest - reachMs);
+    // A whole count window starts where the one before it ended.
+    const windows = (stored ? turnedFrames(stored.frames, density?.mean, period) : []).map((frame, i, all) => ({
+      ...frame,
+      whole: true,
+      start: Number.isNaN(frame.start) ? (all[i - 1]?.end ?? this.#source.firstMs) : frame.start,
+    }));
+    const place = (frames) => placedFrames(frames, this.#source.firstMs, newest);
+    const withPast = { ...sensor, frames: place([...snapshots, ...windows]), place };
+    const { span, problem } = readSpan(from, to);
+    if (!span) return { withPast, problem, earlier: null };
     const merged = this.#latest("span", [name, from, to], () => this.#source.span(name, ...span));
     const note = this.#asked.span.failed ? "History cannot be read; trying again." : "Reading that span…";
-    return { withPast, span, earlier: merged === undefined ? { note } : spanDensity(merged, frames, span, period) };
+    if (merged === undefined) return { withPast, earlier: { note } };
+    return { withPast, earlier: merged ? recordSpan(merged) : framesSpan(withPast.frames, span, density?.weight === "time") };
   }
 
   /** The answer to the question as last asked, or undefined until there is one. */
@@ -48,17 +55,58 @@ class Past {
   }
 }
 
-/** Where history has no whole window, as in a report, the snapshots in the span are averaged. */
-function spanDensity(merged, frames, [from, to], period) {
-  if (merged) {
-    const { window_start: start, window_end: end, time, count, quantiles } = merged;
-    const ends = ["0.01", "0.99"].map((level) => nearest(quantiles[level], quantiles["0.5"], period));
-    const label = `${moment(start ? new Date(start) : from)} to ${moment(new Date(end ?? time))}`;
-    return { shape: recordShape(merged, period), ends, label, note: counted(count, "reading") };
-  }
-  const within = frames.filter((frame) => frame.time >= from && frame.time <= to);
+/**
+ * Frames with the times `from` and `to` that each covers, in order of their middles, `at`. A window is cut to the times of
+ * the first and the newest reading. One whose start is unknown stands at its end.
+ */
+function placedFrames(frames, firstMs, newest) {
+  const placed = frames.map((frame) => {
+    const to = Math.min(frame.end, Math.max(newest, frame.time));
+    const from = Number.isNaN(frame.start) ? to : clamp(frame.start, firstMs || -Infinity, to);
+    return { ...frame, from, to, at: new Date((from + to) / 2) };
+  });
+  return d3.sort(d3.rollup(placed, (same) => same.at(-1), ({ from, to }) => `${from} ${to}`).values(), (frame) => frame.at);
+}
+
+/** A `span` of two dates, or the `problem` with them. Times are UTC unless they say otherwise, and a date is its whole day. */
+function readSpan(from = "", to = "") {
+  if (!from && !to) return {};
+  const ends = [from || to, to || from].map((text, last) => {
+    const [, date, clock, zone] = text.trim().match(/^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]?\d\d:\d\d)?)?$/i) ?? [];
+    // In an address, a plus sign stands for a space.
+    const offset = /^\d/.test(zone) ? `+${zone}` : (zone ?? "Z").toUpperCase();
+    const exists = day(new Date(date)) === date;
+    return new Date(exists ? Date.parse(`${date}T${clock ?? "00:00"}${offset}`) + (last && !clock ? DAY_MS : 0) : NaN);
+  });
+  const unread = ends.findIndex((end) => Number.isNaN(+end));
+  if (unread >= 0) return { problem: `“${[from || to, to || from][unread]}” is not a time. Write 2026-03-10 or 2026-03-10 14:30.` };
+  if (ends[0] < ends[1]) return { span: ends };
+  return { problem: from && to ? "The span must end after it starts." : "Give both ends of the span, or a date alone." };
+}
+
+/** Whole windows, as `view` has merged them. */
+function recordSpan(record) {
+  const { window_start: start, window_end: end, time, count, windows, period, quantiles, mean } = record;
+  const covered = [start ?? NaN, end ?? time].map((bound) => +new Date(bound));
+  const made = `${counted(count, "reading")} in ${counted(windows, "whole window")}`;
+  return describedSpan(recordShape(record, period), unrolled(record, ["0.01", "0.99"]), covered, made, quantiles["0.5"], mean);
+}
+
+/** The whole windows that overlap the span, or else the one snapshot that does so most. Snapshots overlap, and cannot be joined. */
+function framesSpan(frames, [from, to], byTime) {
+  const within = frames.filter((frame) => frame.to > from && frame.from < to);
   if (!within.length) return { note: "Nothing is stored for that span." };
-  const label = `${moment(within[0].time)} to ${moment(within.at(-1).time)}`;
-  const note = `the average of ${counted(within.length, "snapshot")}`;
-  return { shape: averageShape(within.map(frameShape)), ends: d3.extent(within.flatMap(mainRange)), label, note };
+  const windows = within.filter((frame) => frame.whole);
+  const parts = windows.length ? windows : [d3.least(within, (frame) => Math.abs(frame.at - (+from + +to) / 2))];
+  const shape = averageShape(parts.map(frameShape), parts.map((frame) => (byTime ? frame.to - frame.from || 1 : frame.count || 1)));
+  const covered = [Number.isNaN(parts[0].start) ? NaN : parts[0].from, parts.at(-1).to];
+  const made = `${counted(d3.sum(parts, (frame) => frame.count), "reading")} in ${windows.length ? "whole windows" : "the nearest snapshot"}`;
+  return describedSpan(shape, d3.extent(parts.flatMap(mainRange)), covered, made, ...centresOf(shape), "about ");
+}
+
+/** It is named by what it covers, which is seldom just what was asked for. */
+function describedSpan(shape, ends, covered, made, median, mean, roughly = "") {
+  const fine = (value) => roughly + figure(wrapped(value, shape.period), ends[1] - ends[0]);
+  const label = `${Number.isNaN(covered[0]) ? "up" : moment(covered[0])} to ${moment(covered[1])}`;
+  return { shape, ends, covered, label, note: `${made}; median ${fine(median)}, mean ${fine(mean)}` };
 }

@@ -8,10 +8,10 @@ const level = (share) => d3.minIndex(LEVELS, (other) => Math.abs(other - share))
 /** Unpack history.FRAME. */
 function readFrames(base64) {
   const bytes = new DataView(Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)).buffer);
-  return d3.range(0, bytes.byteLength, 16 + 4 * LEVELS.length).map((at) => {
-    const median = bytes.getFloat64(at + 8, true);
-    const quantiles = LEVELS.map((_, i) => median + bytes.getFloat32(at + 16 + 4 * i, true));
-    return { time: new Date(1000 * bytes.getFloat64(at, true)), median, quantiles };
+  return d3.range(0, bytes.byteLength, 40 + 4 * LEVELS.length).map((at) => {
+    const [time, start, end, count, median] = d3.range(5).map((i) => bytes.getFloat64(at + 8 * i, true));
+    const quantiles = LEVELS.map((_, i) => median + bytes.getFloat32(at + 40 + 4 * i, true));
+    return { time: new Date(1000 * time), start: 1000 * start, end: 1000 * end, count, median, quantiles };
   });
 }
 
@@ -31,27 +31,39 @@ function frameShape({ quantiles, period }) {
 /** The same angle, within half a turn of `centre`. Without a period, the value itself. */
 const nearest = (value, centre, period) => (period ? value + period * Math.round((centre - value) / period) : value);
 
+/** A record's quantiles at rising `levels`. Angles are unrolled to either side of the median, so that they ascend. */
+function unrolled({ quantiles, period }, levels) {
+  const values = Object.values(quantiles);
+  const arcs = [0, ...d3.cumsum(d3.pairs(values, (low, high) => wrapped(high - low, period)))];
+  const arc = (level) => arcs[Object.keys(quantiles).indexOf(level)];
+  return levels.map((level) => (period ? quantiles["0.5"] + arc(level) - arc("0.5") : quantiles[level]));
+}
+
 function turnedFrames(base64, centre, period) {
-  return readFrames(base64).map(({ time, median, quantiles }) => {
-    const turn = nearest(median, centre, period) - median;
-    return { time, period, median: median + turn, quantiles: quantiles.map((quantile) => quantile + turn) };
+  return readFrames(base64).map((frame) => {
+    const turn = nearest(frame.median, centre, period) - frame.median;
+    return { ...frame, period, median: frame.median + turn, quantiles: frame.quantiles.map((quantile) => quantile + turn) };
   });
 }
 
-/** Of a record with `edges`, `mass` and `atoms`, as a `share` of some larger whole. */
-function recordShape({ edges, mass, atoms }, period, share = 1) {
-  const shares = [0, ...d3.cumsum(mass, (part) => share * part)];
-  return { edges, shares, atoms: atoms.map(([value, part]) => [value, share * part]), period };
-}
+/** Of a record with `edges`, `mass` and `atoms`. */
+const recordShape = ({ edges, mass, atoms }, period) => ({ edges, shares: [0, ...d3.cumsum(mass)], atoms, period });
 
-function averageShape(shapes) {
+function averageShape(shapes, weights) {
+  const total = d3.sum(weights);
   const every = d3.sort(new Set(shapes.flatMap((shape) => shape.edges)));
   const edges = every.filter((_, i) => i % Math.ceil(every.length / 400) === 0 || i === every.length - 1);
-  const shares = edges.map((edge) => d3.mean(shapes, (shape) => smoothShareBelow(shape, edge)));
-  const masses = (same) => d3.sum(same, ([, mass]) => mass) / shapes.length;
-  const atoms = d3.rollups(shapes.flatMap((shape) => shape.atoms), masses, ([value]) => value);
+  const shares = edges.map((edge) => d3.sum(shapes, (shape, i) => weights[i] * smoothShareBelow(shape, edge)) / total);
+  const masses = (same) => d3.sum(same, ([, mass]) => mass) / total;
+  const atoms = d3.rollups(shapes.flatMap((shape, i) => shape.atoms.map(([value, mass]) => [value, weights[i] * mass])), masses, ([value]) => value);
   return { edges, shares, atoms: d3.sort(atoms, ([value]) => value), period: shapes[0].period };
 }
+
+const scaledShape = (shape, share) => ({
+  ...shape,
+  shares: shape.shares.map((below) => share * below),
+  atoms: shape.atoms.map(([value, mass]) => [value, share * mass]),
+});
 
 /** A sensor made ready to draw, its angles turned towards `centre`. A large report has only quantiles of most. */
 function readDetail(name, detail, centre) {
@@ -111,6 +123,19 @@ function uncrowded(shape, range) {
   return { ...shape, edges, shares, atoms: shape.atoms.filter(([, mass]) => mass >= heavy) };
 }
 
+/** The median and the mean. Angles must be unrolled. */
+function centresOf({ edges, shares, atoms, period }) {
+  const bins = d3.pairs(edges).map(([low, high], i) => [(low + high) / 2, shares[i + 1] - shares[i]]);
+  const parts = d3.sort([...bins, ...atoms], ([value]) => value);
+  const average = (of) => d3.sum(parts, ([value, mass]) => mass * of(value));
+  const around = (part) => average((value) => part((2 * Math.PI * value) / period));
+  const mean = period ? (Math.atan2(around(Math.sin), around(Math.cos)) * period) / (2 * Math.PI) : parts[0][0] + average((value) => value - parts[0][0]);
+  const below = (x) => smoothShareBelow({ edges, shares }, x) + d3.sum(atoms, ([value, mass]) => (value <= x ? mass : 0));
+  let [low, high] = d3.extent([...edges, ...atoms.map(([value]) => value)]);
+  for (let step = 0; step < 60; step++) [low, high] = below((low + high) / 2) < 0.5 ? [(low + high) / 2, high] : [low, (low + high) / 2];
+  return [high, mean];
+}
+
 function shareOutside(shape, range) {
   return 1 - d3.sum(cellMasses(shape, range, 1)) - d3.sum(atomsWithin(shape, range), ([, mass]) => mass);
 }
@@ -120,6 +145,12 @@ function mainRange({ quantiles }) {
   const [low, high] = [quantiles[level(0.025)], quantiles[level(0.975)]];
   const reach = 2 * (high - low) || Infinity;
   return [Math.max(quantiles[0], low - reach), Math.min(quantiles.at(-1), high + reach)];
+}
+
+/** The values, and those of a record's limits that lie near enough not to flatten them. */
+function withLimits(values, record) {
+  const [low, high] = d3.extent(values);
+  return [...values, ...limitsWithin(record?.limits, [low - 2 * (high - low), high + 2 * (high - low)], record?.period)];
 }
 
 /** A range around `values`, of at most one turn. */

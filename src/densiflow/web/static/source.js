@@ -1,22 +1,28 @@
 // Where the page gets its data: from inside a report, or from `densiflow view`. Both give the same documents.
 
-function reportSource({ fleet, details, groups, neighbourFields, matrices }) {
-  const [sensors, records, samples] = [details, groups, matrices].map((pairs) => new Map(pairs));
+const ranked = (rank) => (typeof rank?.gap === "number" ? rank : null);
+
+function reportSource({ about, fleet, details, windows, groups, neighbourFields, rankFields, ranking, matrices }) {
+  const [sensors, histories, records, samples] = [details, windows, groups, matrices].map((pairs) => new Map(pairs));
   const neighbour = (values) => Object.fromEntries(d3.zip(neighbourFields, values));
+  const ranks = new Map(ranking.map((values) => [values[0], Object.fromEntries(d3.zip(rankFields, values))]));
   return {
     live: false,
+    about,
+    firstMs: about.period ? 1000 * about.period[0] : NaN,
+    rank: ({ sensor }) => ranked(ranks.get(sensor)),
     fleet: async () => fleet,
     detail: async (sensor) => {
       const detail = sensors.get(sensor);
       return detail && { ...detail, neighbours: detail.neighbours.map(neighbour) };
     },
     group: async (group) => records.get(group),
-    frames: async () => null,
+    frames: async (sensor) => ({ frames: histories.get(sensor) ?? "" }),
     span: async () => null,
     // One sample of each group is stored, so a sensor outside it is measured against it here.
     matrix: async (group, sensor) => {
       const matrix = samples.get(group);
-      if (matrix.sensors.includes(sensor) || !sensors.get(sensor).density) return matrix;
+      if (!sensors.get(sensor).density || matrix.sensors.includes(sensor)) return matrix;
       const [own, ...others] = [sensor, ...matrix.sensors].map((name) => readDetail(name, sensors.get(name)));
       return withSensor(matrix, sensor, others.map((other) => frameDistance(own.now, other.now, own.period)));
     },
@@ -34,6 +40,8 @@ function liveSource() {
   const ofHistory = { timeoutMs: 300_000, absent: [404] };
   return {
     live: true,
+    firstMs: NaN,
+    rank: ranked,
     fleet: () => get("fleet", {}, { absent: [] }),
     detail: (sensor) => get("sensor", { sensor }),
     group: (group) => get("group", { group }),

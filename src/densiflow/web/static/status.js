@@ -10,14 +10,16 @@ function showFleet({ full, status }, list) {
 
 /** Without a status it is a report. Nothing is green, and no absence of alerts is claimed, unless results flow. */
 function showStatus(status, list) {
-  const { state = "report", message = "Report, as of the last reading", age = null } = status ?? {};
+  const { state = "report", message = "Report. Densities are as of the last reading", age = null } = status ?? {};
   const trouble = ["waiting", "no_worker", "no_kafka", "no_answer"].includes(state);
   const firing = list.rows.filter((row) => row.firing.length).length;
-  const calm = ["live", "report"].includes(state) ? badge("none alerting", "good") : badge("no alerts known");
-  fill(
+  const fired = state === "report" && d3.sum(list.rows, (row) => row.alerts);
+  const calm = { live: badge("none alerting", "good"), report: fired ? "" : badge("no alerts", "good") }[state] ?? badge("no alerts known");
+  replace(
     $("#summary"),
     el("span", {}, `${counted(list.rows.length, "sensor")} in ${counted(list.groups, "group")}`),
-    firing ? badge(`${whole(firing)} alerting`, severityOf(list.rows[0])) : calm,
+    fired ? badge(`${counted(fired, "alert")} in the period`) : "",
+    firing ? badge(`${whole(firing)} alerting${status ? "" : " at the end"}`, severityOf(list.rows[0])) : calm,
   );
   const newest = age === null ? "" : `the newest result is ${duration(age)} old`;
   const text = trouble && newest ? `${message}. What is shown is out of date: ${newest}.` : state === "quiet" && newest ? `${message} for ${duration(age)}` : message;
