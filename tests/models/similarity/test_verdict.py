@@ -98,3 +98,12 @@ def test_a_stale_or_lone_sensor_has_no_gap_and_moves_no_median():
     a, b, c = snapshots([np.full(20, level) for level in (1.0, 3.0, 50.0)], 20).digests
     assert [one.gap for one in similarity_round([a, b, changed(c, status="stale")], Rules())] == [-1, 1, None]
     assert [(one.gap, one.ratio) for one in similarity_round([a], Rules())] == [(None, None)]
+
+
+@pytest.mark.parametrize("centre", [0, 20, 180, 345])
+def test_what_is_negligible_on_a_circle_does_not_depend_on_where_north_is(centre):
+    angles = centre + 20 * stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
+    assert [compare(angles, angles + turn, period=360).verdict for turn in (4.5, 5.5)] == [
+        "similar",
+        "different",
+    ]

@@ -18,6 +18,7 @@ from densiflow.models.density.distribution import Density, curve_of
 from densiflow.models.records import DensityRecord, Verdict
 from densiflow.models.similarity.paired import paired_means
 from densiflow.models.similarity.scores import STEP_PARTS, score
+from densiflow.models.similarity.standing import circular_mean_of
 from densiflow.models.similarity.verdict import (
     APART,
     SIMILAR,
@@ -117,8 +118,13 @@ def compare(
         not _differ_as_pair(paired, period) and by_chance, (float(len(first)), float(len(second)))
     )
     wasserstein = _score(*pair.curves(), period)[2]
-    negligible = negligible_distance(_spread(first, period), _spread(second, period), bounds)
-    found = verdict(relative, absolute, wasserstein, negligible, chance, bounds)
+    # A KDE can smooth a difference away. Only a tolerance is about the distance that is published.
+    steps = _steps(first, period), _steps(second, period)
+    distance = _score(*steps, period)[2] if tolerance is None else wasserstein
+    spreads = [_spread(curve, float(period or 0)) for curve in steps]
+    found = verdict(
+        relative, absolute, distance, negligible_distance(spreads[0], spreads[1], bounds), chance, bounds
+    )
     return Comparison(relative, absolute, wasserstein, found == SIMILAR, *stderrs, verdict=VERDICTS[found])
 
 
@@ -186,7 +192,7 @@ def compare_densities(
             float(x.samples or _COUNTLESS),
             float(x.inflation),
             x.std() if apart else 0.0,
-            spread_of(curve, turn),
+            _spread(curve, turn),
         )
         for x, curve in zip((a, b), curves, strict=True)
     )
@@ -206,11 +212,16 @@ def _differ_as_pair(paired: tuple[ArrayLike, ArrayLike] | None, period: float | 
     return paired_means(first[both], second[both], float(period or 0)).differ
 
 
-def _spread(samples: Floats, period: float | None) -> float:
-    """Of the samples' own CDF, since one outlier can set the bandwidth of a whole KDE."""
+def _spread(curve: Floats, period: float) -> float:
+    return spread_of(curve, period, circular_mean_of(curve, period) if period else 0.0)
+
+
+def _steps(samples: Floats, period: float | None) -> Floats:
+    """The curve of the samples' own CDF."""
     values = np.sort(wind(samples, period)) if period else samples
-    shares = np.arange(len(values) + 1).repeat(2)[1:-1] / len(values)
-    return spread_of(np.column_stack([values.repeat(2), shares]), float(period or 0))
+    values, counts = np.unique(values, return_counts=True)
+    shares = np.append(0, counts.cumsum()).repeat(2)[1:-1] / len(samples)
+    return np.column_stack([values.repeat(2), shares])
 
 
 def _score(a: Floats, b: Floats, period: float | None) -> tuple[float, float, float, float, float]:

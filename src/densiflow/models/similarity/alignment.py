@@ -85,8 +85,10 @@ def aligned_share(a: Records, b: Records, pairing: Pairing, bounds: Bounds, scra
 
 @lean_jit
 def _means_differ(a: np.void, b: np.void, pairing: Pairing) -> bool:
+    if pairing.margin == math.inf:
+        return False
     apart = (b["centre"] + b["mean"]) - (a["centre"] + a["mean"])
-    return bool(abs(turned(apart, pairing.period)) > pairing.margin)
+    return bool(abs(turned(apart, pairing.period)) > max(pairing.margin, pairing.negligible))
 
 
 @lean_jit

@@ -70,7 +70,7 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
     sketches, found = np.zeros((count, BLOCKS)), np.full((starts[-1], FIELDS), -1.0)
     verdicts = np.empty((starts[-1], _JUDGED))
     _find(groups, peers, starts, sketches, found, verdicts)
-    gaps, ratios = _standings(groups, peers)
+    gaps, ratios = _standings(groups, peers.traits)
     described, labels = describe_groups(gathering, groups, peers, sketches)
     owners = np.array(gathering.groups, object).repeat(sizes)
 
@@ -113,18 +113,20 @@ def _neighbours(sensors: list[str], found: Floats, verdicts: Floats) -> dict[str
 
 
 @jit
-def _standings(groups: Records, peers: Peers) -> tuple[Floats, Floats]:
+def _standings(groups: Records, traits: Records) -> tuple[Floats, Floats]:
     """The gap and the ratio of each peer. A stale one's window is of another time, and has no part."""
-    count = len(peers.traits)
+    count = len(traits)
     gaps, ratios, rows = np.full(count, math.nan), np.full(count, math.nan), np.empty(count, np.int64)
     means, lows, highs = np.empty(count), np.empty(count), np.empty(count)
     for group in groups:
         live, period = 0, group["period"]
         for row in range(group["first"], group["stop"]):
-            own, curve = peers.traits[row], peek(peers.curves, row)
-            rows[live], lows[live], highs[live] = row, own["minimum"], own["maximum"]
-            means[live] = (
-                circular_mean_of(curve, period) if period else mean_of(curve, peek(peers.summaries, row))
+            own = traits[row]
+            rows[live], means[live], lows[live], highs[live] = (
+                row,
+                own["mean"],
+                own["minimum"],
+                own["maximum"],
             )
             live += own["status"] != STALE
         gap, ratio = standing(means[:live], lows[:live], highs[:live], period)
@@ -144,13 +146,17 @@ def _find(
     scratch = paired_scratch(peers.summaries, plain(QUANTILES))
     for group in groups:
         first, stop, period = group["first"], group["stop"], group["period"]
+        for row in range(first, stop):
+            own_traits, curve = peers.traits[row], peek(peers.curves, row)
+            own_traits["mean"] = (
+                circular_mean_of(curve, period) if period else mean_of(curve, peek(peers.summaries, row))
+            )
+            own_traits["spread"] = spread_of(curve, period, own_traits["mean"])
         if stop - first > 1:
             curves, pairs = (
                 select_rows(peers.curves, np.arange(first, stop)),
                 slice(starts[first], starts[stop]),
             )
-            for row in range(first, stop):
-                peers.traits[row]["spread"] = spread_of(peek(peers.curves, row), period)
             sketch(curves, period, sketches[first:stop])
             own = found[pairs].reshape((stop - first, starts[first + 1] - starts[first], FIELDS))
             order = nearest(curves, sketches[first:stop], period, own)

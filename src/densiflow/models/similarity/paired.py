@@ -6,12 +6,13 @@ the differences are regressed on the levels, and the line is zero only if means 
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from densiflow.models.arrays import TINY, Floats, Records
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit, lean_jit
 
 _LEAST_SHARED = 3
 """Two points always lie on a line."""
@@ -40,10 +41,15 @@ def turned(angle: float, period: float) -> float:
 
 
 @lean_jit
-def independent_count(count: float, correlation: float) -> float:
+def independent_count(count: float, measured: float) -> float:
     """What so many values of an AR(1) process are worth, from their measured correlation at lag 1."""
     # Measuring against their own mean hides (1 + 3ρ) / n of the correlation.
-    correlation = min(max(correlation + (1 + 3 * correlation) / count, 0.0), 1.0)
+    return _deflated(count, measured + (1 + 3 * measured) / count)
+
+
+@lean_jit
+def _deflated(count: float, correlation: float) -> float:
+    correlation = min(max(correlation, 0.0), 1.0)
     return max(count * (1 - correlation) / (1 + correlation), 1.0)
 
 
@@ -68,25 +74,19 @@ def paired_means(x: Floats, y: Floats, period: float) -> Paired:
     count = len(x)
     if not count:
         return Paired(math.nan, math.nan, math.inf, 1.0, False)
-    first_x, first_y, mean_x, mean_y = x[0], y[0], 0.0, 0.0
-    for k in range(count):
-        x[k], y[k] = turned(x[k] - first_x, period), turned(y[k] - first_y, period)
-        mean_x, mean_y = mean_x + x[k], mean_y + y[k]
-    mean_x, mean_y = mean_x / count, mean_y / count
-    offset, xx, yy, xy = turned(first_y - first_x + (mean_y - mean_x), period), 0.0, 0.0, 0.0
-    for k in range(count):
-        x[k], y[k] = x[k] - mean_x, y[k] - mean_y
-        xx, yy, xy = xx + x[k] * x[k], yy + y[k] * y[k], xy + x[k] * y[k]
+    first_x, first_y = x[0], y[0]
+    (mean_x, xx), (mean_y, yy), xy = _centre(x, period), _centre(y, period), _products(x, y)
+    offset = turned(first_y - first_x + (mean_y - mean_x), period)
     if count < _LEAST_SHARED or not (xx > 0 and yy > 0):
         return Paired(offset, math.nan, math.inf, 1.0, False)
     correlation = min(max(xy / (math.sqrt(xx) * math.sqrt(yy)), -1.0), 1.0)
-    if correlation <= 0 or not _move_together(correlation, count, _lagged(x) / xx * (_lagged(y) / yy)):
+    if correlation <= 0 or not _move_together(correlation, count, _lagged(x) / xx, _lagged(y) / yy):
         return Paired(offset, correlation, math.inf, 1.0, False)
 
-    slope, squares = (yy - xx) / (xx + yy + 2 * xy), 0.0
+    slope = (yy - xx) / (xx + yy + 2 * xy)
     for k in range(count):
         x[k] = (y[k] - x[k]) - slope * (x[k] + y[k])
-        squares += x[k] * x[k]
+    squares = _products(x, x)
     worth = independent_count(count, _lagged(x) / max(squares, TINY))
     freedom = max(worth - 1, 1.0)
     critical = freedom * (_FALSE_ALARMS ** (-2 / freedom) - 1)  # Twice the quantile of F(2, freedom).
@@ -96,17 +96,34 @@ def paired_means(x: Floats, y: Floats, period: float) -> Paired:
 
 
 @lean_jit
-def _move_together(correlation: float, count: int, persistence: float) -> bool:
-    """Two slow series often correlate by chance. Bartlett's formula allows for that, from the product of
-    their correlations at lag 1."""
-    persistence = max(persistence, 0.0)
-    freedom = count * (1 - persistence) / (1 + persistence) - 2
+def _move_together(correlation: float, count: int, measured_x: float, measured_y: float) -> bool:
+    """Two slow series often correlate by chance. Bartlett's formula allows for that, from the correlation
+    of each at lag 1."""
+    freedom = _deflated(count, measured_x * measured_y) - 2
     return correlation * correlation * max(freedom, 1.0) > _TOGETHER**2 * (1 - correlation * correlation)
 
 
 @lean_jit
+def _centre(values: Floats, period: float) -> tuple[float, float]:
+    """Take their mean from them. Returns how far that was from the first, and the sum of their squares."""
+    first, total = values[0], 0.0
+    for k in range(len(values)):
+        values[k] = turned(values[k] - first, period)
+        total += values[k]
+    mean = total / len(values)
+    for k in range(len(values)):
+        values[k] -= mean
+    return mean, _products(values, values)
+
+
+@lean_jit
 def _lagged(values: Floats) -> float:
-    products = 0.0
-    for k in range(1, len(values)):
-        products += values[k - 1] * values[k]
-    return products
+    return _products(values[1:], values)
+
+
+@partial(jit, fastmath={"reassoc"}, _nrt=False)
+def _products(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total

@@ -15,7 +15,6 @@ from densiflow.models.density.pooling import GOLDEN, pool
 from densiflow.models.density.sorting import sort_and_count
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.ragged import Ragged, peek, select_rows
-from densiflow.models.similarity.standing import mean_of
 from densiflow.models.similarity.traits import Peers
 from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, quantile
 
@@ -104,7 +103,7 @@ def pooled_moments(peers: Peers, rows: Ints) -> tuple[float, float]:
     total = mean = squares = 0.0
     for row in rows:
         own = peers.traits[row]
-        weight, step = own["weight"], mean_of(peek(peers.curves, row), peek(peers.summaries, row)) - mean
+        weight, step = own["weight"], own["mean"] - mean
         mean += step * (weight / (total + weight))
         squares += weight * (own["stddev"] ** 2 + step * step * total / (total + weight))
         total += weight

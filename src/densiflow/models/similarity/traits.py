@@ -16,13 +16,13 @@ FROM_DIGEST = (
     *("time", "window_start", "window_end", "status", "timed_weight"),
 )
 TRAITS = np.dtype(
-    [(name, "<f8") for name in (*FROM_DIGEST, "weight", "spread", "name_bytes", *Bounds._fields)]
+    [(name, "<f8") for name in (*FROM_DIGEST, "weight", "mean", "spread", "name_bytes", *Bounds._fields)]
     + [("cut", "<i8")]
 )
 """Of a peer. `cut` is equal for two whose windows are cut into the same sub-windows.
 
-`weight` is its part in the group's pooled density, and is set when that is made. `spread` is set
-as the round begins.
+`weight` is its part in the group's pooled density, and is set when that is made. `mean` and `spread`
+are set as the round begins.
 """
 
 
@@ -41,7 +41,7 @@ class Peers(NamedTuple):
 
 def traits_of(bounds: Bounds, cut: int) -> Records:
     """One row, with what follows from settings alone."""
-    return np.array([(*[0] * len(FROM_DIGEST), 0, 0, 0, *bounds, cut)], TRAITS)
+    return np.array([(*[0] * len(FROM_DIGEST), 0, 0, 0, 0, *bounds, cut)], TRAITS)
 
 
 @jit

@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from densiflow.models.arrays import Floats
-from densiflow.models.density.curves import quantiles_of
+from densiflow.models.density.curves import mass_below, quantiles_of
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.records import Verdict
 
@@ -20,8 +20,8 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 SIMILAR, DIFFERENT, UNKNOWN = map(VERDICTS.index, ("similar", "different", "unknown"))
 NOT_GIVEN = -1.0
 
-_SPREAD_LEVELS = np.array([0.05, 0.95])
-"""A spread is the width between these quantiles, which a few wild readings cannot stretch."""
+_TAIL = 0.05
+"""A spread is the width without this share at either end, so a few wild readings cannot stretch it."""
 NEGLIGIBLE = 1 / 13
 """Of the spread. For a normal distribution it is a quarter of the standard deviation."""
 ENOUGH_READINGS = 30.0
@@ -36,6 +36,8 @@ ESTIMATOR_NOISE = 0.02
 """A gap between CDFs, either way, that estimation can cause however many readings there are."""
 WANDERING = 5.0
 """In the two windows' joint standard deviation. It covers most pairs of 100 AR(1) readings at φ = 0.99."""
+_FEW_READINGS = 10.0
+"""A wandering window that is worth fewer says too little of its own worth for its gaps to be tested."""
 APART = 1.0 - 1e-9
 """The relative error of supports that do not overlap, which no sample is small enough to excuse."""
 
@@ -95,10 +97,17 @@ def negligible_distance(spread_a: float, spread_b: float, bounds: Bounds) -> flo
 
 
 @jit
-def spread_of(curve: Floats, period: float) -> float:
-    ends = np.empty(2)
-    quantiles_of(curve, period, _SPREAD_LEVELS, ends)
-    return float(ends[1] - ends[0])
+def spread_of(curve: Floats, period: float, centre: float) -> float:
+    """A circle is cut opposite `centre`, its circular mean."""
+    start, levels, ends = (
+        mass_below(curve, (centre + period / 2) % period) if period else 0.0,
+        np.empty(2),
+        np.empty(2),
+    )
+    low, high = (start + _TAIL) % 1.0, (start + 1 - _TAIL) % 1.0
+    levels[0], levels[1] = min(low, high), max(low, high)
+    quantiles_of(curve, 0.0, levels, ends)
+    return float(ends[1] - ends[0] if low < high else period - (ends[1] - ends[0]))
 
 
 @lean_jit
@@ -140,7 +149,10 @@ def windows_verdict(
     relative, absolute, wasserstein, rise, fall = scores
     shared = min(a.inflation, b.inflation)
     size_a, size_b = a.effective * a.inflation / shared, b.effective * b.inflation / shared
-    by_chance = not differ_as_pair and within_chance(rise, fall, size_a, size_b, period)
-    by_chance &= relative < APART or wasserstein < wandering_reach(a, b, bounds)
+    by_chance = within_chance(rise, fall, size_a, size_b, period)
+    within_reach = wasserstein < wandering_reach(a, b, bounds)
+    if within_reach and min(size_a, size_b) < _FEW_READINGS:
+        by_chance = True
+    by_chance &= not differ_as_pair and (relative < APART or within_reach)
     negligible = negligible_distance(a.spread, b.spread, bounds)
     return verdict(relative, absolute, wasserstein, negligible, Chance(by_chance, (size_a, size_b)), bounds)

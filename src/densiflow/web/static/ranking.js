@@ -5,6 +5,7 @@ const RANKED_AT_EACH_END = 3;
 const signed = (text, value) => (value > 0 ? `+${text}` : text);
 const gapText = ({ gap }) => signed(number(gap), gap);
 const ratioText = ({ ratio }) => (ratio === null ? "–" : d3.format("+.1%")(ratio - 1));
+const sinceText = ({ since }) => (!since ? "" : new Date(since) <= source.firstMs ? "from the start" : `since ${day(new Date(since))}`);
 
 /** The lowest and the highest of a group, with a bar for each gap. */
 function rankingTable(rows) {
@@ -22,7 +23,7 @@ function rankingTable(rows) {
       el("span", { className: "gap" }, bar),
       el("span", {}, gapText(rank), rank.ratio === null && margin(rank.gap_margin, number)),
       el("span", {}, rank.ratio !== null && ratioText(rank), margin(rank.ratio_margin, d3.format(".1%"))),
-      el("small", {}, rank.since ? `since ${day(new Date(rank.since))}` : ""),
+      el("small", {}, sinceText(rank)),
     );
   };
   const between = ranks.length - 2 * RANKED_AT_EACH_END;
