@@ -107,3 +107,20 @@ def test_the_past_and_the_limit_are_drawn_where_they_lie(browser, replayed):
         for card, axis in ("#now", "x"), ("#past", "y"):
             at = float(page.locator(f"{card} .limit line").get_attribute(f"{axis}1"))
             assert page.evaluate(scaled, [card, axis, [at]]) == pytest.approx([26])
+
+
+def test_a_count_window_is_drawn_over_the_time_that_it_took_to_fill(browser, tmp_path):
+    READINGS[["b"]].rename_axis("time").to_csv(tmp_path / "b.csv")
+    words = ["replay", str(tmp_path / "b.csv"), "--window", "288", "--out", str(tmp_path)]
+    CliRunner().invoke(app, words, catch_exceptions=False)
+    with opened(
+        browser, (tmp_path / "report.html").as_uri() + "#sensor=b&from=2026-01-03T06:00&to=2026-01-03T09:00"
+    ) as page:
+        expect(page.locator("#now .note")).to_contain_text(
+            "2026-01-02 23:55:00 to 2026-01-03 23:55:00288 readings"
+        )
+        frames = page.evaluate(
+            "past.of(shown.sensor, {}).withPast.frames.map((f) => [f.count, f.to - f.from])"
+        )
+        counts, lengths_ms = np.array(frames).T
+        assert lengths_ms / 300_000 == pytest.approx(counts, abs=1.5)

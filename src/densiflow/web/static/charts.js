@@ -141,13 +141,13 @@ function historyChart(sensor, peers, chosen, width, onSpan) {
     }
     return shade;
   });
-  const onlySnapshots = !frames.some((frame) => frame.whole);
+  const wholes = d3.range(frames.length).filter((k) => frames[k].whole);
   const shown = d3.range(columns).map((column) => {
     const time = span[0] + ((column + 0.5) * (end - span[0])) / columns;
     const i = d3.bisectCenter(times, time);
-    const covering = [i, i - 1, i + 1].find((k) => frames[k]?.from <= time && time <= frames[k].to);
+    const covering = [i, i - 1, i + 1, ...wholes].find((k) => frames[k]?.from <= time && time <= frames[k].to);
     // Without history, thinned snapshots stand for those between them.
-    return shades[covering] ?? (onlySnapshots && Math.abs(times[i] - time) <= 2 * usualGap ? shades[i] : null);
+    return shades[covering] ?? (!wholes.length && Math.abs(times[i] - time) <= 2 * usualGap ? shades[i] : null);
   });
   const pixels = d3.cross(d3.range(rows), shown, (row, shade) => shade?.[row] ?? 0);
   const alerts = episodes

@@ -30,7 +30,7 @@ class Past {
       whole: true,
       start: Number.isNaN(frame.start) ? (all[i - 1]?.end ?? this.#source.firstMs) : frame.start,
     }));
-    const place = (frames) => placedFrames(frames, this.#source.firstMs, newest);
+    const place = (frames) => placedFrames(frames, countStart(windows), this.#source.firstMs, newest);
     const withPast = { ...sensor, frames: place([...snapshots, ...windows]), place };
     const { span, problem } = readSpan(from, to);
     if (!span) return { withPast, problem, earlier: null };
@@ -55,14 +55,23 @@ class Past {
   }
 }
 
+/** Where a count window that ends at some time began, going by the pace of the whole ones. NaN without them. */
+function countStart(windows) {
+  const known = windows.filter(({ start, end }) => start < end);
+  if (!known.length) return () => NaN;
+  const readings = d3.scaleLinear([known[0].start, ...known.map(({ end }) => end)], [0, ...d3.cumsum(known, ({ count }) => count)]);
+  return ({ end, count }) => readings.invert(readings(end) - count);
+}
+
 /**
  * Frames with the times `from` and `to` that each covers, in order of their middles, `at`. A window is cut to the times of
  * the first and the newest reading. One whose start is unknown stands at its end.
  */
-function placedFrames(frames, firstMs, newest) {
+function placedFrames(frames, startOf, firstMs, newest) {
   const placed = frames.map((frame) => {
     const to = Math.min(frame.end, Math.max(newest, frame.time));
-    const from = Number.isNaN(frame.start) ? to : clamp(frame.start, firstMs || -Infinity, to);
+    const start = Number.isNaN(frame.start) ? startOf(frame) : frame.start;
+    const from = Number.isNaN(start) ? to : clamp(start, firstMs || -Infinity, to);
     return { ...frame, from, to, at: new Date((from + to) / 2) };
   });
   return d3.sort(d3.rollup(placed, (same) => same.at(-1), ({ from, to }) => `${from} ${to}`).values(), (frame) => frame.at);
