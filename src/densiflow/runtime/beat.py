@@ -15,7 +15,7 @@ class Beat:
     """
 
     def __init__(self, longest_s: float, clock: Clock) -> None:
-        self._longest_s, self._clock = longest_s, clock
+        self.longest_s, self._clock = longest_s, clock
         self._seconds, self._messages, self._since = SHORTEST_TICK_S, 0, clock.monotonic()
 
     def count(self, messages: int) -> None:
@@ -25,7 +25,7 @@ class Beat:
         now = self._clock.monotonic()
         if now - self._since >= _MEASURED_OVER_S:
             rate, seconds = self._messages / (now - self._since), SHORTEST_TICK_S
-            while rate * seconds < _WORTHWHILE_MESSAGES and 2 * seconds <= self._longest_s:
+            while rate * seconds < _WORTHWHILE_MESSAGES and 2 * seconds <= self.longest_s:
                 seconds *= 2
             self._seconds, self._messages, self._since = seconds, 0, now
         return self._seconds

@@ -17,6 +17,7 @@ from faust.types import TP
 
 from densiflow.kafka.clients import groupless_consumer, is_end
 from densiflow.kafka.offsets import Position
+from densiflow.runtime.beat import Beat
 from densiflow.runtime.client.catalogue import Catalogue, are_other_topics
 from densiflow.runtime.client.connection import REQUEST_S, Connection
 from densiflow.runtime.client.cursor import Batch, Deliver, shown
@@ -43,7 +44,7 @@ class Sources:
     """`wanted` is set from outside. All else changes in `run`, between two batches."""
 
     def __init__(
-        self, connection: Connection, catalogue: Catalogue, group: Group, sender: Sender, beat_s: float
+        self, connection: Connection, catalogue: Catalogue, group: Group, sender: Sender, beat: Beat
     ) -> None:
         self.wanted: set[TP] = set()
         self.open: dict[TP, SourcePartition] = {}
@@ -54,9 +55,9 @@ class Sources:
         # Most of the cost of a batch does not depend on its size, so the brokers gather a beat's messages.
         pace = {
             "fetch.min.bytes": _FETCH_BYTES,
-            "fetch.wait.max.ms": int(1000 * max(0.9 * beat_s, _LEAST_WAIT_S)),
+            "fetch.wait.max.ms": int(1000 * max(0.9 * beat.longest_s, _LEAST_WAIT_S)),
         }
-        self.reader = Reader(connection, pace, skip_gaps=True)
+        self.reader = Reader(connection, pace, beat.seconds, skip_gaps=True)
         self._connection, self._clock = connection, connection.clock
         self._catalogue, self._group, self._sender = catalogue, group, sender
         self._pauses: dict[TP, float] = {}

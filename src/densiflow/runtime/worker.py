@@ -65,13 +65,13 @@ class Worker:
 
         self.group = group = Group(connection, topics.log("density"))
         self._catalogue, self._sender = catalogue, sender = Catalogue(connection), Sender(connection)
-        self._reader = Reader(connection, {"fetch.wait.max.ms": 250}, skip_gaps=False)
+        self._reader = Reader(connection, {"fetch.wait.max.ms": 250}, self.beat.seconds, skip_gaps=False)
         """Of the app's own topics."""
         self._writers = (
             Writer(connection, group, "output"),
             Writer(connection, group, "checkpoint", large=True),
         )
-        self.sources = Sources(connection, catalogue, group, sender, longest_tick_s(rules.refresh_s))
+        self.sources = Sources(connection, catalogue, group, sender, self.beat)
         self._watch = TopicWatch(connection, catalogue, topics, sources)
         self._backlog, self._presence = (
             Backlog(connection, catalogue, group),
@@ -86,9 +86,9 @@ class Worker:
         )
 
         self._timers: list[tuple[float, Step]] = [
-            (0.25, self._follow_group),
+            (0.5, self._follow_group),
             (1.0, self._commit_positions),
-            (1.0, self._measure_backlog),
+            (2.0, self._measure_backlog),
             (EVERY_S, self._presence.renew),
             (3.0, self._watch.refresh),
         ]
@@ -179,11 +179,15 @@ class Worker:
         await asyncio.gather(*starmap(self._start_following, self._followed.items()))
         self.group.join()
         self._turning = self.spawn(self.turns.run())
-        self.spawn(self.sources.run(self.app.deliver))
+        self.spawn(self.sources.run(self._route))
         for every_s, step in self._timers:
             self.spawn(self._repeat(every_s, step))
         await self.app.wait_until_stopped()
         raise self.app.crash_reason or RuntimeError("Faust stopped")
+
+    async def _route(self, batch: Batch) -> None:
+        await self.app.deliver(batch)
+        self._reader.expect()
 
     async def _start_following(self, topic: str, on_messages: Callable[[Sequence[Message]], None]) -> None:
         """Returns when it has been read to its end."""

@@ -19,7 +19,9 @@ from densiflow.runtime.client.cursor import Batch, Cursor, Deliver, shown
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.05
+_POLLS_A_BEAT = 4
+_SOON_S, _SOON_POLLS = 0.025, 3
+"""Waking costs more than an empty poll, so a reader looks this often only while it expects something."""
 _POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 2 << 20, 50_000, 500
 """One poll takes about this much from the client, at most so many messages at a time."""
 _WAITING_BYTES = 16 << 20
@@ -32,17 +34,30 @@ _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT
 class Reader:
     """With `skip_gaps`, a partition that no longer has a cursor's position is read from where it goes on."""
 
-    def __init__(self, connection: Connection, defaults: Mapping[str, Any], *, skip_gaps: bool) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        defaults: Mapping[str, Any],
+        beat_s: Callable[[], float],
+        *,
+        skip_gaps: bool,
+    ) -> None:
         self.cursors: dict[TP, Cursor] = {}
         self._connection, self._deliver = connection, dict[TP, Deliver]()
         self._config = connection.config({**_DEFAULTS, **defaults})
         self._reset = {"auto.offset.reset": "earliest" if skip_gaps else "error"}
         self._consumer = groupless_consumer(self._config, self._reset)
+        self._beat_s, self._woken, self._soon = beat_s, asyncio.Event(), 0
         self._paused, self._followed = set[TP](), set[TP]()
 
     def open(self, cursor: Cursor, deliver: Deliver) -> None:
         self.cursors[cursor.partition], self._deliver[cursor.partition] = cursor, deliver
         self._consumer.incremental_assign([_place(cursor)])
+
+    def expect(self) -> None:
+        """Something has just been written to its partitions."""
+        self._soon = _SOON_POLLS
+        self._woken.set()
 
     def follow(self, partition: TP, deliver: Deliver) -> None:
         """Read a partition from its beginning for ever, and from there again if it has lost the place."""
@@ -72,7 +87,6 @@ class Reader:
 
     async def run(self, after_poll: Callable[[bool], Awaitable[None]] | None = None) -> None:
         """`after_poll` is told whether anything came, before that is delivered."""
-        clock = self._connection.clock
         while True:
             messages = _take(self._consumer)
             news, more = bool(messages), self._sort(messages)
@@ -85,7 +99,18 @@ class Reader:
             held = {partition: cursor for partition, cursor in self.cursors.items() if cursor.waiting}
             full = sum(batch.size for cursor in held.values() for batch in cursor.waiting) > _WAITING_BYTES
             self._pause(set(held) if full else self._paused & held.keys())
-            await clock.sleep(0 if more else _POLL_S - clock.time() % _POLL_S)
+            await (asyncio.sleep(0) if more else self._rest(bool(held)))
+
+    async def _rest(self, holding: bool) -> None:
+        """Polls fall on multiples of their interval by the clock, where the worker's timers wake it too."""
+        clock, interval_s = self._connection.clock, self._beat_s() / _POLLS_A_BEAT
+        if not (holding or self._soon or not all(cursor.answered for cursor in self.cursors.values())):
+            self._woken.clear()
+            await clock.wait(self._woken, interval_s - clock.time() % interval_s)
+            if not self._soon:
+                return
+        self._soon = max(0, self._soon - 1)
+        await clock.sleep(_SOON_S)
 
     def _sort(self, messages: list[Message]) -> bool:
         """Put them in their cursors' queues. Returns whether they were many, so that more may be ready."""

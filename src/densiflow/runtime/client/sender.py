@@ -34,7 +34,7 @@ class Sender:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._bytes = connection, 0
         self._refusal: DensiflowError | None = None
-        self._producer = Producer(connection.producer_config({"linger.ms": 1}) | _IN_ORDER)
+        self._producer = Producer(connection.producer_config({"linger.ms": 10}) | _IN_ORDER)
 
     @property
     def full(self) -> bool:

@@ -90,13 +90,19 @@ class KafkaCluster:
         return state
 
     def open(self, cursor: Cursor) -> None:
-        self._reader.open(cursor, self._to_agent)
+        self._reader.open(cursor, self._deliver)
 
     def close(self, cursor: Cursor) -> None:
         self._reader.close(cursor)
 
     def purge(self, partition: TP, before: int) -> None:
         self._catalogue.purge(partition, before)
+
+    async def _deliver(self, batch: Batch) -> None:
+        if batch.messages or not batch.cursor.reached(batch.stop):
+            await self._to_agent(batch)
+        else:
+            batch.handled()
 
     async def _mark(self, changelog: TP) -> int:
         while True:
