@@ -28,7 +28,7 @@ from densiflow.runtime.source_partition import SourcePartition
 
 log = logging.getLogger(__name__)
 
-_FETCH_BYTES = 256 << 10
+_FETCH_BYTES = 512 << 10
 _LEAST_WAIT_S = 0.5
 """A broker gives up a read from tiered storage when the fetch's wait is over. This is Kafka's default."""
 _CHECK_EVERY_S = 3.0

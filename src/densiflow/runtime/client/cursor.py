@@ -30,6 +30,7 @@ class Batch:
     offsets: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     epoch: int = NO_EPOCH
     size: int = 0
+    """About how many bytes."""
     left: asyncio.Future[None] | None = None
     """Done when the agent leaves `with batch:`."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from itertools import compress, count, groupby, pairwise
 from typing import Any
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 _POLLS_A_BEAT = 4
 _SOON_S, _SOON_POLLS = 0.025, 3
 """Waking costs more than an empty poll, so a reader looks this often only while it expects something."""
-_POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 2 << 20, 50_000, 500
+_POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 4 << 20, 100_000, 500
 """One poll takes about this much from the client, at most so many messages at a time."""
 _WAITING_BYTES = 16 << 20
 """Once this much waits for receivers that are busy, their partitions wait in Kafka."""
@@ -88,8 +89,9 @@ class Reader:
     async def run(self, after_poll: Callable[[bool], Awaitable[None]] | None = None) -> None:
         """`after_poll` is told whether anything came, before that is delivered."""
         while True:
-            messages = _take(self._consumer)
-            news, more = bool(messages), self._sort(messages)
+            messages, size = _take(self._consumer)
+            news, more = bool(messages), size >= _POLL_BYTES or len(messages) >= _POLL_MESSAGES
+            self._sort(messages, size // max(len(messages), 1))
             del messages
             if after_poll:
                 await after_poll(news)
@@ -112,18 +114,14 @@ class Reader:
         self._soon = max(0, self._soon - 1)
         await clock.sleep(_SOON_S)
 
-    def _sort(self, messages: list[Message]) -> bool:
-        """Put them in their cursors' queues. Returns whether they were many, so that more may be ready."""
-        size = 0
+    def _sort(self, messages: list[Message], mean_bytes: int) -> None:
+        """Put them in their cursors' queues."""
         for partition, run in _runs(messages):
             cursor = self.cursors.get(partition)
             if error := run[0].error():
                 self._on_event(cursor, error, run[0])
             elif cursor:
-                batches = list(_batches(cursor, run))
-                cursor.waiting += batches
-                size += sum(batch.size for batch in batches)
-        return size >= _POLL_BYTES or len(messages) >= _POLL_MESSAGES
+                cursor.waiting += _batches(cursor, run, mean_bytes)
 
     def _on_event(self, cursor: Cursor | None, error: KafkaError, event: Message) -> None:
         if cursor and error.code() == KafkaError._PARTITION_EOF:
@@ -152,33 +150,37 @@ def _place(cursor: Cursor) -> TopicPartition:
     return TopicPartition(*cursor.partition, cursor.position, leader_epoch=cursor.epoch)
 
 
-def _take(consumer: Consumer) -> list[Message]:
-    """The client counts messages and not bytes, so each step is sized by those before it."""
+def _take(consumer: Consumer) -> tuple[list[Message], int]:
+    """Messages and their bytes. The client counts no bytes, so each step is sized by those before it."""
     messages, size, step = list[Message](), 0, 1
     while size < _POLL_BYTES and len(messages) < _POLL_MESSAGES and (some := consumer.consume(step, 0)):
         messages += some
         size += sum(map(len, some))
         step = min(8 * step, _LONGEST_STEP, 1 + _POLL_BYTES * len(messages) // (size + 1))
-    return messages
+    return messages, size
 
 
 def _runs(messages: list[Message]) -> Iterator[tuple[TP, list[Message]]]:
-    """Neighbours that are records of one partition and leader epoch. An event is a run of its own."""
+    """Neighbours that are records of one partition. An event is a run of its own."""
     events = list(compress(count(), map(Message.error, messages)))
     for start, stop in pairwise(sorted({0, len(messages), *events, *(at + 1 for at in events)})):
         for topic, of_topic in groupby(messages[start:stop], Message.topic):
-            for number, of_partition in groupby(of_topic, Message.partition):
-                for _, run in groupby(of_partition, Message.leader_epoch):
-                    yield TP(topic or "", number or 0), list(run)
+            for number, run in groupby(of_topic, Message.partition):
+                yield TP(topic or "", number or 0), list(run)
 
 
-def _batches(cursor: Cursor, run: list[Message]) -> Iterator[Batch]:
-    """A run is cut where its offsets go back, as they do when a partition is read again from its start."""
-    offsets, epoch = offsets_of(run), run[0].leader_epoch()
-    cuts = np.flatnonzero(offsets[1:] <= offsets[:-1]) + 1
-    for start, stop in pairwise([0, *cuts.tolist(), len(run)]):
-        part = run[start:stop]
-        yield Batch(
-            cursor, int(offsets[stop - 1]) + 1, part, offsets[start:stop],
-            NO_EPOCH if epoch is None else epoch, sum(map(len, part)),
-        )  # fmt: skip
+def _batches(cursor: Cursor, run: list[Message], mean_bytes: int) -> Iterator[Batch]:
+    """A run is cut where its offsets go back, as after a lost tail, and where its leader epoch rises."""
+    offsets = offsets_of(run)
+    for start, end in pairwise([0, *(np.flatnonzero(offsets[1:] <= offsets[:-1]) + 1).tolist(), len(run)]):
+        while start < end:
+            epoch = _epoch(run[start])
+            stop = bisect_right(run, epoch, start + 1, end, key=_epoch)
+            own = offsets[start:stop]
+            yield Batch(cursor, int(own[-1]) + 1, run[start:stop], own, epoch, len(own) * mean_bytes)
+            start = stop
+
+
+def _epoch(message: Message) -> int:
+    epoch = message.leader_epoch()
+    return NO_EPOCH if epoch is None else epoch
