@@ -19,6 +19,7 @@ from densiflow.kafka.topics import RECORD_BYTES
 
 CONNECT_TIMEOUT_S = 8.0
 _ADVERTISED_TRIES = 4
+_LOOK_UP_S = 1.0
 _FAILOVER = {
     "socket.timeout.ms": 10_000,
     "socket.connection.setup.timeout.ms": 10_000,
@@ -81,9 +82,17 @@ def groupless_consumer(config: Mapping[str, Any], tuning: Mapping[str, Any] | No
     )
 
 
+def look_up(client: Consumer | Producer, topics: Iterable[str]) -> None:
+    """Have a new client learn these topics' leaders now. By itself it would wait up to a second."""
+    with suppress(KafkaException):
+        for topic in topics:
+            client.list_topics(topic, timeout=_LOOK_UP_S)
+
+
 def send_now(producer: Producer, topic: str, records: Iterable[tuple[bytes | None, bytes | None]]) -> int:
     """Write keys and values to the topic's first partition, and wait for Kafka. Gives the last offset."""
     reports: list[tuple[KafkaError | None, Message]] = []
+    look_up(producer, [topic])
     for key, value in records:
         producer.produce(topic, value, key, 0, on_delivery=lambda *report: reports.append(report))
     with fatal_errors():

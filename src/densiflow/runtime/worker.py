@@ -167,16 +167,18 @@ class Worker:
     async def _start(self) -> None:
         await self.app.start()
         await self.app.agents.wait_until_agents_started()
-        self.spawn(self._reader.run())
-        await self._presence.register(self._reader)
+        own = [*self.topics.internal(), self.topics.workers()]
+        await asyncio.gather(self._reader.prepare([*own, *self._followed]), self._sender.prepare(own))
         await self.connection.persist(self._watch.refresh)
+        self.spawn(self._reader.run())
+        following = starmap(self._start_following, self._followed.items())
+        await asyncio.gather(self._presence.register(self._reader), *following)
         routed = self._partitions_of(self.topics.log("density"))
         if committed := await self.connection.persist(lambda: self.group.committed(routed)):
             check_noted_shapes(committed, self.rules)
         else:
             ends = await self.connection.persist(lambda: self._catalogue.ends(routed, stable=True))
             self.sources.offsets_were_lost = any(ends.values())
-        await asyncio.gather(*starmap(self._start_following, self._followed.items()))
         self.group.join()
         self._turning = self.spawn(self.turns.run())
         self.spawn(self.sources.run(self._route))

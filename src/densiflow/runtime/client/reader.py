@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from itertools import compress, count, groupby, pairwise
 from typing import Any
 
@@ -12,7 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, Top
 from faust.types import TP
 
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import groupless_consumer
+from densiflow.kafka.clients import groupless_consumer, look_up
 from densiflow.kafka.messages import offsets_of
 from densiflow.models.stages.route import NO_EPOCH
 from densiflow.runtime.client.connection import Connection
@@ -54,6 +54,10 @@ class Reader:
     def open(self, cursor: Cursor, deliver: Deliver) -> None:
         self.cursors[cursor.partition], self._deliver[cursor.partition] = cursor, deliver
         self._consumer.incremental_assign([_place(cursor)])
+
+    async def prepare(self, topics: Iterable[str]) -> None:
+        """For topics that are about to be opened. Call it before `run`."""
+        await asyncio.to_thread(look_up, self._consumer, topics)
 
     def expect(self) -> None:
         """Something has just been written to its partitions."""

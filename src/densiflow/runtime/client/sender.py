@@ -1,5 +1,6 @@
 """Writing outside transactions: in order, with none left out, and for as long as it takes."""
 
+import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import fatal_errors
+from densiflow.kafka.clients import fatal_errors, look_up
 from densiflow.runtime.client.connection import Connection
 
 _UNACKNOWLEDGED_BYTES = 32 << 20
@@ -39,6 +40,10 @@ class Sender:
     @property
     def full(self) -> bool:
         return self._bytes > _UNACKNOWLEDGED_BYTES
+
+    async def prepare(self, topics: Iterable[str]) -> None:
+        """For topics that are about to be written."""
+        await asyncio.to_thread(look_up, self._producer, topics)
 
     def send(
         self, topic: str, values: Iterable[tuple[int, bytes | None]], key: bytes | None = None
