@@ -59,7 +59,7 @@ def initiate(real, producer, lease, timeout_s):
 @around(Writer, "_write")
 def write(real, self, producer, writes):
     self.has_state = has_state(writes)
-    if self.has_state:
+    if self.has_state and any(one.topic.endswith(".density") for one in writes):
         trap("freeze-before-write", signal.SIGSTOP)
     real(self, producer, writes)
     if self.has_state:

@@ -247,10 +247,12 @@ def test_state_is_written_and_loaded_under_quotas_which_the_worker_names(kafka, 
         for name in names
     ]
     configure_topic(kafka.address, app.source, max_message_bytes=2 << 20)
-    send(kafka.address, app.source, messages)
-    with quota(kafka.address, app.name, "producer_byte_rate", 200_000), app.start() as worker:
-        wait_for_totals(kafka.address, app.name, dict.fromkeys(names, 40), timeout_s=120)
-        assert throttled(worker) and worker.stop() == 0
+    with app.start() as worker:
+        with quota(kafka.address, app.name, "producer_byte_rate", 100_000):
+            send(kafka.address, app.source, messages)
+            wait_for_totals(kafka.address, app.name, dict.fromkeys(names, 40), timeout_s=120)
+            wait_for(lambda: throttled(worker), "the quota to be named")
+        assert worker.stop() == 0
         assert "restored from its changelog" not in worker.log and "did not take" not in worker.log
     with quota(kafka.address, app.name, "consumer_byte_rate", 100_000), app.start() as worker:
         assert throttled(worker.ready()) and worker.metric("densiflow_sensors") == len(names)

@@ -43,6 +43,8 @@ _STOP_TIMEOUT_S = 15.0
 _LEAVE_TIMEOUT_S = 5.0
 _ENDS_PATIENCE_S = 30.0
 """Counting waits for the ends that a `forget` needs, so it waits no longer than new leaders take."""
+_OF_OWN_TOPICS = {"fetch.wait.max.ms": 250, "fetch.max.bytes": 1 << 20}
+"""A fetch is unpacked whole, and packs of rejections shrink fiftyfold."""
 _FENCES_AT_ONCE = 4
 """Each has clients of its own for a moment."""
 _JOINING = "joining the group"
@@ -65,7 +67,7 @@ class Worker:
 
         self.group = group = Group(connection, topics.log("density"))
         self._catalogue, self._sender = catalogue, sender = Catalogue(connection), Sender(connection)
-        self._reader = Reader(connection, {"fetch.wait.max.ms": 250}, self.beat.seconds, skip_gaps=False)
+        self._reader = Reader(connection, _OF_OWN_TOPICS, self.beat.seconds, skip_gaps=False)
         """Of the app's own topics."""
         self._writers = (
             Writer(connection, group, "output"),

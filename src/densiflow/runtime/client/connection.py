@@ -33,9 +33,6 @@ _REFUSALS = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "Kafka does not allow this client to write idempotently",
     KafkaError.INVALID_SESSION_TIMEOUT: "group_timeout is outside the range that the brokers allow",
     KafkaError.INVALID_TRANSACTION_TIMEOUT: "the brokers need a lower transaction.timeout.ms in [kafka]",
-    KafkaError.INCONSISTENT_GROUP_PROTOCOL: (
-        "a worker of an earlier release, or another program, uses the app's name as its consumer group"
-    ),
     KafkaError._UNSUPPORTED_FEATURE: "a worker needs Kafka 2.4 or later, with transactions",
 }
 

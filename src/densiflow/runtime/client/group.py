@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from faust.types import TP
 
+from densiflow.errors import DensiflowError
 from densiflow.kafka.offsets import Position, commit, committed
 from densiflow.runtime.client.connection import REQUEST_S, Connection
 
@@ -54,6 +55,7 @@ class Group:
         )
 
     def join(self) -> None:
+        self._joining_at = self._connection.clock.monotonic()
         self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke, self._on_lost)
 
     async def leave(self) -> None:
@@ -105,8 +107,19 @@ class Group:
 
     def _poll(self) -> None:
         while event := self._consumer.consume(1, 0):
-            if error := event[0].error():
+            if (error := event[0].error()) and error.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
+                self._meet_strangers()
+            elif error:
                 self._connection.failed(error)
+
+    def _meet_strangers(self) -> None:
+        """A worker of an earlier release that was killed stays in the group until its timeout."""
+        reason = (
+            "a worker of an earlier release, or another program, uses the app's name as its consumer group"
+        )
+        if self._connection.clock.monotonic() > self._joining_at + self._connection.settings.stall_timeout:
+            raise DensiflowError(reason)
+        self._connection.trouble(reason)
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.incremental_assign([])

@@ -23,11 +23,11 @@ log = logging.getLogger(__name__)
 _POLLS_A_BEAT = 4
 _SOON_S, _SOON_POLLS = 0.025, 3
 """Waking costs more than an empty poll, so a reader looks this often only while it expects something."""
-_POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 4 << 20, 100_000, 500
+_POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 4 << 20, 50_000, 500
 """One poll takes about this much from the client, at most so many messages at a time."""
 _WAITING_BYTES = 16 << 20
 """Once this much waits for receivers that are busy, their partitions wait in Kafka."""
-_DEFAULTS = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 16 << 20, "fetch.queue.backoff.ms": 10}
+_DEFAULTS = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 4 << 20, "fetch.queue.backoff.ms": 10}
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 """librdkafka goes on after the batch, which would lose it."""
 
