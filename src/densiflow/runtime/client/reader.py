@@ -25,6 +25,8 @@ _SOON_S, _SOON_POLLS = 0.025, 3
 """Waking costs more than an empty poll, so a reader looks this often only while it expects something."""
 _POLL_BYTES, _POLL_MESSAGES, _LONGEST_STEP = 4 << 20, 50_000, 500
 """One poll takes about this much from the client, at most so many messages at a time."""
+_BATCH_MESSAGES = 16_000
+"""Decoding takes kilobytes for each message that it rejects."""
 _WAITING_BYTES = 16 << 20
 """Once this much waits for receivers that are busy, their partitions wait in Kafka."""
 _DEFAULTS = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 4 << 20, "fetch.queue.backoff.ms": 10}
@@ -179,7 +181,7 @@ def _batches(cursor: Cursor, run: list[Message], mean_bytes: int) -> Iterator[Ba
     for start, end in pairwise([0, *(np.flatnonzero(offsets[1:] <= offsets[:-1]) + 1).tolist(), len(run)]):
         while start < end:
             epoch = _epoch(run[start])
-            stop = bisect_right(run, epoch, start + 1, end, key=_epoch)
+            stop = bisect_right(run, epoch, start + 1, min(end, start + _BATCH_MESSAGES), key=_epoch)
             own = offsets[start:stop]
             yield Batch(cursor, int(own[-1]) + 1, run[start:stop], own, epoch, len(own) * mean_bytes)
             start = stop
