@@ -113,6 +113,13 @@ def test_a_failed_check_is_not_hidden_by_a_suggestion(tmp_path):
     assert "'values.0', 'interval'" in output and 'value = ["values.0"]' in output
 
 
+def test_a_list_of_readings_is_suggested_rather_than_the_number_beside_it(tmp_path):
+    lines = ({"device": "a", "battery": 90 - n, "data": [{"time": n, "temp": n / 4}]} for n in range(30))
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    output = check(tmp_path / "a.jsonl")
+    assert 'each = "data"' in output and 'value = ["temp"' in output
+
+
 def test_messages_are_checked_as_files_are(tmp_path):
     for n in range(30):
         (tmp_path / f"{n}.json").write_text(json.dumps({"sensor": "a", "temp": n if n % 3 else "open"}))

@@ -70,7 +70,7 @@ def rows(header, row, count=40):
         (rows("time,value", lambda n: f"{DAY + n % 20},{n}"), "repeat with other values"),
         (rows("time,value", lambda n: f"2025-06-{17 + n // 10},{n}"), "repeat with other values"),
         (rows("time,device,value", lambda n: f"{DAY + n},10:{n % 5}0,{n}"), "look like times"),
-        (rows("time,interval", lambda n: f"{DAY + n},60"), "always 60"),
+        (rows("time,level,interval", lambda n: f"{DAY + n},0x{n:X},60"), "always 60"),
         (rows("time,value", lambda n: f"{DAY + n if n % 3 else 'soon'},{n}"), "14 of 40 .* bad_time"),
         (rows("time,value", lambda n: f"{DAY + n},{n if n % 3 else 'open'}"), "14 of 40 .* not_a_number"),
         (rows("time,value", lambda n: f"{803_433_600 + n},{n}"), "lies in 1995"),
@@ -94,6 +94,7 @@ def test_each_check_names_its_cause_and_a_flag_that_gets_past_it(write, lines, c
     ("header", "spelling"),
     [
         ("time", "{0:%d.%m.%Y %H:%M}-{1:%H:%M}"),
+        ("time", "{0:%Y-%m-%d %H:%M}-23:59"),
         ("MTU", "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}"),
         ("Datum,Zeit", "{0:%d.%m.%Y,%H:%M} Uhr"),
         ("Date,Heure", "{0:%d/%m/%Y,%Hh%M}"),
@@ -156,6 +157,59 @@ def test_a_column_named_unit_may_name_machines(write, grouped):
     path = write(["logged_at,unit,celsius", *sorted(lines, key=lambda line: line.split(",")[grouped])])
     assert read(path, **advice(stop(path))[0]).groups == {"freezer-1": "all", "freezer-2": "all"}
     assert read(path, sensor="unit").groups == {"freezer-1": "all", "freezer-2": "all"}
+
+
+@pytest.mark.parametrize("names", ["sensor", "name", "parameter"])
+def test_a_unit_for_each_sensor_is_no_machine(write, names):
+    pairs = ("light", "lux"), ("noise", "dB")
+    lines = [f"{DAY + n},{name},{n},{unit}" for n in range(20) for name, unit in pairs]
+    result = read(write([f"time,{names},value,unit", *lines]))
+    assert [sensor.removeprefix("data/") for sensor in result.groups] == ["light", "noise"]
+
+
+@pytest.mark.parametrize(
+    ("header", "sensors"),
+    [
+        ("id,unit", ["a", "b"]),
+        ("id,group", ["a", "b"]),
+        ("id,metric", ["a/°C", "b/%"]),
+        ("type,unit", ["data/a", "data/b"]),
+    ],
+)
+def test_names_are_taken_although_another_column_already_parts_the_rows(write, header, sensors):
+    lines = [f"{DAY + n},{cells},{n}" for n in range(20) for cells in ("a,°C", "b,%")]
+    assert list(read(write([f"time,{header},value", *lines])).groups) == sensors
+
+
+def test_a_value_that_never_changes_is_read_if_there_is_no_other_column(write):
+    assert read(write(rows("time,rain", lambda n: f"{DAY + n},0"))).values == [0] * 40
+
+
+@pytest.mark.parametrize("held", ["20.1 C", [20.1] * 5, [{"celsius": 20.1}]], ids=str)
+def test_the_only_plain_number_of_a_line_is_not_taken_beside_other_numbers(write, held):
+    path = write([json.dumps({"time": DAY + n, "temp": held, "rssi": -n}) for n in range(20)], "a.jsonl")
+    doubt = stop(path)
+    assert "'rssi' may not be the value, since 'temp' holds" in str(doubt)
+    assert read(path, **doubt.waiver).values == [-n for n in range(20)]
+    assert advice(doubt) == ([{"value": ["temp"]}] if held == [20.1] * 5 else [])
+
+
+def test_names_and_lists_of_words_are_no_other_numbers(write):
+    lines = [json.dumps({"time": DAY + n, "room": "3B", "flags": ["new"], "temp": n}) for n in range(20)]
+    assert read(write(lines, "a.jsonl")).values == list(range(20))
+
+
+def test_a_wide_column_of_text_is_left_out_with_a_note(write):
+    path = write(rows("time,north,south", lambda n: f"{DAY + n},{n},offline"))
+    assert "leaving out the columns of text 'south'" in read(path, wide=True).notes
+    assert "leaving out" not in read(path, wide=True, value=["north"]).notes
+
+
+@pytest.mark.parametrize("cell", [str, lambda n: f"{n} W"], ids=["plain", "with units"])
+def test_headings_with_an_equals_sign_get_advice_that_works(write, cell):
+    path = write(rows("time,host=a,host=b", lambda n: f"{DAY + n},{cell(n)},{cell(2 * n)}"))
+    assert all(len(read(path, **flags).readings) == 80 for flags in advice(stop(path)))
+    assert cell is not str or advice(stop(path)) == [{"value": ["*"]}, {"wide": True}]
 
 
 def test_an_endless_line_is_refused(write, monkeypatch):

@@ -146,11 +146,14 @@ def _read(settings: Settings, files: Sequence[Path], now: float, show: int) -> t
 def _guess_file(settings: Settings, file: Path, failure: Exception | None, now: float) -> dict[str, Any]:
     """For messages, what `suggest` finds; for a table, all its candidates for the value."""
     doubt = failure if isinstance(failure, Doubt) else Doubt("")
-    if doubt.waiver and "allow" not in doubt.waiver:
-        return {}  # A suggestion would make the same guess, and pass for having named it.
+    # A suggestion would make the same doubtful guess, and pass for having named it, unless it opens a list.
+    doubtful = doubt.waiver and "allow" not in doubt.waiver
     content = open_content(file, file, settings, now)
     if isinstance(content, LineContent):
-        return suggest(settings, DEFAULT_GROUP, content.sample(), now).source
+        source = suggest(settings, DEFAULT_GROUP, content.sample(), now).source
+        return source if "each" in source or not doubtful else {}
+    if doubtful:
+        return {}
     # Line protocol can pass for a table.
     if content and settings.format == "json" and any("=" in name for name in content.names.names):
         return _guess_file(settings.model_copy(update={"format": "influx"}), file, None, now)

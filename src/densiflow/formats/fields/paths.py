@@ -209,13 +209,16 @@ def _step(found: Places, field: str) -> Places:
 
 
 def leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The path and value of each scalar that plain paths reach. Of a list of samples, the first."""
+    """The path and value of each scalar that plain paths reach, and of each list that is not a few numbers.
+
+    Of the samples in `value`, it gives the first.
+    """
     node = opened(node)
     if type(node) is list and prefix not in ("", "value.") and len(node) <= _FEW_NUMBERS:
-        node = {str(at): item for at, item in enumerate(node) if type(item) in (int, float)}
+        node = {str(at): item for at, item in enumerate(node) if type(item) in (int, float)} or node
     if type(node) is dict:
         for key, child in node.items() if prefix.count(".") < NESTING else ():
             if re.fullmatch(r"[^|*{}=]+", key) and key.isprintable():
                 yield from leaves(child, f"{prefix}{key}.")
-    elif prefix and (type(node) is not list or prefix == "value."):
-        yield prefix[:-1], node[0] if type(node) is list and node else node
+    elif prefix:
+        yield prefix[:-1], node[0] if prefix == "value." and type(node) is list and node else node

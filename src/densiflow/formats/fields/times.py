@@ -103,6 +103,8 @@ class TimeReader:
             raise ValueError
         if time.tzinfo:
             return (time.timestamp(),) * 2
+        if (fixed := self.zone.utcoffset(None)) is not None:
+            return ((time - EPOCH - fixed).total_seconds(),) * 2
         first = datetime.combine(time, time.time(), self.zone)
         return first.timestamp(), first.replace(fold=1).timestamp()
 

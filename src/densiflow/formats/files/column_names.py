@@ -33,6 +33,8 @@ class ColumnNames:
         self.keys = [name_key(name) for name in names]
         self.unquoted: set[str] = set()
         """The items' own fields that hold numbers, and not as text."""
+        self.lists: set[str] = set()
+        """The items' own fields that hold a list with numbers in it. These are not among the `names`."""
         self._found: dict[str, list[int]] = {}
         self._verdicts: dict[tuple[int, object], bool] = {}
 
@@ -75,7 +77,7 @@ class ColumnNames:
 
     def have_units(self, at: int) -> bool:
         """Whether its cells are like 21.0 °C."""
-        return self.complete and not self.mostly(at, is_number) and self.mostly(at, _has_unit)
+        return not self.mostly(at, is_number) and self.mostly(at, _has_unit)
 
 
 def _has_unit(cell: str) -> bool:
@@ -84,19 +86,27 @@ def _has_unit(cell: str) -> bool:
 
 def fields_of(documents: Sequence[Any], each: str | None) -> ColumnNames:
     """The fields of the items that `each` leads to, and of what encloses them."""
-    cells, unquoted, items = defaultdict(list), set(), (each or "").rstrip("*")
+    cells, unquoted, lists, items = defaultdict(list), set(), set(), (each or "").rstrip("*")
     for found in places(np.arange(len(documents)), Column(list(documents)), each):
         for depth, scope in enumerate(found.scopes):
             nodes = list({id(node): node for node in scope.nodes.tolist()}.values())
             del nodes[4 * SAMPLE_ROWS : -SAMPLE_ROWS]
             for path, value in (leaf for node in nodes for leaf in leaves(node)):
-                if not (depth and path.startswith(items)):
+                if type(value) is list and path != "value":
+                    if not depth and _begins_with_number(value):
+                        lists.add(path)
+                elif not (depth and path.startswith(items)):
                     cells[path].append(_spelled(value))
                 if not depth and type(value) in (int, float):
                     unquoted.add(path)
     fields = ColumnNames(list(cells), list(cells.values()), complete=False)
-    fields.unquoted = unquoted
+    fields.unquoted, fields.lists = unquoted, lists
     return fields
+
+
+def _begins_with_number(items: list[Any]) -> bool:
+    """Whether the first item is a number, or has one inside it."""
+    return any(is_number(str(value)) for first in items[:1] for _, value in leaves(first, "0."))
 
 
 def _spelled(value: object) -> str:

@@ -299,9 +299,28 @@ class Roles:
                 raise self.which_value(found)
             if found:
                 self._take_value(found[0])
+            if "value" in self.guessed:
+                self._refuse_other_numbers()
         patterns = [path for path in self.source.value_paths().values() if "*" in path]
         self._used.update(at for path in patterns for at in self._matching(path))
         return {}
+
+    def _refuse_other_numbers(self) -> None:
+        """The only plain number of a line may be a signal's strength, beside a value in another form."""
+        columns, taken, keys = self.columns, self.guessed["value"], self.called(vocabulary.KEY)
+        others = [
+            f"{columns.path(at)!r} holds {columns.cells[at][0]!r}, and in JSON a value cannot have a unit"
+            for at in self.unused()
+            if columns.have_units(at) and at not in keys
+        ]
+        lists = sorted(columns.lists)
+        others += [f"{path!r} holds a list of samples (--value) or of readings (--each)" for path in lists]
+        if others:
+            raise Doubt(
+                f"{taken!r} may not be the value, since {others[0]}",
+                ({"value": [path]} for path in lists),
+                {"value": [taken]},
+            )
 
     def _take_value(self, at: int) -> None:
         self.take([at], "value")
@@ -346,7 +365,9 @@ class Roles:
             at
             for at in self.unused()
             if (columns.names[at] or nameless) and at not in codes
-            if columns.mostly(at, is_number) or columns.have_units(at) or not columns.cells[at]
+            if columns.mostly(at, is_number)
+            or (columns.complete and columns.have_units(at))
+            or not columns.cells[at]
         ]
 
     def _switches(self) -> list[int]:
@@ -382,7 +403,8 @@ class Roles:
     def which_value(self, candidates: list[int]) -> Doubt:
         paths, table = list(map(self.columns.path, candidates)), self.columns.complete
         wordy = any(self.columns.cells[at] and not self.columns.mostly(at, is_number) for at in candidates)
-        every = ["*"] if table and len(paths) > _NAMED_VALUES and not wordy else paths
+        nameable = len(paths) <= _NAMED_VALUES and "=" not in "".join(paths)
+        every = ["*"] if table and not nameable and not wordy else paths
         remedies: list[Flags] = [{"value": every}, *[{"wide": True}] * (table and not wordy)]
         listed = ", ".join(map(repr, paths[:_LISTED]))
         return Doubt(

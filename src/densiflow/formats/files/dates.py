@@ -34,6 +34,7 @@ _NAME_BEFORE_OFFSET = re.compile(r"\b[A-Z]{3,5}\s*(?=[-+]\d)")
 _HALF_DAY = re.compile(r"\b([AP])\.?\s?M\b\.?")
 _WORDS = parser.parserinfo()
 _NO_YEAR = datetime(4, 1, 1)
+_LOWEST_OFFSET = timedelta(hours=-12)
 _TIME_LIKE = re.compile(
     r"\D{0,12}(\d\d?[:h][0-5]\d(?!(:\w\w){3})|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
     r"|(19|20)\d\d[-/](0\d|1[0-2])$"
@@ -90,10 +91,10 @@ def _fits(text: str, spelling: str) -> bool:
 
 
 def are_ranges(dates: list[datetime]) -> bool:
-    """Whether what was read as offsets moves with the clock, as the end of 10:00-10:15 does."""
+    """Whether what was read as offsets is too large, or moves with the clock, as in 10:00-10:15."""
     pairs = [(timedelta(hours=one.hour, minutes=one.minute), one.utcoffset() or timedelta()) for one in dates]
-    lengths = {(clock + offset).seconds for clock, offset in pairs}
-    return len({offset for _, offset in pairs}) > 2 and len(lengths) == 1
+    offsets, lengths = {offset for _, offset in pairs}, {(clock + offset).seconds for clock, offset in pairs}
+    return (len(offsets) > 2 and len(lengths) == 1) or any(offset < _LOWEST_OFFSET for offset in offsets)
 
 
 def without_abbreviation(text: str) -> tuple[str, str]:
@@ -148,10 +149,9 @@ def _parsed(fields: tuple[str, str, str], order: str, hour: int, rest: str) -> d
     century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
     if len(year) not in (2, 4) or not (clock := _spelled("2000-01-01", hour, rest)):
         return None
+    number = int(month) if month.isdecimal() else _WORDS.month(month) or 0
     try:
-        return datetime(
-            century + int(year), _WORDS.month(month) or int(month), int(day), clock.hour, tzinfo=clock.tzinfo
-        )
+        return datetime(century + int(year), number, int(day), clock.hour, 0, 0, 0, clock.tzinfo)
     except ValueError:
         return None
 

@@ -31,8 +31,11 @@ Content = TableContent | LineContent
 
 def try_flags(content: Content, settings: Settings, source: Source, now: float, flags: Flags) -> None:
     """Raises a DensiflowError unless, with these flags too, the file's first rows give sound readings."""
-    reader = FileReader(content, settings, source.overlaid(Source(**flags)), now, _TRIED_BATCHES)
-    batches = list(reader)
+    try:
+        source = source.overlaid(Source(**flags))
+    except ValueError:
+        raise DensiflowError("the settings are not valid") from None
+    batches = list(FileReader(content, settings, source, now, _TRIED_BATCHES))
     if not any(len(batch.readings) for batch in batches):
         details = (record.detail for batch in batches for record in batch.rejected)
         raise DensiflowError(next(details, "there are no readings"))
@@ -87,7 +90,10 @@ class FileReader:
             self._clock = self._times()
 
     def __iter__(self) -> Iterator[Decoded]:
-        checks = Checks(self._roles.given, self._roles.guessed)
+        guessed = dict(self._roles.guessed)
+        if self.content.names.complete and not self._roles.unused():
+            guessed.pop("value", None)  # No other column could be the value, even if this one never changes.
+        checks = Checks(self._roles.given, guessed)
         for out, rows in islice(
             self.content.outcomes(self._roles, self._mapping, self._clock), self._batches
         ):
@@ -116,8 +122,11 @@ class FileReader:
         """Complete once the file has been read."""
         roles, columns = self._roles, self.content.names
         notes = [*self.content.notes, *roles.notes, *self._clock.notes]
+        words = [at for at in roles.unused() if columns.cells[at] and not columns.mostly(at, is_number)]
+        if words and roles.source.wide and roles.given.value == ["value"]:
+            listed = ", ".join(repr(columns.path(at)) for at in words)
+            notes.append(f"leaving out the columns of text {listed}; --value names the columns to read")
         if columns.names and "sensor" not in roles.has and not roles.source.wide:
-            words = [at for at in roles.unused() if columns.cells[at] and not columns.mostly(at, is_number)]
             column = shlex.quote(columns.path(words[0])) if words else "COLUMN"
             notes.append(f"{NAMED_AFTER_FILE}; if a column names it, add a flag like --sensor {column}")
             if len(roles.values) > 1:

@@ -68,10 +68,11 @@ class Survey:
             if self._keys:
                 self._add(some, [some.get(paths[at]) for at in self._keys], times(some)[0])
         self._check_late_values()
-        self._check_units()
         for at in self._marks:
             self._heed(at, self._seen[at])
         self._check_keys()
+        for at in self._units:
+            self._check_unit(paths[at], self._seen[at], items(self._roles.source, ()))
 
     def _check_unused_times(self) -> None:
         roles = self._roles
@@ -89,22 +90,31 @@ class Survey:
             taken = list(roles.values.values()) or roles.columns.matches(roles.guessed["value"])
             raise roles.which_value([at for at in taken if roles.columns.cells[at]] + late)
 
-    def _check_units(self) -> None:
-        """A column named `unit` may as well name machines."""
-        for at in self._units:
-            seen, path = self._seen[at], self._roles.columns.path(at)
-            if len(seen) > 1 and not any(map(is_unit, seen)) and not seen <= set("CFK"):
-                raise Doubt(
-                    f"the column {path!r} holds {', '.join(sorted(seen)[:3])}, which may be sensors or units",
-                    [{"sensor": self._joined("sensor", path), "unit": NONE}],
-                    {"unit": path},
-                )
+    def _check_unit(self, path: str, seen: set[str], items: Iterator[Items]) -> None:
+        """A column named `unit` may as well name machines, if one sensor has several and none is known."""
+        if len(seen) < 2 or any(map(is_unit, seen)) or seen <= set("CFK"):
+            return
+        units: dict[int, str] = {}
+        for some in items:
+            sensors = self._streams(some, {"sensor", "group", "quantity"}).tolist()
+            for sensor, unit in zip(sensors, map(str, some.get(path).tolist()), strict=True):
+                if unit in seen and units.setdefault(sensor, unit) != unit:
+                    raise Doubt(
+                        f"{units[sensor]} and {unit} in the column {path!r} may be sensors or units",
+                        [{"sensor": self._joined("sensor", path), "unit": NONE}],
+                        {"unit": path},
+                    )
+
+    def _streams(self, items: Items, roles: set[str]) -> Ints:
+        """Equal for the items that have the same cells in these roles."""
+        stream = np.zeros(len(items.position), np.int64)
+        for what in sorted(self._roles.has & roles):
+            stream = stream * _MIX + _hashes(items.get(getattr(self._roles.source, what)))
+        return stream
 
     def _add(self, items: Items, keys: list[Column], time: Floats) -> None:
-        source, stream = self._roles.source, np.zeros(len(time), np.int64)
-        for what in sorted(self._roles.has & {"sensor", "group", "quantity", "unit"}):
-            stream = stream * _MIX + _hashes(items.get(getattr(source, what)))
-        kept = admitted(source.where, items.get, len(time))
+        stream = self._streams(items, {"sensor", "group", "quantity", "unit"})
+        kept = admitted(self._roles.source.where, items.get, len(time))
         self._time = np.append(self._time, time[kept])
         self._labels = np.hstack([self._labels, np.stack([stream, *map(_hashes, keys)])[:, kept]])
         if len(self._time) > 4 * _KEPT_ROWS:
@@ -145,13 +155,14 @@ class Survey:
             others = len(label) - np.unique(label, return_counts=True)[1].max()
             needed = _EXPLAINED * others if wordy else _IN_TURN * max(others, len(moments) - _count(moments))
             what = "quantity" if kind else "sensor"
-            needless = _count(stream * _MIX + label) == _count(stream) or (roles.source.wide and not kind)
-            if named and what not in roles.has and not needless:
+            unnamed = "sensor" not in roles.has and not roles.source.wide
+            several_kinds = kind and _count(stream * _MIX + label) > _count(stream)
+            if named and what not in roles.has and (unnamed or several_kinds):
                 roles.take([at], what)
                 stream = stream * _MIX + label
             elif parted >= max(2, needed):
                 raise self._doubt(at, "times repeat, and the column {} tells those rows apart")
-            elif kind and not needless:
+            elif several_kinds:
                 raise self._doubt(at, "one sensor has several values in the column {}")
             elif wordy and at not in clocks and self._in_turn(at, stream, label):
                 raise self._doubt(at, "the values of the column {} take turns, as sensors do")
