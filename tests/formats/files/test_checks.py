@@ -212,6 +212,33 @@ def test_headings_with_an_equals_sign_get_advice_that_works(write, cell):
     assert cell is not str or advice(stop(path)) == [{"value": ["*"]}, {"wide": True}]
 
 
+@pytest.mark.parametrize("time", [{}, {"time": DAY}])
+@pytest.mark.parametrize("prefix", ["N7:1", "fc:ab:de:10:22:3", "10:22:33:44:55:0"])
+def test_addresses_are_no_times(write, prefix, time):
+    lines = [json.dumps({**time, "id": f"{prefix}{n % 2}", "value": n}) for n in range(20)]
+    assert list(read(write(lines, "a.jsonl")).groups) == [f"{prefix}0", f"{prefix}1"]
+
+
+def test_ids_that_look_like_dates_are_not_pooled(write):
+    path = write(rows("time,id,value", lambda n: f"{DAY + n // 2},1/2/1{n % 2},{n}"))
+    assert list(read(path, **advice(stop(path))[0]).groups) == ["1/2/10", "1/2/11"]
+
+
+def test_a_unit_for_each_kind_of_reading_is_no_machine(write):
+    kinds = "light,lux", "noise,dB"
+    path = write(rows("time,sensor,type,unit,value", lambda n: f"{DAY + n // 2},a,{kinds[n % 2]},{n}"))
+    assert list(read(path).groups) == ["a/lux", "a/dB"]
+
+
+def test_a_number_is_not_offered_as_the_hour_of_a_time_that_has_one(write):
+    path = write(rows("date,time,nr2,value", lambda n: f"2025-06-17,10:{n // 2:02}:00,{n % 2},{n}"))
+    assert advice(stop(path)) == [{"sensor": "nr2"}, {"quantity": "nr2"}]
+
+
+def test_seconds_from_zero_are_not_a_spreadsheets_days(write):
+    assert read(write(rows("time,value", lambda n: f"{2000 * n},{n}"))).times == [2000 * n for n in range(40)]
+
+
 def test_an_endless_line_is_refused(write, monkeypatch):
     monkeypatch.setattr(text, "_LINE_CHARS", 1000)
     with pytest.raises(DensiflowError, match="a line has more than 1,000 characters"):

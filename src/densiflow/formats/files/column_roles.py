@@ -180,8 +180,8 @@ class Roles:
 
     def has_whole_days(self) -> bool:
         """Whether the time is one column, and has no time of day."""
-        cells = (cell for at in self.columns.matches(self.source.time) for cell in self.columns.cells[at])
-        return all(
+        cells = [cell for at in self.columns.matches(self.source.time) for cell in self.columns.cells[at]]
+        return bool(cells) and all(
             len(cell) == 8 if cell.isdecimal() else is_date(cell) and ":" not in cell for cell in cells
         )
 

@@ -36,10 +36,11 @@ _WORDS = parser.parserinfo()
 _NO_YEAR = datetime(4, 1, 1)
 _LOWEST_OFFSET = timedelta(hours=-12)
 _TIME_LIKE = re.compile(
-    r"\D{0,12}(\d\d?[:h][0-5]\d(?!(:\w\w){3})|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
+    r"\D{0,12}((?<![A-Za-z:])\d\d?[:h][0-5]\d(?!(:\w\w){3})"
+    r"|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
     r"|(19|20)\d\d[-/](0\d|1[0-2])$"
 )
-"""A time of day but no MAC address; a date with its year first or last; or a month."""
+"""A time of day, but no address such as N7:10 or a MAC; a date with its year first or last; or a month."""
 _DAY_FORMATS = (
     "%Y-%m-%d",
     "%Y/%m/%d",

@@ -44,7 +44,9 @@ class Doubt(DensiflowError):
                 yield flags
 
         ways = [(remedy, list(islice(completed(remedy), _MOST_LISTED + 1))) for remedy in self.remedies]
-        remedies = list({as_flags(one): one for _, some in ways for one in some if one != self.waiver}.values())
+        remedies = list(
+            {as_flags(one): one for _, some in ways for one in some if one != self.waiver}.values()
+        )
         cause = self.cause
         if len(remedies) > _MOST_LISTED:
             remedies = [some[0] if len(some) == 1 else remedy for remedy, some in ways if some]

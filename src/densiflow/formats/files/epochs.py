@@ -64,11 +64,14 @@ def check_small(cells: list[str]) -> None:
         )
 
 
-def check_unix(cell: str, latest_s: float) -> None:
-    """Raises a Doubt if the number, as a Unix time, lies before 2001 or fits another clock better."""
+def check_unix(cells: list[str], latest_s: float) -> None:
+    """Raises a Doubt if the numbers, as Unix times, lie before 2001 or fit another clock better."""
+    cell = cells[len(cells) // 2]
     count = count_of(cell)
     seconds = count / PER_SECOND[unit_of(count)]
     remedies = other_clocks(cell, latest_s)
+    if remedies and 2 * sum(bool(other_clocks(one, latest_s)) for one in cells) <= len(cells):
+        remedies = []  # A counter that starts at 0 only passes through the numbers of a spreadsheet's days.
     if _SHORT_PACKED_DATE.fullmatch(cell):
         remedies.insert(0, {"time_format": "%y%m%d%H%M%S"})
     early = _SMALL_S <= seconds < _YEAR_2001_S

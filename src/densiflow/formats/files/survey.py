@@ -30,6 +30,8 @@ _INTERLEAVED = 0.2
 """An id changes between this share of a sensor's rows only if it is several. One that was moved does not."""
 _MIX = np.int64(1_000_003)
 _NAMES = vocabulary.SENSOR + vocabulary.KEY + vocabulary.KIND
+_Read = Callable[[Source, Collection[str]], Iterator[Items]]
+"""Goes through the file from its start, with the fields at these paths as well."""
 
 
 class Survey:
@@ -39,10 +41,10 @@ class Survey:
         self._roles, columns, given = roles, roles.columns, roles.given
         self._marks = {} if NONE in given.status else roles.quality_columns()
         free = [] if given.quantity == NONE or given.sensor == "@key" else roles.unused()
+        named = [at for at in free if at not in self._marks and self._rank(at) is not None]
         free = [at for at in free if at not in self._marks and not columns.mostly(at, is_date)]
         self._texts = [at for at in free if columns.cells[at] and not columns.mostly(at, is_number)]
         few = [at for at in free if 0 < 2 * len(set(columns.cells[at])) <= len(columns.cells[at])]
-        named = [at for at in free if self._rank(at) is not None]
         self._keys = sorted(
             {*self._texts, *few, *named, *(at for at in free if columns.mostly(at, str.isdecimal))}
         )
@@ -55,9 +57,7 @@ class Survey:
         self._seen: dict[int, set[str]] = {at: set() for at in (*self._marks, *self._late, *self._units)}
         self._time, self._labels = np.empty(0), np.empty((1 + len(self._keys), 0), np.int64)
 
-    def run(
-        self, items: Callable[[Source, Collection[str]], Iterator[Items]], times: Callable[[Items], Times]
-    ) -> None:
+    def run(self, items: _Read, times: Callable[[Items], Times]) -> None:
         self._check_unused_times()
         paths = {at: self._roles.columns.path(at) for at in (*self._seen, *self._keys)}
         for some in items(self._roles.source, paths.values()) if paths else ():
@@ -72,7 +72,7 @@ class Survey:
             self._heed(at, self._seen[at])
         self._check_keys()
         for at in self._units:
-            self._check_unit(paths[at], self._seen[at], items(self._roles.source, ()))
+            self._check_unit(paths[at], self._seen[at], items)
 
     def _check_unused_times(self) -> None:
         roles = self._roles
@@ -90,13 +90,15 @@ class Survey:
             taken = list(roles.values.values()) or roles.columns.matches(roles.guessed["value"])
             raise roles.which_value([at for at in taken if roles.columns.cells[at]] + late)
 
-    def _check_unit(self, path: str, seen: set[str], items: Iterator[Items]) -> None:
+    def _check_unit(self, path: str, seen: set[str], items: _Read) -> None:
         """A column named `unit` may as well name machines, if one sensor has several and none is known."""
         if len(seen) < 2 or any(map(is_unit, seen)) or seen <= set("CFK"):
             return
         units: dict[int, str] = {}
-        for some in items:
-            sensors = self._streams(some, {"sensor", "group", "quantity"}).tolist()
+        names = self._paths("sensor", "group", "quantity")
+        names += map(self._roles.columns.path, self._roles.called(vocabulary.KIND))
+        for some in items(self._roles.source, names):
+            sensors = _joint_hashes(some, names).tolist()
             for sensor, unit in zip(sensors, map(str, some.get(path).tolist()), strict=True):
                 if unit in seen and units.setdefault(sensor, unit) != unit:
                     raise Doubt(
@@ -105,15 +107,11 @@ class Survey:
                         {"unit": path},
                     )
 
-    def _streams(self, items: Items, roles: set[str]) -> Ints:
-        """Equal for the items that have the same cells in these roles."""
-        stream = np.zeros(len(items.position), np.int64)
-        for what in sorted(self._roles.has & roles):
-            stream = stream * _MIX + _hashes(items.get(getattr(self._roles.source, what)))
-        return stream
+    def _paths(self, *roles: str) -> list[str]:
+        return [getattr(self._roles.source, what) for what in roles if what in self._roles.has]
 
     def _add(self, items: Items, keys: list[Column], time: Floats) -> None:
-        stream = self._streams(items, {"sensor", "group", "quantity", "unit"})
+        stream = _joint_hashes(items, self._paths("sensor", "group", "quantity", "unit"))
         kept = admitted(self._roles.source.where, items.get, len(time))
         self._time = np.append(self._time, time[kept])
         self._labels = np.hstack([self._labels, np.stack([stream, *map(_hashes, keys)])[:, kept]])
@@ -157,7 +155,8 @@ class Survey:
             what = "quantity" if kind else "sensor"
             unnamed = "sensor" not in roles.has and not roles.source.wide
             several_kinds = kind and _count(stream * _MIX + label) > _count(stream)
-            if named and what not in roles.has and (unnamed or several_kinds):
+            dated = roles.columns.mostly(at, is_date)
+            if named and not dated and what not in roles.has and (unnamed or several_kinds):
                 roles.take([at], what)
                 stream = stream * _MIX + label
             elif parted >= max(2, needed):
@@ -183,7 +182,8 @@ class Survey:
         roles, path = self._roles, self._roles.columns.path(at)
         remedies: list[Flags] = [{what: self._joined(what, path)} for what in ("sensor", "quantity")]
         in_time = {"time": ",".join([*roles.time_parts(), path])}
-        if roles.columns.mostly(at, looks_like_time) or roles.columns.mostly(at, HALF_DAY.fullmatch):
+        clock = roles.columns.mostly(at, looks_like_time) and not roles.columns.mostly(at, is_date)
+        if clock or roles.columns.mostly(at, HALF_DAY.fullmatch):
             remedies = [in_time]
         elif roles.columns.mostly(at, str.isdecimal) and roles.has_whole_days():
             remedies.insert(0, in_time)
@@ -193,6 +193,14 @@ class Survey:
         """The role's path, with this column added."""
         before = getattr(self._roles.source, what) if what in self._roles.has else None
         return f"{before if '{' in before else f'{{{before}}}'}/{{{path}}}" if before else path
+
+
+def _joint_hashes(items: Items, paths: list[str]) -> Ints:
+    """Equal for items that have the same cells at all these paths."""
+    hashes = np.zeros(len(items.position), np.int64)
+    for path in paths:
+        hashes = hashes * _MIX + _hashes(items.get(path))
+    return hashes
 
 
 def _hashes(column: Column) -> Ints:

@@ -96,7 +96,7 @@ class TimeColumn:
         if 2 * sum(bool(PACKED_DATE.fullmatch(cell)) for cell in cells) > len(cells) and not epoch:
             self._packed = self.is_local = True
             return
-        check_unix(middle, self._now + CLOCK_AHEAD_S)
+        check_unix(cells, self._now + CLOCK_AHEAD_S)
         if is_small(middle):
             check_small(cells)
             self.notes.append("times are small numbers, read as seconds; --time-step gives another unit")
