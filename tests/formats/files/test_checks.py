@@ -239,6 +239,11 @@ def test_seconds_from_zero_are_not_a_spreadsheets_days(write):
     assert read(write(rows("time,value", lambda n: f"{2000 * n},{n}"))).times == [2000 * n for n in range(40)]
 
 
+def test_gps_seconds_with_the_documented_flags(write):
+    path = write(["time,value", "1167264018,1"])
+    assert read(path, time_step="1s", time_start="1980-01-05T23:59:42Z").times == [at("2017-01-01T00:00")]
+
+
 def test_an_endless_line_is_refused(write, monkeypatch):
     monkeypatch.setattr(text, "_LINE_CHARS", 1000)
     with pytest.raises(DensiflowError, match="a line has more than 1,000 characters"):

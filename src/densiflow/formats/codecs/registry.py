@@ -173,7 +173,10 @@ class Registry:
         return AvroReader(found.schema.schema_str or "", self._references(found, None))
 
     def _schema(self, name: _Id, form: str | None) -> RegisteredSchema:
-        """The client's `get_schema` drops the answer's subject, which tells the schema's context."""
+        """The answer's subject tells the schema's context, and the client's public calls drop it.
+
+        `get_subjects_by_schema_id` would give it for a number, but nothing would for a GUID.
+        """
         query = {"format": form} if form else {}
         if isinstance(name.schema, UUID):
             path = f"schemas/guids/{name.schema}"
