@@ -95,6 +95,7 @@ def test_each_check_names_its_cause_and_a_flag_that_gets_past_it(write, lines, c
     [
         ("time", "{0:%d.%m.%Y %H:%M}-{1:%H:%M}"),
         ("time", "{0:%Y-%m-%d %H:%M}-23:59"),
+        ("time", "{0:%Y-%m-%d_%H-%M-%S}"),
         ("MTU", "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}"),
         ("Datum,Zeit", "{0:%d.%m.%Y,%H:%M} Uhr"),
         ("Date,Heure", "{0:%d/%m/%Y,%Hh%M}"),
@@ -242,6 +243,12 @@ def test_seconds_from_zero_are_not_a_spreadsheets_days(write):
 def test_gps_seconds_with_the_documented_flags(write):
     path = write(["time,value", "1167264018,1"])
     assert read(path, time_step="1s", time_start="1980-01-05T23:59:42Z").times == [at("2017-01-01T00:00")]
+
+
+@pytest.mark.parametrize("spelling", ["%b %d %H:%M:%S", "%Y-%m-%d %H-%M-%S", "%Y/%m/%d %H-%M"])
+def test_no_part_of_a_clock_is_taken_for_a_year_or_an_offset(write, spelling):
+    path = write(rows("time,value", lambda n: f"{utc(DAY + 15 * n):{spelling}},{n}"))
+    assert "--time-format" in str(stop(path))
 
 
 def test_an_endless_line_is_refused(write, monkeypatch):

@@ -21,7 +21,7 @@ from densiflow.models.limits import CLOCK_AHEAD_S
 _PARTS = re.compile(
     r"(?:[a-z]{3,9},?\s+)??"
     r"(\d{8}(?=\s)|(\d{1,4}|[a-z]{3,9})[-/.\s]\s?(\d\d?|[a-z]{3,9})[-/.,\s]\s?(\d{1,4}))"
-    r"(?:(?:[t_:]|,?\s+)(\d\d?)(?:[:.]([0-5]?\d)(?:[:.]((?:[0-5]?\d|60)(?:[.,]\d+)?))?)?"
+    r"(?:(?:[t_]|(?<=\d{4}):|,?\s+)(\d\d?)(?:[:.]([0-5]?\d)(?:[:.]((?:[0-5]?\d|60)(?:[.,]\d+)?))?)?"
     r"(?![\d:.])([^/]{0,60})(?:/(?:\d{4}-\d\d-\d\dT|P).*)?)?",
     re.I,
 )
@@ -35,6 +35,7 @@ _HALF_DAY = re.compile(r"\b([AP])\.?\s?M\b\.?")
 _WORDS = parser.parserinfo()
 _NO_YEAR = datetime(4, 1, 1)
 _LOWEST_OFFSET = timedelta(hours=-12)
+_DASHED_CLOCK = re.compile(r"\d[ T_]\d\d?(-\d\d){1,2}$")
 _TIME_LIKE = re.compile(
     r"\D{0,12}((?<![A-Za-z:])\d\d?[:h][0-5]\d(?!(:\w\w){3})"
     r"|\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?\W+\w+\W+(19|20)\d\d\b)"
@@ -51,7 +52,7 @@ _DAY_FORMATS = (
     "%d-%m-%Y",
     "%Y年%m月%d日",
 )
-_CLOCK_FORMATS = ("%H:%M:%S%z", "%H:%M:%S", "%H:%M", "%Hh%M")
+_CLOCK_FORMATS = ("%H:%M:%S%z", "%H:%M:%S", "%H:%M", "%Hh%M", "%H-%M-%S")
 _ABBREVIATED = re.compile(r"(.{1,60}:\d\d.{0,14}?) (?![AP]M$|UTC$|GMT$)([A-Z]{3,5})")
 _ORDERS = ("dmy", "mdy", "ymd")
 _ENOUGH_VOTES = 1000
@@ -78,7 +79,7 @@ def formats_for(text: str) -> Iterator[Flags]:
     """For each order of the date that fits, the `time_format` that reads the most of a time's start."""
     clocks = _CLOCK_FORMATS + ("%H%M", "%H%M%S") * bool(re.search(r" \d{3,6}$", text))
     for day in _DAY_FORMATS:
-        spellings = (f"{day}{mark}{clock}{rest}" for rest, clock, mark in product(("", "*"), clocks, " T"))
+        spellings = (f"{day}{mark}{clock}{rest}" for rest, clock, mark in product(("", "*"), clocks, " T_"))
         yield from islice(({"time_format": one} for one in spellings if _fits(text, one)), 1)
     yield from ({"time_format": one} for one in ("%Y-%m", "%Y/%m") if _fits(text, one))
 
@@ -91,8 +92,10 @@ def _fits(text: str, spelling: str) -> bool:
     return True
 
 
-def are_ranges(dates: list[datetime]) -> bool:
-    """Whether what was read as offsets is too large, or moves with the clock, as in 10:00-10:15."""
+def have_false_offsets(texts: list[str], dates: list[datetime]) -> bool:
+    """Whether what follows a dash is a part of the clock, as in 10-15-00, or ends a range: 10:00-10:15."""
+    if any(map(_DASHED_CLOCK.search, texts)):
+        return True
     pairs = [(timedelta(hours=one.hour, minutes=one.minute), one.utcoffset() or timedelta()) for one in dates]
     offsets, lengths = {offset for _, offset in pairs}, {(clock + offset).seconds for clock, offset in pairs}
     return (len(offsets) > 2 and len(lengths) == 1) or any(offset < _LOWEST_OFFSET for offset in offsets)

@@ -16,9 +16,9 @@ from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S, TimeReader, epoch_seconds
 from densiflow.formats.files.dates import (
     PACKED_DATE,
-    are_ranges,
     find_order,
     formats_for,
+    have_false_offsets,
     needs_order,
     parse_date,
     without_abbreviation,
@@ -74,10 +74,9 @@ class TimeColumn:
         self._sample = [text for time in first if type(time) is not Instant and (text := _text(time))]
         texts = list(dict.fromkeys(self._sample))[:10]
         dates = [date for text in texts for order in ("dmy", "mdy") if (date := parse_date(text, order))]
-        if not source.time_format and are_ranges(dates):
-            raise Doubt(
-                f"the time {shown(texts[0])} is a range, which needs --time-format", formats_for(texts[0])
-            )
+        if not source.time_format and have_false_offsets(texts, dates):
+            cause = f"the time {shown(texts[0])} does not end in an offset, so it needs --time-format"
+            raise Doubt(cause, formats_for(texts[0]))
         self.is_local = any(not date.tzinfo for date in dates) or bool(source.time_format)
         """Whether its times need a zone."""
         numeric = [cell for cell in self._sample if is_number(cell)]
