@@ -111,6 +111,19 @@ def test_a_source_made_again_counts_where_topics_have_no_ids(kafka, app):
         app.send(1), app.counted()
 
 
+def test_a_source_with_no_id_that_is_made_again_with_fewer_partitions_counts(kafka, app):
+    delete_topic(kafka.address, app.source)
+    create_topic(kafka.address, app.source, 2, cleanup_policy="delete")
+    send(kafka.address, app.source, [{"sensor": "b", "value": 1}], 1)
+    with app.start(no_ids=True, group_timeout="30s") as worker:
+        wait_for_totals(kafka.address, app.name, {"b": 1})
+        worker.process.send_signal(signal.SIGSTOP)
+        delete_topic(kafka.address, app.source)
+        app.make_source(), app.send(10)
+        worker.process.send_signal(signal.SIGCONT)
+        app.counted()
+
+
 def test_an_open_transaction_on_a_changelog_is_named_and_waited_for(kafka, app):
     with app.start() as first:
         first.ready()

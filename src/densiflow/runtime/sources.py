@@ -9,7 +9,7 @@ ids or, where it has none, for the last message that was read.
 import asyncio
 import logging
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -18,7 +18,7 @@ from faust.types import TP
 from densiflow.kafka.clients import groupless_consumer, is_end
 from densiflow.kafka.offsets import Position
 from densiflow.runtime.beat import Beat
-from densiflow.runtime.client.catalogue import Catalogue, are_other_topics
+from densiflow.runtime.client.catalogue import Catalogue, Topic, are_other_topics
 from densiflow.runtime.client.connection import REQUEST_S, Connection
 from densiflow.runtime.client.cursor import Batch, Deliver, shown
 from densiflow.runtime.client.group import Group
@@ -38,6 +38,11 @@ _OPENING = "opening the source partitions"
 def state_partition(source: TP, partitions: int) -> int:
     """Whose owner routes that source partition. A topic's partitions take turns, from a place of its own."""
     return (zlib.crc32(source.topic.encode()) + source.partition) % partitions
+
+
+def _exists(partition: TP, topics: Mapping[str, Topic]) -> bool:
+    """A topic that is made again may have fewer partitions."""
+    return partition.topic in topics and partition.partition < topics[partition.topic].partitions
 
 
 class Sources:
@@ -128,7 +133,8 @@ class Sources:
             committed = await self._group.committed(new - self._replaced)
             topics = await self._catalogue.describe({partition.topic for partition in new})
             for partition in new:
-                if topic := topics.get(partition.topic):
+                if _exists(partition, topics):
+                    topic = topics[partition.topic]
                     position, busy = committed.get(partition, Position()), partial(self._is_paused, partition)
                     self.open[partition] = source = SourcePartition(partition, topic.id, position, busy)
                     self.reader.open(source.cursor, deliver)
@@ -147,13 +153,13 @@ class Sources:
         due = self._clock.monotonic() >= self._check_at
         sources = [source for source in self.open.values() if due or source.cursor.waiting]
         topics = await self._catalogue.describe({source.cursor.partition.topic for source in sources})
-        known = (source for source in sources if source.cursor.partition.topic in topics)
+        known = (source for source in sources if _exists(source.cursor.partition, topics))
         unsure = [source for source in known if source.last and not source.checked_by_id]
         changed = await asyncio.to_thread(self._changed, unsure) if unsure else []
         changed = [source for source in changed if not await self._may_be_truncated(source)]
         for source in sources:
             partition = source.cursor.partition
-            if partition.topic not in topics:
+            if not _exists(partition, topics):
                 self._close(partition)
             elif are_other_topics(source.topic_id, topics[partition.topic].id) or source in changed:
                 log.warning("%s was deleted and made again; it will be read from its start", shown(partition))
