@@ -135,7 +135,7 @@ def test_an_old_tombstone_read_late_does_not_hide_an_alert():
 def test_whole_windows_are_joined_to_fit_and_an_amended_one_counts_once():
     parts = [Z[: 200 * (1 + hour)] + hour for hour in range(6)]
     whole = WholeWindows(len(parts), room=2)
-    for hour in (0, 1, 2, 2, 3, 4, 5):
+    for hour in (0, 1, 2, 2, 3, 2, 4, 5):
         bounds = {"window_start": utc(3600 * hour), "window_end": utc(3600 * (hour + 1))}
         whole.add(renamed(density("", parts[hour]), "a", **bounds))
     for joined, first in zip(np.frombuffer(whole.frames(), FRAME), (0, 3), strict=True):

@@ -20,6 +20,8 @@ FRAME = np.dtype(
 are offsets from the median, so that 1e9 ± 0.001 survives single precision."""
 _EVEN_LEVELS = (np.arange(1000) + 0.5) / 1000
 """At which frames are sampled to be joined."""
+_AMENDABLE = 2
+"""The newest windows wait to be joined, since a window can be written again after the next has been."""
 
 
 def frame(record: DensityRecord) -> bytes:
@@ -48,21 +50,23 @@ class WholeWindows:
         self._period, self._by_time = 0.0, False
 
     def add(self, record: DensityRecord) -> None:
-        """In order of time. It replaces an earlier record of the same window."""
-        name = record.window_start or record.total - record.count
-        if name not in self._waiting and len(self._waiting) == self._stride:
-            self._done += self._joined()
-            self._waiting = {}
-        self._waiting[name] = frame(record)
-        self._period, self._by_time = record.period or 0.0, record.weight == "time"
+        """In the order in which they were made. It replaces an earlier record of the same window."""
+        self._waiting[record.window_start or record.total - record.count] = frame(record)
+        self._period, self._by_time = record.period or 0.0, self._by_time or record.weight == "time"
+        if len(self._waiting) == self._stride + _AMENDABLE:
+            self._done += self._join_oldest()
 
     def frames(self) -> bytes:
-        return bytes(self._done + self._joined())
+        """After the last `add`."""
+        while self._waiting:
+            self._done += self._join_oldest()
+        return bytes(self._done)
 
-    def _joined(self) -> bytes:
-        if len(self._waiting) < 2:
-            return b"".join(self._waiting.values())
-        parts = np.frombuffer(b"".join(self._waiting.values()), FRAME)
+    def _join_oldest(self) -> bytes:
+        oldest = [self._waiting.pop(name) for name in list(self._waiting)[: self._stride]]
+        if len(oldest) == 1:
+            return oldest[0]
+        parts = np.frombuffer(b"".join(oldest), FRAME)
         medians, period = parts["median"], self._period
         if period:
             medians = medians - period * np.rint((medians - medians[0]) / period)
