@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.density.digits import significant
@@ -72,7 +73,7 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
     _find(groups, peers, starts, sketches, found, verdicts)
     gaps, ratios = _standings(groups, peers.traits)
     described, labels = describe_groups(gathering, groups, peers, sketches)
-    owners = np.array(gathering.groups, object).repeat(sizes)
+    names, owners = np.array(gathering.sensors, object), np.array(gathering.groups, object).repeat(sizes)
 
     def records(part: slice) -> Encoded[SimilarityRecord]:
         pairs, traits = slice(starts[part.start], starts[part.stop]), peers.traits[part]
@@ -84,7 +85,7 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
             owners[part].tolist(),
             np.column_stack([least, gaps[part], ratios[part]]),
             time=time_column(traits["time"]),
-            neighbours=Lists(listed[part], _neighbours(gathering.sensors, found[pairs].T, verdicts[pairs].T)),
+            neighbours=Lists(listed[part], _neighbours(names, found[pairs].T, verdicts[pairs].T)),
             window_start=bounds_column(traits["window_start"]),
             window_end=bounds_column(traits["window_end"]),
             cluster=_CLUSTERS[labels[part]].tolist(),
@@ -97,10 +98,10 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
     return chain(chunks, [described] if described else [])
 
 
-def _neighbours(sensors: list[str], found: Floats, verdicts: Floats) -> dict[str, Column]:
+def _neighbours(sensors: NDArray[np.object_], found: Floats, verdicts: Floats) -> dict[str, Column]:
     verdict, share, offset, correlation = verdicts
     return {
-        "sensor": list(map(sensors.__getitem__, found[PEER].astype(np.int64).tolist())),
+        "sensor": sensors[found[PEER].astype(np.int64)].tolist(),
         "relative_error": found[RELATIVE],
         "absolute_error": found[ABSOLUTE],
         "wasserstein": found[WASSERSTEIN],
