@@ -198,3 +198,13 @@ def test_rank_lists_a_group_from_history(plant):
     ):
         with pytest.raises(DensiflowError, match=cause):
             run(app, "rank", *words)
+
+
+def test_two_sensors_that_differ_in_spread_alone_are_told_by_their_standard_deviations(broker):
+    settings = new_app(broker, f"spread-{time.time_ns()}")
+    steady = window("steady", 0, mean=5, stddev=0, min=5, max=5, edges=[5], mass=[], atoms=[(5, 1)], count=99)
+    noisy = window("noisy", 0, mean=5, stddev=2.9, min=0, max=10, edges=[0, 10], count=99)
+    write(settings, "density", [steady, noisy])
+    assert run(settings, "compare", "noisy", "steady").startswith(
+        "noisy has the same mean as steady, and has a standard deviation of 2.9 against 0. The two are diff"
+    )

@@ -60,8 +60,8 @@ def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired) -
         size = f"{_rounded(100 * abs(gap / b.mean))}%" if has_ratio else _rounded(abs(gap))
         level = f"is {size} {'higher' if gap > 0 else 'lower'} than {second}"
     # The means then explain less than half of the distance.
-    if scores.verdict == "different" and abs(gap) < scores.wasserstein / 2 and b.stddev:
-        clauses.append(f"has {a.stddev / b.stddev:.2g} times its standard deviation")
+    if scores.verdict == "different" and abs(gap) < scores.wasserstein / 2:
+        clauses.append(f"has a standard deviation of {_rounded(a.stddev)} against {_rounded(b.stddev)}")
     if math.isfinite(paired.margin):
         clauses.append("moves with it")
     return f"{', and '.join([f'{first} {level}', *clauses])}. {_ENDINGS[scores.verdict]}"
