@@ -124,3 +124,20 @@ def test_a_count_window_is_drawn_over_the_time_that_it_took_to_fill(browser, tmp
         )
         counts, lengths_ms = np.array(frames).T
         assert lengths_ms / 300_000 == pytest.approx(counts, abs=1.5)
+
+
+def test_names_stay_text_and_the_warmest_freezer_is_shown_as_higher(browser, tmp_path):
+    names, file = ["<b>a</b>", "<img src=x>", "__proto__"], tmp_path / "<b>.csv"
+    freezers = -READINGS[["d", "b", "c"]].set_axis(names, axis=1)[:600]
+    rows = freezers.rename_axis(index="time", columns="sensor").stack().rename("value").to_csv()
+    file.write_text(rows + "2026-01-02 00:00:00,</script><b>e,inf\n")
+    words = ["replay", str(file), "--window", "1d", "--limits", "..-18", "--out", str(tmp_path)]
+    CliRunner().invoke(app, words, catch_exceptions=False)
+    with opened(browser, (tmp_path / "report.html").as_uri(), offline=True) as page:
+        expect(page.locator("#facts")).to_contain_text(file.name)
+        expect(page.locator("#notes")).to_contain_text("</script><b>e")
+        expect(page.locator("#timeline")).to_contain_text(names[0])
+        means = freezers.mean()
+        warmer = 1 - means[names[0]] / means.median()
+        expect(page.locator(".ranking li").last).to_contain_text(re.compile(rf"<b>a</b>.*\+{warmer:.1%}"))
+        expect(page.locator("img, b, main script")).to_have_count(0)

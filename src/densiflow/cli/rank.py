@@ -39,7 +39,7 @@ def rank(
         for message in batch:
             try:
                 window = read_window(message.value() or b"")
-            except ValueError as error:
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 place = f"{message.topic()}[{message.partition()}] offset {message.offset()}"
                 _warn(
                     printable(f"passed over the message at {place}, which is not a history record: {error}")

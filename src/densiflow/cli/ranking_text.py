@@ -1,5 +1,6 @@
 """A ranking as `rank` and `replay` print it."""
 
+import math
 from collections.abc import Iterator
 from datetime import datetime, tzinfo
 from itertools import groupby
@@ -38,12 +39,13 @@ def _clock(moment: datetime, zone: tzinfo) -> str:
 
 
 def _cells(record: RankRecord, zone: tzinfo) -> tuple[str, ...]:
+    """A percentage has the gap's sign: below zero, the lowest member has the largest ratio."""
     since = _clock(record.since, zone) if record.since else "-"
     return (
         printable(record.sensor),
         f"{record.gap:+.4g}",
         "-" if record.gap_margin is None else f"{record.gap_margin:g}",
-        "-" if record.ratio is None else f"{record.ratio - 1:+.1%}",
+        "-" if record.ratio is None else f"{math.copysign(record.ratio - 1, record.gap or 0):+.1%}",
         "-" if record.ratio_margin is None else f"{record.ratio_margin:.1%}",
         since + " (its first window)" * (record.since == record.window_start),
     )

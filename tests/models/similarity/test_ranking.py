@@ -1,10 +1,14 @@
 """The ranking of simulated fleets, against pandas."""
 
+from datetime import UTC
+
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 
 import densiflow
+from densiflow.cli.ranking_text import ranking_lines
 from densiflow.models.records import utc
 from densiflow.models.similarity.ranking import Ranking, Window
 from testkit.sensors import autoregressive
@@ -95,3 +99,28 @@ def test_an_amended_window_counts_once_and_a_sensor_with_no_peer_comes_last():
         ranking.add(one)
     found = [(record.sensor, record.gap, record.count) for record in ranking.records()]
     assert found == [("b", -5, 10), ("c", 5, 10), ("a", None, 10)]
+
+
+def test_a_sensor_that_comes_to_report_on_change_has_all_its_windows_weighed_by_time():
+    ranking = Ranking()
+    for day, mean in enumerate([40.0, 10.0, 10.0]):
+        ranking.add(replace(window("a", day, mean), weight="time" if day else "readings"))
+        ranking.add(window("b", day, 20.0))
+        ranking.add(window("c", day, 20.0))
+    assert [record.gap for record in ranking.records()] == pytest.approx([0, 0, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+@pytest.mark.parametrize(("night", "ratio"), [(-0.01, 0.9), (-0.5, None)])
+def test_a_little_standby_power_at_night_leaves_the_ratio(unit, night, ratio):
+    ranking = Ranking()
+    for sensor, mean in zip("abc", [0.9, 1, 1], strict=True):
+        ranking.add(replace(window(sensor, 0, mean * unit), min=night * unit))
+    assert ranking.records()[0].ratio == ratio
+
+
+def test_below_zero_the_lowest_is_printed_as_lower():
+    found = ranked(pd.DataFrame({"a": [-22.0], "b": [-20.0], "c": [-19.0]}))
+    assert [record.ratio for record in found.values()] == [1.1, 1, 0.95]
+    lines = list(ranking_lines(list(found.values()), UTC, 3))[2:5]
+    assert [line.split()[3] for line in lines] == ["-10.0%", "+0.0%", "+5.0%"]

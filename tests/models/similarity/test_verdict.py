@@ -107,3 +107,17 @@ def test_what_is_negligible_on_a_circle_does_not_depend_on_where_north_is(centre
         "similar",
         "different",
     ]
+
+
+def test_inverters_that_draw_a_little_power_at_night_have_a_ratio():
+    series = np.array(inverters([0.5, 1, 1.1])) - 3
+    means = series.mean(axis=1)
+    assert [record.ratio for record in round_of(series)] == pytest.approx(means / means[1], rel=1e-5)
+
+
+def test_the_offset_of_two_vanes_holds_when_the_wind_goes_all_round():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        wind = rng.uniform(0, 360, 20)
+        x, y = wind + rng.normal([[0], [15]], 5, (2, 20))
+        assert paired_means(x % 360, y % 360, 360.0).offset == pytest.approx(np.mean(y - x))

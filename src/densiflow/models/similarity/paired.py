@@ -74,9 +74,8 @@ def paired_means(x: Floats, y: Floats, period: float) -> Paired:
     count = len(x)
     if not count:
         return Paired(math.nan, math.nan, math.inf, 1.0, False)
-    first_x, first_y = x[0], y[0]
-    (mean_x, xx), (mean_y, yy), xy = _centre(x, period), _centre(y, period), _products(x, y)
-    offset = turned(first_y - first_x + (mean_y - mean_x), period)
+    offset = _mean_difference(x, y, period)
+    xx, yy, xy = _centre(x, period), _centre(y, period), _products(x, y)
     if count < _LEAST_SHARED or not (xx > 0 and yy > 0):
         return Paired(offset, math.nan, math.inf, 1.0, False)
     correlation = min(max(xy / (math.sqrt(xx) * math.sqrt(yy)), -1.0), 1.0)
@@ -104,8 +103,17 @@ def _move_together(correlation: float, count: int, measured_x: float, measured_y
 
 
 @lean_jit
-def _centre(values: Floats, period: float) -> tuple[float, float]:
-    """Take their mean from them. Returns how far that was from the first, and the sum of their squares."""
+def _mean_difference(x: Floats, y: Floats, period: float) -> float:
+    """Pair by pair, since angles that go all round the circle have no mean of their own."""
+    first, total = y[0] - x[0], 0.0
+    for k in range(len(x)):
+        total += turned(y[k] - x[k] - first, period)
+    return turned(first + total / len(x), period)
+
+
+@lean_jit
+def _centre(values: Floats, period: float) -> float:
+    """Take their mean from them. Returns the sum of their squares."""
     first, total = values[0], 0.0
     for k in range(len(values)):
         values[k] = turned(values[k] - first, period)
@@ -113,7 +121,7 @@ def _centre(values: Floats, period: float) -> tuple[float, float]:
     mean = total / len(values)
     for k in range(len(values)):
         values[k] -= mean
-    return mean, _products(values, values)
+    return _products(values, values)
 
 
 @lean_jit

@@ -36,7 +36,6 @@ _MARGIN_DIGITS = plain(2)
 _WINDOW = np.dtype(
     [(name, "<f8") for name in ("name", "start", "end", "count", "by_time", "mean", "min", "max")]
 )
-
 """`name` tells a window from the sensor's others: its start, or the readings before a count window."""
 
 
@@ -141,6 +140,13 @@ def _length_s(windows: Records) -> float:
     return float(np.median(np.diff(windows["end"]))) if len(windows) > 1 else 0.0
 
 
+def _weights(windows: Records) -> Floats:
+    """Of one sensor's windows, as `Density.merge` weighs them: all by their length, if any is by time."""
+    by_time = windows["by_time"].any() and (windows["name"] == windows["start"]).all()
+    weights: Floats = windows["end"] - windows["start"] if by_time else windows["count"]
+    return weights
+
+
 def _tabulate(members: list[Records], period: float) -> _Table:
     """A stretch is as long as the longest window, so that every member can have a part in each."""
     every, length_s = np.concatenate(members), max(map(_length_s, members)) or math.inf
@@ -148,7 +154,7 @@ def _tabulate(members: list[Records], period: float) -> _Table:
     columns = np.unique((every["start"] + every["end"]) / 2 // length_s, return_inverse=True)[1]
     columns //= 1 + len(members) * columns.max() // _MOST_CELLS
     shape = len(members), columns.max() + 1
-    weights = np.where(every["by_time"], every["end"] - every["start"], every["count"])
+    weights = np.concatenate(list(map(_weights, members)))
 
     def total(values: Floats) -> Floats:
         sums = np.zeros(shape)
@@ -197,9 +203,10 @@ def _rank(group: str, period: float, members: dict[str, Records]) -> Iterable[Ra
     lows = np.array([members[sensor]["min"].min() for sensor in compared])
     highs = np.array([members[sensor]["max"].max() for sensor in compared])
     gaps = standing(np.array([own.lead for own in compared.values()]), lows, highs, period)[0]
-    # Each mean in units of the group's level at that member's times.
-    scaled = [(own.level + own.lead) / abs(own.level) if own.level else 0.0 for own in compared.values()]
-    ratios = standing(np.array(scaled), lows, highs, period)[1]
+    # For a ratio, each member's unit is the group's level at that member's times.
+    units = np.array([abs(own.level) or math.inf for own in compared.values()])
+    means = np.array([own.level + own.lead for own in compared.values()])
+    ratios = standing(means / units, lows / units, highs / units, period)[1]
     for (sensor, own), gap, ratio in zip(compared.items(), gaps.tolist(), ratios.tolist(), strict=True):
         _fill(records[sensor], own, gap, ratio)
     return records.values()

@@ -11,6 +11,8 @@ from densiflow.models.similarity.paired import turned
 
 RATIO_DIGITS = plain(6)
 """The significant digits of a published ratio."""
+_PAST_ZERO = 0.05
+"""Of the reference: how far readings may pass zero, as those of an inverter on standby do at night."""
 
 
 @lean_jit
@@ -52,7 +54,8 @@ def median_of(values: Floats, period: float) -> float:
 @lean_jit
 def keeps_to_side(low: float, high: float, reference: float) -> bool:
     """Whether readings from `low` to `high` stay on the reference's side of zero, as a ratio needs."""
-    return (reference > 0 and low >= 0) or (reference < 0 and high <= 0)
+    limit = -_PAST_ZERO * reference
+    return (reference > 0 and low >= limit) or (reference < 0 and high <= limit)
 
 
 @jit

@@ -4,7 +4,8 @@
 const RANKED_AT_EACH_END = 3;
 const signed = (text, value) => (value > 0 ? `+${text}` : text);
 const gapText = ({ gap }) => signed(number(gap), gap);
-const ratioText = ({ ratio }) => (ratio === null ? "–" : d3.format("+.1%")(ratio - 1));
+/** With the gap's sign: below zero, the lowest member has the largest ratio. */
+const ratioText = ({ gap, ratio }) => d3.format("+.1%")(Math.sign(gap) * Math.abs(ratio - 1));
 const sinceText = ({ since }) => (!since ? "" : new Date(since) <= source.firstMs ? "from the start" : `since ${day(new Date(since))}`);
 
 /** The lowest and the highest of a group, with a bar for each gap. */
