@@ -121,3 +121,12 @@ def test_the_offset_of_two_vanes_holds_when_the_wind_goes_all_round():
         wind = rng.uniform(0, 360, 20)
         x, y = wind + rng.normal([[0], [15]], 5, (2, 20))
         assert paired_means(x % 360, y % 360, 360.0).offset == pytest.approx(np.mean(y - x))
+
+
+@pytest.mark.parametrize("wildest", [30, 1e9])
+def test_one_wild_stretch_in_common_is_not_moving_together(wildest):
+    pairs = np.random.default_rng(0).normal(size=(200, 2, 20))
+    pairs[:, :, 7] = wildest, 3 * wildest
+    found = [paired_means(x, y, 0.0) for x, y in pairs]
+    assert min(one.correlation for one in found) > 0.9
+    assert np.mean([one.differ for one in found]) <= 0.06

@@ -79,7 +79,11 @@ def paired_means(x: Floats, y: Floats, period: float) -> Paired:
     if count < _LEAST_SHARED or not (xx > 0 and yy > 0):
         return Paired(offset, math.nan, math.inf, 1.0, False)
     correlation = min(max(xy / (math.sqrt(xx) * math.sqrt(yy)), -1.0), 1.0)
-    if correlation <= 0 or not _move_together(correlation, count, _lagged(x) / xx, _lagged(y) / yy):
+    if (
+        correlation <= 0
+        or not _move_together(correlation, count, _lagged(x) / xx, _lagged(y) / yy)
+        or _rests_on_one(x, y)
+    ):
         return Paired(offset, correlation, math.inf, 1.0, False)
 
     slope = (yy - xx) / (xx + yy + 2 * xy)
@@ -100,6 +104,25 @@ def _move_together(correlation: float, count: int, measured_x: float, measured_y
     of each at lag 1."""
     freedom = _deflated(count, measured_x * measured_y) - 2
     return correlation * correlation * max(freedom, 1.0) > _TOGETHER**2 * (1 - correlation * correlation)
+
+
+@lean_jit
+def _rests_on_one(x: Floats, y: Floats) -> bool:
+    """Whether centred means cease to move together without the stretch that adds most to their correlation.
+
+    Two unrelated sensors with heavy tails often have their wildest readings in the same stretch.
+    """
+    count, most, top = len(x), -math.inf, 0
+    for k in range(count):
+        if x[k] * y[k] > most:
+            most, top = x[k] * y[k], k
+    mean_x, mean_y = -x[top] / (count - 1), -y[top] / (count - 1)
+    xx = yy = xy = 0.0
+    for k in range(count):
+        if k != top:
+            u, v = x[k] - mean_x, y[k] - mean_y
+            xx, yy, xy = xx + u * u, yy + v * v, xy + u * v
+    return not (xy > 0 and _move_together(xy / (math.sqrt(xx) * math.sqrt(yy)), count - 1, 0.0, 0.0))
 
 
 @lean_jit
