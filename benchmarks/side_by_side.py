@@ -1,4 +1,4 @@
-"""How often real sensors that stand side by side are similar: `python -m benchmarks.side_by_side DATA`.
+"""The verdicts on real sensors that stand side by side: `python -m benchmarks.side_by_side DATA`.
 
 It replays the motes' temperatures in DATA/wsn_labelled as one group, with a window of 10 minutes. Motes 1
 and 2 stand together, as do 3 and 4. Windows that are warming, or that hold a labelled event, are left out.
@@ -6,7 +6,7 @@ and 2 stand together, as do 3 and 4. Windows that are warming, or that hold a la
 
 import csv
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ TOGETHER = [{"1", "2"}, {"3", "4"}]
 
 
 def verdicts(path, tolerance):
-    """`similar` for each pair that stands together, and for each whose means are far apart."""
+    """The neighbour of each pair that stands together, and of each whose means are far apart."""
     with path.open() as file:
         rows = sorted(csv.DictReader(file), key=lambda row: int(row["reading"]))
     motes, steps, values, labels = (
@@ -45,8 +45,8 @@ def verdicts(path, tolerance):
                     latest[peer.sensor].get(record.time),
                 )
                 if healthy and theirs and theirs[1] and record.sensor < peer.sensor:
-                    found["together"] += [peer.similar] * ({record.sensor, peer.sensor} in TOGETHER)
-                    found["apart"] += [peer.similar] * (abs(mean - theirs[0]) >= FAR_APART)
+                    found["together"] += [peer] * ({record.sensor, peer.sensor} in TOGETHER)
+                    found["apart"] += [peer] * (abs(mean - theirs[0]) >= FAR_APART)
 
     pipeline = Pipeline(Rules({"": Profile(Shape(WINDOW_S), tolerance=tolerance)}), note)
     streams = [Stream(str(number), "motes") for number in range(5)]
@@ -55,15 +55,20 @@ def verdicts(path, tolerance):
     return found["together"], found["apart"]
 
 
+def shares(peers):
+    found = Counter(peer.verdict for peer in peers)
+    percentages = (f"{100 * found[one] / len(peers):.0f}" for one in ("different", "unknown", "similar"))
+    return f"{' / '.join(percentages)} of {len(peers):,}"
+
+
 def main():
-    print("| File | Tolerance | Side by side, similar | 1.5 °C apart, similar |\n|---|---|--:|--:|")
+    print("| File | Tolerance | Side by side | Their median distance | 1.5 °C apart |\n|---|---|--:|--:|--:|")
     for name in ("singlehop", "multihop"):
         for tolerance in (0.75, None):
             together, apart = verdicts(Path(sys.argv[1]) / "wsn_labelled" / f"{name}.csv", tolerance)
-            print(
-                f"| {name} | {tolerance or 'none'} | {np.mean(together):.1%} of {len(together):,} "
-                f"| {sum(apart)} of {len(apart):,} |"
-            )
+            distance = np.median([peer.wasserstein for peer in together])
+            cells = name, tolerance or "none", shares(together), f"{distance:.2f} °C", shares(apart)
+            print("|", " | ".join(map(str, cells)), "|")
 
 
 if __name__ == "__main__":
