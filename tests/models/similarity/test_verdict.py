@@ -107,3 +107,26 @@ def test_what_is_negligible_on_a_circle_does_not_depend_on_where_north_is(centre
         "similar",
         "different",
     ]
+
+
+def test_inverters_that_draw_a_little_power_at_night_have_a_ratio():
+    series = np.array(inverters([0.5, 1, 1.1])) - 3
+    means = series.mean(axis=1)
+    assert [record.ratio for record in round_of(series)] == pytest.approx(means / means[1], rel=1e-5)
+
+
+def test_the_offset_of_two_vanes_holds_when_the_wind_goes_all_round():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        wind = rng.uniform(0, 360, 20)
+        x, y = wind + rng.normal([[0], [15]], 5, (2, 20))
+        assert paired_means(x % 360, y % 360, 360.0).offset == pytest.approx(np.mean(y - x))
+
+
+@pytest.mark.parametrize("wildest", [30, 1e9])
+def test_one_wild_stretch_in_common_is_not_moving_together(wildest):
+    pairs = np.random.default_rng(0).normal(size=(200, 2, 20))
+    pairs[:, :, 7] = wildest, 3 * wildest
+    found = [paired_means(x, y, 0.0) for x, y in pairs]
+    assert min(one.correlation for one in found) > 0.9
+    assert np.mean([one.differ for one in found]) <= 0.06

@@ -74,13 +74,16 @@ def paired_means(x: Floats, y: Floats, period: float) -> Paired:
     count = len(x)
     if not count:
         return Paired(math.nan, math.nan, math.inf, 1.0, False)
-    first_x, first_y = x[0], y[0]
-    (mean_x, xx), (mean_y, yy), xy = _centre(x, period), _centre(y, period), _products(x, y)
-    offset = turned(first_y - first_x + (mean_y - mean_x), period)
+    offset = _mean_difference(x, y, period)
+    xx, yy, xy = _centre(x, period), _centre(y, period), _products(x, y)
     if count < _LEAST_SHARED or not (xx > 0 and yy > 0):
         return Paired(offset, math.nan, math.inf, 1.0, False)
     correlation = min(max(xy / (math.sqrt(xx) * math.sqrt(yy)), -1.0), 1.0)
-    if correlation <= 0 or not _move_together(correlation, count, _lagged(x) / xx, _lagged(y) / yy):
+    if (
+        correlation <= 0
+        or not _move_together(correlation, count, _lagged(x) / xx, _lagged(y) / yy)
+        or _rests_on_one(x, y)
+    ):
         return Paired(offset, correlation, math.inf, 1.0, False)
 
     slope = (yy - xx) / (xx + yy + 2 * xy)
@@ -104,8 +107,36 @@ def _move_together(correlation: float, count: int, measured_x: float, measured_y
 
 
 @lean_jit
-def _centre(values: Floats, period: float) -> tuple[float, float]:
-    """Take their mean from them. Returns how far that was from the first, and the sum of their squares."""
+def _rests_on_one(x: Floats, y: Floats) -> bool:
+    """Whether centred means cease to move together without the stretch that adds most to their correlation.
+
+    Two unrelated sensors with heavy tails often have their wildest readings in the same stretch.
+    """
+    count, most, top = len(x), -math.inf, 0
+    for k in range(count):
+        if x[k] * y[k] > most:
+            most, top = x[k] * y[k], k
+    mean_x, mean_y = -x[top] / (count - 1), -y[top] / (count - 1)
+    xx = yy = xy = 0.0
+    for k in range(count):
+        if k != top:
+            u, v = x[k] - mean_x, y[k] - mean_y
+            xx, yy, xy = xx + u * u, yy + v * v, xy + u * v
+    return not (xy > 0 and _move_together(xy / (math.sqrt(xx) * math.sqrt(yy)), count - 1, 0.0, 0.0))
+
+
+@lean_jit
+def _mean_difference(x: Floats, y: Floats, period: float) -> float:
+    """Pair by pair, since angles that go all round the circle have no mean of their own."""
+    first, total = y[0] - x[0], 0.0
+    for k in range(len(x)):
+        total += turned(y[k] - x[k] - first, period)
+    return turned(first + total / len(x), period)
+
+
+@lean_jit
+def _centre(values: Floats, period: float) -> float:
+    """Take their mean from them. Returns the sum of their squares."""
     first, total = values[0], 0.0
     for k in range(len(values)):
         values[k] = turned(values[k] - first, period)
@@ -113,7 +144,7 @@ def _centre(values: Floats, period: float) -> tuple[float, float]:
     mean = total / len(values)
     for k in range(len(values)):
         values[k] -= mean
-    return mean, _products(values, values)
+    return _products(values, values)
 
 
 @lean_jit
