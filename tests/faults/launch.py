@@ -57,11 +57,12 @@ def initiate(real, producer, lease, timeout_s):
 
 
 @around(Writer, "_write")
-def write(real, self, producer, writes):
+def write(real, self, producer, parts):
+    writes = [one for part in parts for one in part.writes]
     self.has_state = has_state(writes)
     if self.has_state and any(one.topic.endswith(".density") for one in writes):
         trap("freeze-before-write", signal.SIGSTOP)
-    real(self, producer, writes)
+    real(self, producer, parts)
     if self.has_state:
         trap("kill-in-checkpoint", signal.SIGKILL)
 
@@ -109,8 +110,8 @@ if SABOTAGE == "fence":
     os.environ["DENSIFLOW_KAFKA__TRANSACTION_TIMEOUT_MS"] = "10000"
 
     @around(Writer, "__init__")
-    def name_at_random(real, self, connection, group, purpose, **more):
-        real(self, connection, group, uuid.uuid4().hex, **more)
+    def name_at_random(real, self, connection, group, topics, purpose, **more):
+        real(self, connection, group, topics, uuid.uuid4().hex, **more)
 
     @around(Group, "confirm")
     async def confirm(real, *arguments):

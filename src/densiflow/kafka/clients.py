@@ -15,7 +15,7 @@ from confluent_kafka.admin import AdminClient
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.tokens import aws_token
-from densiflow.kafka.topics import RECORD_BYTES
+from densiflow.kafka.topics import LEAST_BATCH_BYTES, RECORD_BYTES
 
 CONNECT_TIMEOUT_S = 8.0
 _ADVERTISED_TRIES = 4
@@ -29,9 +29,7 @@ _FAILOVER = {
     "metadata.recovery.rebootstrap.trigger.ms": 30_000,
 }
 """A broker that hangs closes no connection. These say how soon its successor is found and used."""
-BATCHES = {"batch.size": 32_000}
-"""Before compression. It fits any topic that a worker accepts. A reader gets no less than a batch, so small
-ones also keep a search of history quick, and pass a consumer's quota, as one of megabytes never does."""
+BATCHES = {"batch.size": LEAST_BATCH_BYTES}
 
 
 def client_config(settings: Settings, defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:

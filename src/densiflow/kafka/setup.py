@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException
@@ -10,7 +11,7 @@ from confluent_kafka.admin import AdminClient, TopicDescription
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError, IncompatibleStateError
 from densiflow.kafka.admin import alter, create, describe, topic_names, topic_settings, was_written
-from densiflow.kafka.topics import DEFAULT_PARTITIONS, RECORD_BYTES, Topics, select_sources
+from densiflow.kafka.topics import BATCH_BYTES, DEFAULT_PARTITIONS, RECORD_BYTES, Topics, select_sources
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,8 @@ def ensure_topics(admin: AdminClient, settings: Settings) -> tuple[Topics, list[
             if problem.fatal:
                 raise DensiflowError(problem.text)
             log.warning(problem.text)
+        limit = min(int(has.get("max.message.bytes", _LEAST_OUTPUT_BYTES)) for has in actual.values())
+        topics = replace(topics, batch_bytes=min(BATCH_BYTES, limit * 9 // 10))
         return topics, select_sources(settings, topic_names(admin) if settings.topic_patterns() else [])
     except KafkaException as error:
         raise DensiflowError(f"cannot set up the topics of {settings.app}: {error.args[0].str()}") from None

@@ -3,12 +3,15 @@
 import math
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from densiflow.config.settings import DEFAULT_HISTORY_S, Settings
 
 DEFAULT_PARTITIONS = 8
 RECORD_BYTES = 8 << 20
+LEAST_BATCH_BYTES, BATCH_BYTES = 120_000, 900_000
+"""Before compression. The first fits any topic that a worker accepts, and the second any internal one. A
+reader gets no less than a batch, and one of megabytes never passes a consumer's quota."""
 
 _STAGES = ("density", "similarity")
 _LARGE = {"max.message.bytes": str(RECORD_BYTES)}
@@ -34,6 +37,8 @@ class Topics:
     app: str
     partitions: int = DEFAULT_PARTITIONS
     history_s: float | None = DEFAULT_HISTORY_S
+    batch_bytes: int = field(default=LEAST_BATCH_BYTES, compare=False)
+    """The size of batch that all of them take."""
 
     def output(self, name: str) -> str:
         return f"{self.app}.{name}"

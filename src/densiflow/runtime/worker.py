@@ -70,8 +70,8 @@ class Worker:
         self._reader = Reader(connection, _OF_OWN_TOPICS, self.beat.seconds, skip_gaps=False)
         """Of the app's own topics."""
         self._writers = (
-            Writer(connection, group, "output"),
-            Writer(connection, group, "checkpoint", large=True),
+            Writer(connection, group, topics, "output"),
+            Writer(connection, group, topics, "checkpoint", large=True),
         )
         self.sources = Sources(connection, catalogue, group, sender, self.beat)
         self._watch = TopicWatch(connection, catalogue, topics, sources)

@@ -10,8 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, ThrottleEvent
 from densiflow.clock import Clock
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.kafka.clients import BATCHES, client_config
-from densiflow.kafka.topics import RECORD_BYTES
+from densiflow.kafka.clients import client_config
+from densiflow.kafka.topics import BATCH_BYTES, RECORD_BYTES
 from densiflow.monitoring.health import Health
 from densiflow.monitoring.metrics import Metrics
 
@@ -25,7 +25,11 @@ _RETRY_S = 0.25
 _QUIET_S, _WARN_EVERY_S = 5.0, 30.0
 """A leader that moves is routine. Trouble is logged once it has lasted, and then now and again."""
 
-_OF_PRODUCERS = {**BATCHES, "message.max.bytes": RECORD_BYTES, "partitioner": "murmur2_random"}
+_OF_PRODUCERS = {
+    "batch.size": BATCH_BYTES,
+    "message.max.bytes": RECORD_BYTES,
+    "partitioner": "murmur2_random",
+}
 _REFUSALS = {
     KafkaError.GROUP_AUTHORIZATION_FAILED: "Kafka does not allow this client to use the app's consumer group",
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "Kafka does not allow this client to use a topic",

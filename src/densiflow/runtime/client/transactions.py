@@ -12,10 +12,11 @@ takes that id once, which aborts what is open under it.
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -23,6 +24,7 @@ from faust.types import TP
 
 from densiflow.kafka.clients import fatal_errors
 from densiflow.kafka.offsets import Position
+from densiflow.kafka.topics import Topics
 from densiflow.runtime.client.connection import REQUEST_S, Connection
 from densiflow.runtime.client.group import Group, Lease
 
@@ -31,11 +33,11 @@ _RETRY_S = 0.5
 
 _DEFAULTS = {
     "transaction.timeout.ms": 300_000,  # Time for a large checkpoint, or a quota.
-    "linger.ms": 100,  # The flush before the commit ends the wait.
+    # The flush before the commit ends the wait. librdkafka spins while a batch is overdue and cannot be sent.
+    "linger.ms": 2000,
     "queue.buffering.max.kbytes": 32_768,
 }
-_LARGE_BATCHES = {"batch.size": 250_000}
-"""Five batches are in flight at a time, and a checkpoint may be a gigabyte."""
+_SLICE_BYTES = 32_000
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 
 
@@ -78,9 +80,12 @@ class Writer:
     otherwise be aborted when another partition moves.
     """
 
-    def __init__(self, connection: Connection, group: Group, purpose: str, *, large: bool = False) -> None:
+    def __init__(
+        self, connection: Connection, group: Group, topics: Topics, purpose: str, *, large: bool = False
+    ) -> None:
         self._connection, self._group, self._purpose, self._large = connection, group, purpose, large
-        self._defaults = _DEFAULTS | (_LARGE_BATCHES if large else {})
+        self._defaults = _DEFAULTS | ({} if large else {"batch.size": topics.batch_bytes})
+        self._history = topics.output("history")
         self._holder: _Holder | None = None
 
     async def fence(self, lease: Lease) -> None:
@@ -115,27 +120,40 @@ class Writer:
         return []
 
     async def _attempt(self, holder: _Holder, parts: list[Part]) -> bool:
-        await asyncio.to_thread(self._write, holder.producer, [one for part in parts for one in part.writes])
+        await asyncio.to_thread(self._write, holder.producer, parts)
         leases = {holder.lease, *(part.lease for part in parts)}
         confirmed = await self._group.confirm(leases, {part.log: part.position for part in parts})
         await asyncio.to_thread(self._end, holder, confirmed)
         return confirmed
 
-    def _write(self, producer: Producer, writes: Iterable[Write]) -> None:
+    def _write(self, producer: Producer, parts: Sequence[Part]) -> None:
+        """History is searched, and a reader gets no less than a batch, so it is sent a slice at a time.
+
+        Each part's history goes to one partition, since the topic is keyed as the tables are.
+        """
         producer.begin_transaction()
+        self._produce(producer, (one for part in parts for one in part.writes if one.topic != self._history))
+        slices = (_sliced(one for one in part.writes if one.topic == self._history) for part in parts)
+        for one_of_each in zip_longest(*slices):
+            self._produce(producer, filter(None, one_of_each))
+            self._flush(producer)
+        self._flush(producer)
+
+    def _produce(self, producer: Producer, writes: Iterable[Write]) -> None:
         produce = producer.produce
         for topic, partition, keys, values in writes:
             for key, value in zip(keys, values, strict=True):
-                while True:
-                    try:
-                        produce(topic, value, key, partition)
-                        break
-                    except BufferError:
-                        producer.poll(0.05)
-                    except KafkaException as error:
-                        if error.args[0].code() == KafkaError._STATE:
-                            producer.commit_transaction(REQUEST_S)  # It has failed, and this says why.
-                        raise
+                try:
+                    produce(topic, value, key, partition)
+                except BufferError:
+                    self._flush(producer)
+                    produce(topic, value, key, partition)
+                except KafkaException as error:
+                    if error.args[0].code() == KafkaError._STATE:
+                        producer.commit_transaction(REQUEST_S)  # It has failed, and this says why.
+                    raise
+
+    def _flush(self, producer: Producer) -> None:
         while waiting := producer.flush(REQUEST_S):
             self._connection.trouble(f"Kafka has not yet taken {waiting:,} records of a transaction")
 
@@ -178,6 +196,20 @@ class Writer:
                 prompt = False
             else:
                 return prompt
+
+
+def _sliced(writes: Iterable[Write]) -> Iterator[Write]:
+    """The records of one topic and partition, anew in writes of about a slice each."""
+    keys, values, size = list[str | bytes | None](), list[bytes | None](), 0
+    for write in writes:
+        for key, value in zip(write.keys, write.values, strict=True):
+            keys.append(key)
+            values.append(value)
+            if (size := size + len(value or b"")) >= _SLICE_BYTES:
+                yield write._replace(keys=keys, values=values)
+                keys, values, size = [], [], 0
+    if keys:
+        yield write._replace(keys=keys, values=values)
 
 
 def _initiate(producer: Producer, lease: Lease, timeout_s: float) -> None:
