@@ -41,48 +41,93 @@ class Settings(BaseSettings, Source):
 
     # Kafka
     broker: Addresses = "127.0.0.1:9092"
+    """The bootstrap brokers, separated by commas."""
     app: str = Field("densiflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$")
+    """The consumer group, and the prefix of the output topics."""
     topic: TopicNames = ["sensors.readings"]
+    """One topic of readings, or a list. The default applies only if no topic or pattern is set anywhere."""
     security: Security = Security()
+    """A table of settings for [TLS and SASL](security.md), which every Kafka client uses."""
     kafka: Properties = {}
+    """A table of [librdkafka's own properties](#librdkafkas-properties), for every Kafka client."""
     compression: Literal["zstd", "lz4", "snappy", "gzip", "none"] = "zstd"
+    """The codec of all that is written to Kafka."""
 
     # Scores
     neighbours: PositiveInt | Literal["all"] = 10
+    """How many of its nearest peers are listed for each sensor, or `all`."""
 
     # Input
     sources: list[Source] = []
+    """`[[sources]]` tables, each with the settings of the topics or files that it names."""
     bare_quantity: str | None = None
+    """Among several quantities, the one whose sensors
+    [get no suffix](operations.md#changing-settings-and-upgrading). Default: the app's first."""
     quantities: dict[str, Treatment] = {}
+    """`[quantities.NAME]` tables, each for one quantity."""
     groups: dict[str, Treatment] = {}
+    """`[groups.NAME]` tables, each for one peer group. `[groups."pumps/temp"]` is for one quantity of it."""
     sensors: dict[str, Treatment] = {}
+    """`[sensors."PATTERN"]` tables, for sensors by their published names."""
     registry_url: SecretStr | None = None
+    """The Schema Registry. Several, separated by commas, are tried in turn."""
     registry_user: str | None = None
+    """The user, for basic authentication with the registry."""
     registry_password: SecretStr | None = None
+    """That user's password. It is never shown in logs or errors."""
     registry_ca_file: Path | None = None
+    """PEM authorities for an `https` registry that has a private certificate."""
     registry_token: SecretStr | None = None
+    """A bearer token, in place of the user and password. It is read once, at the start."""
     registry_cert_file: Path | None = None
+    """A PEM client certificate for the registry."""
     registry_key_file: Path | None = None
+    """The key of that certificate, if it is not in the same file."""
     registry_key_password: SecretStr | None = None
+    """The password of that key, if it is encrypted."""
 
     # Worker
     http: Addresses | None = None
+    """Where the worker serves `/metrics`, `/healthz` and `/readyz`. Default: `127.0.0.1:8321`, or a free port
+    if that is taken."""
     refresh: Seconds = 10.0
+    """A sensor with new readings is published at least this often, by the wall clock. Default:
+    [by change](windows.md#refreshes)."""
     retention: Seconds | None = None
+    """A sensor that has been silent for this long is forgotten. Default: `30d`, or twice the longest window
+    if that is more."""
     history: Seconds | Literal["off"] = DEFAULT_HISTORY_S
+    """How long `APP.history` keeps each window, or `off`. The default never shortens what a topic keeps."""
     webhook: SecretStr | None = None
+    """A URL that [gets each alert](webhook.md). It is never shown in logs or errors."""
     webhook_format: Literal["alertmanager", "json"] = "alertmanager"
+    """The form in which the webhook gets alerts."""
     webhook_token: SecretStr | None = None
+    """A bearer token for the webhook."""
     partitions: int | None = Field(None, ge=1, le=1024)
+    """The number of state partitions, which is the most workers that the app can use. Default: 8, or as many
+    as exist."""
     carry_over: bool = False
+    """Take over state that was stored under
+    [another window](operations.md#changing-settings-and-upgrading)."""
     memory: Bytes | None = None
+    """The worker's [memory budget](operations.md#memory), such as `4Gi`. Default: the container's limit."""
     checkpoint: Seconds = 30.0
+    """The least interval between [checkpoints](architecture.md#how-a-reading-counts-once)."""
     group_timeout: Seconds = 10.0
+    """Kafka's session timeout: how long a dead worker keeps its partitions."""
     stall_timeout: Seconds = 120.0
+    """How long work may make no progress before `/healthz` fails."""
     max_sensors: PositiveInt = 1_000_000
+    """The most sensors that a worker holds. Readings of further ones are rejected as `too_many_sensors`."""
     max_group: PositiveInt = 1_000_000
+    """The most members of a peer group. A further one gets densities but no neighbours or alerts, and one
+    `group_full` rejection."""
     metrics_sensors: Names = ["*"]
+    """Shell patterns for the sensors that get
+    [metrics of their own](metrics.md#which-sensors-are-exported)."""
     metrics_limit: int = Field(200, ge=0)
+    """The most sensors, and the most groups, whose metrics one worker exports. 0 exports none."""
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> tuple[Any, ...]:

@@ -169,26 +169,54 @@ class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
     """What can differ between sources, quantities, groups and sensors. What one leaves unset, it inherits."""
 
     window: SpanSetting = Span(3600.0, timed=True)
+    """How much of a sensor's past its density covers: a duration in event time, or a number of readings."""
     sub_windows: int = Field(20, ge=2, le=1000)
+    """The steps in which the window slides. The sub-window that is still filling is one of them."""
     every: Annotated[SpanSetting | None, NoDecode] = None
+    """How often a sensor is published and compared with its peers, in the window's unit. Default: one
+    sub-window."""
     estimator: Estimator = "clustered"
+    """How the [density](density.md) is estimated. `single` is the paper's method, as published."""
     kernel: Kernel = "normal"
+    """The kernel of the `single` estimator."""
     range: Annotated[_Range | None, NoDecode] = None
+    """The values that can be true, as `[low, high]` or `"0.."`. Others are [rejected](#range-or-limits)."""
     error_codes: Annotated[list[FiniteFloat], NoDecode, BeforeValidator(_as_codes)] = []
+    """Values to reject, such as `[-127, 85]`."""
     unless: _Conditions = {}
+    """A table of paths, each with what [marks a value as bad](formats.md#quality)."""
     states: Annotated[dict[str, FiniteFloat], NoDecode, BeforeValidator(_as_states)] = {}
+    """Numbers for words, such as `{ open = 1, closed = 0 }`. [Booleans and on/off](formats.md#states) need
+    none."""
     period: FiniteFloat | None = Field(None, gt=0)
+    """Values are angles that wrap at this, such as 360."""
     weight: Weight = "auto"
+    """`time` weighs a value by [how long it held](windows.md#sensors-that-report-on-change), `readings`
+    counts each once, and `auto` chooses for each sensor."""
     counter: bool = False
+    """Values are a running total, and the window holds its [rate](windows.md#counters)."""
     duplicates: Duplicates = "reject"
+    """What to do with a reading that [repeats a recent one](windows.md#duplicates)."""
     silence: Seconds | None = None
+    """How long a sensor may send nothing before it is called silent. Default: learnt for each sensor."""
     tolerance: FiniteFloat | None = Field(None, ge=0)
+    """A difference too small to matter, in the sensor's unit. A smaller change raises no alert, and sensors
+    that are this close are similar."""
     epsilon: float | None = Field(None, ge=0, le=1)
+    """The paper's ε: the largest [relative error](similarity.md#scores) of similar sensors. Default: no
+    bound."""
     delta: float | None = Field(None, ge=0, le=2)
+    """The paper's δ: the largest [absolute error](similarity.md#scores) of similar sensors. Default: by
+    sample size."""
     alerts: bool = True
+    """`false` switches [alerts](alerts.md) off, and resolves those that are firing."""
     sensitivity: Annotated[float, BeforeValidator(_parse_sensitivity), Field(ge=0.1, le=4)] = 1.0
+    """How readily alerts fire: `low`, `normal`, `high`, or a factor from 0.1 to 4. Default: `normal`."""
     limits: Annotated[_Range | None, NoDecode] = None
+    """The values that are acceptable, as `[low, high]` or `"..80"`. Others still count, and can
+    [raise an alert](#range-or-limits)."""
     limit_share: Annotated[float, BeforeValidator(_parse_share), Field(ge=0, lt=1)] = 0.05
+    """How much of a window may be past `limits` before an alert fires. Default: `5%`."""
 
     def overlaid(self, layer: "Treatment") -> Self:
         """A copy with everything that `layer` sets. A window of another unit inherits no cadence."""
@@ -221,37 +249,66 @@ class Source(Treatment):
     """One `[[sources]]` table. The top level has the same fields, as every source's defaults."""
 
     topic: TopicNames = []
+    """The topics that this source is for."""
     topic_pattern: _Regex | None = None
+    """A regular expression that a topic's whole name must match. It never matches a topic of a densiflow
+    app."""
     files: Names = []
+    """In a source: patterns of the files that it is for. A lone source without them is for every file."""
 
     format: Annotated[Format, BeforeValidator(_lower)] = "json"
+    """The [format](formats.md) of the messages."""
     each: _Path | None = None
+    """The path of the items, in a message that holds several readings."""
     where: _Conditions = {}
+    """A table of paths, each with what it must hold for a message to be read."""
     sensor: _Path = "sensor"
+    """The path or column of the sensor's name."""
     sensor_pattern: _Regex | None = None
+    """A regular expression that selects sensors. What its brackets capture becomes the name."""
     value: Annotated[list[_Path], NoDecode, BeforeValidator(_as_values), Field(min_length=1)] = ["value"]
+    """The path or column of the value, a list of them, or a table of quantities and their paths."""
     quantity: _Path | None = None
+    """The path or column of the text that says which quantity a value is."""
     group: _Path = "group"
+    """The path or column of the peer group: the sensors that are compared with each other."""
     unit: _Path | None = None
+    """The path or column of the value's unit. Readings in different units are kept apart."""
     status: Names = []
+    """The paths or columns of a [status](formats.md#quality) that must be good."""
     sparse: bool = False
+    """A message without a value is taken as empty, and is not rejected."""
 
     time: _Path = "time"
+    """The path or column of the time."""
     time_unit: Annotated[TimeUnit | None, BeforeValidator(_lower)] = None
+    """The unit of epoch times. Default: told by their size."""
     time_format: Annotated[str, AfterValidator(_check_time_format)] | None = None
+    """How times are spelled, in the notation of `strptime`. Default: ISO 8601."""
     timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    """The zone of times that have no offset: a name such as `Europe/Berlin`, or `+02:00`."""
     trust_time_from: date | None = None
+    """A date. An earlier time in a message is replaced by the Kafka record's timestamp."""
 
     # Files only
     wide: bool = False
+    """Each column of values is a sensor, and all of them are peers."""
     sheet: str | None = None
+    """The sheet of a workbook. Default: the only one with cells."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] = "utf-8"
+    """The encoding of text files."""
     separator: Annotated[str, AfterValidator(_parse_separator)] | None = None
+    """What separates cells: a character, `tab` or `space`. Default: told by the file."""
     decimal: Annotated[Literal["point", "comma"] | None, BeforeValidator(_lower)] = None
+    """The decimal mark. Default: told by the file."""
     date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, BeforeValidator(_lower)] = None
+    """The order of day, month and year in a date such as 01/02/2024. Default: told by the file."""
     time_step: Seconds | None = None
+    """The time column is a counter, and one step of it is this long."""
     time_start: Annotated[str, BeforeValidator(str)] | None = None
+    """When that counter was 0. Default: 1970-01-01."""
     allow: Annotated[list[Literal["disorder", "rejections"]], NoDecode, BeforeValidator(as_list)] = []
+    """The [checks](files.md#guesses-and-checks) that may fail without stopping the run."""
 
     @model_validator(mode="after")
     def _check_quantities(self) -> Self:

@@ -28,28 +28,42 @@ class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
     group: str
     time: datetime
     status: Status
+    """Whether the window is still filling, is full, or has had no readings for too long; see
+    [Status](windows.md#status)."""
     total: int
+    """How many readings the sensor has ever had accepted."""
     count: int
+    """How many readings are in the window."""
     mean: float
+    """The mean of those readings."""
     stddev: float
+    """Their standard deviation, with the divisor n."""
     min: float
+    """The least of them."""
     max: float
+    """The greatest of them."""
     quantiles: dict[str, float]
-    """Keyed by QUANTILE_LABELS, in that order."""
+    """Keyed `"0.01"`, `"0.05"`, `"0.25"`, `"0.5"`, `"0.75"`, `"0.95"` and `"0.99"`, in that order."""
     edges: list[float]
+    """The bins' edges: increasing, not evenly spaced, and one more than there are bins."""
     mass: list[float]
+    """The probability of each bin, spread evenly over it. There are at most 256; a bin of mass 0 is a gap."""
     atoms: list[tuple[float, float]]
+    """Point masses, as `[value, mass]` pairs in order of value."""
     period: float | None = None
+    """What angles wrap at. None if the values are not angles."""
     effective_samples: int | None = None
-    """How many independent values the window is worth."""
+    """How many [independent values](similarity.md#readings-that-follow-each-other) the window is worth."""
     window_start: datetime | None = None
+    """The start of a timed window. None for a count window."""
     window_end: datetime | None = None
-    """The bounds of a timed window, equal for peers in one round. A count window has only an end."""
+    """The window's end. Peers in one round have the same bounds."""
     weight: Literal["readings", "time"] = "readings"
     """Whether each reading counts once, or for as long as its value held."""
     beyond: dict[Literal["low", "high"], float] | None = None
-    """The share of the window past each of `limits`."""
+    """The share of the window past each of `limits`, keyed `low` and `high`. None if no limit is set."""
     limits: dict[Literal["low", "high"], float] | None = None
+    """Those limits, with the same keys."""
 
 
 class HistoryRecord(DensityRecord, kw_only=True, gc=False):
@@ -58,19 +72,25 @@ class HistoryRecord(DensityRecord, kw_only=True, gc=False):
 
 class Neighbour(msgspec.Struct, gc=False):
     sensor: str
+    """The peer's name."""
     relative_error: float
+    """The difference in mass where the two supports overlap: 0 to 1, and 1 if they do not overlap."""
     absolute_error: float
+    """The integral of the absolute difference of the two densities: 0 to 2."""
     wasserstein: float
+    """The Wasserstein-1 distance between the two windows, in the sensors' unit."""
     similar: bool
     """Whether the verdict is `similar`."""
     aligned_share: float | None
-    """None if the two sensors have no sub-window in common."""
+    """The share of [common sub-windows](similarity.md#aligned-share) in which the two are not different. None
+    if they have none in common."""
     offset: float | None = None
-    """How much higher the peer reads, over the sub-windows in common."""
+    """How much higher the peer reads over those sub-windows. None if there are none."""
     correlation: float | None = None
-    """Of their means over those. None if they are fewer than three, or either sensor's are all equal."""
+    """Pearson's r of the two sensors' means in those sub-windows. None if there are fewer than three, or if
+    either sensor's means are all equal."""
     verdict: Verdict | None = None
-    """`unknown` if the windows could not have shown a large difference. None from an earlier release."""
+    """[Whether the two differ](similarity.md#the-verdict). None in a record of an earlier release."""
 
 
 class SimilarityRecord(msgspec.Struct, kw_only=True, gc=False):
@@ -81,15 +101,17 @@ class SimilarityRecord(msgspec.Struct, kw_only=True, gc=False):
     group: str
     time: datetime
     neighbours: list[Neighbour]
+    """The nearest peers, in order of `wasserstein`. The setting `neighbours` says how many."""
     window_start: datetime | None = None
+    """As in the density record that was scored."""
     window_end: datetime | None = None
     """As in the density record that was scored."""
     cluster: int | None = None
-    """Its place in the `clusters` of its group's record for the round. None if it is in none of them."""
+    """The sensor's place, from 0, in the `clusters` of its group's record. None if it is in no cluster."""
     gap: float | None = None
-    """Its mean less the median of its group's means. None if it is stale or alone."""
+    """The sensor's mean less the median of its group's means. None if it is stale or has no peer."""
     ratio: float | None = None
-    """Its mean over that median. None also for angles, and for readings on both sides of zero."""
+    """Its mean over that median. None likewise, and where a ratio would mean nothing."""
 
 
 class RankRecord(msgspec.Struct, kw_only=True, gc=False):
@@ -99,37 +121,52 @@ class RankRecord(msgspec.Struct, kw_only=True, gc=False):
     sensor: str
     group: str
     gap: float | None = None
+    """As in a similarity record, but over all the windows. None if the sensor never had a peer."""
     ratio: float | None = None
+    """As in a similarity record, but over all the windows. None if the sensor never had a peer."""
     gap_margin: float | None = None
+    """Half the 95% confidence interval. None for fewer than three windows."""
     ratio_margin: float | None = None
-    """Half the 95% confidence interval of each. None for fewer than three windows."""
+    """Half the 95% confidence interval. None for fewer than three windows."""
     since: datetime | None = None
     """When the difference began. None if it is within its margin, or has ended."""
     count: int
+    """How many readings the figures rest on."""
     windows: int
+    """How many whole windows hold those readings."""
     window_start: datetime
+    """The start of the first of those windows. A count window stands at its end."""
     window_end: datetime
+    """The end of the last."""
 
 
 class Cluster(msgspec.Struct, kw_only=True, gc=False):
     """Sensors that behave alike, and the density of all their readings."""
 
     size: int
+    """How many sensors it has."""
     members: list[str]
-    """Up to 100 of them, the most typical first."""
+    """The names of up to 100 of them, the most typical first."""
     quantiles: dict[str, float]
+    """As in a density record, for all their readings."""
     edges: list[float]
+    """As in a density record, for all their readings."""
     mass: list[float]
+    """As in a density record, for all their readings."""
     atoms: list[tuple[float, float]]
+    """As in a density record, for all their readings."""
 
 
 class OddOne(msgspec.Struct, kw_only=True, gc=False):
     """A sensor that belongs to no cluster."""
 
     sensor: str
+    """Its name."""
     median: float
+    """The median of its window."""
     wasserstein: float
-    """Its distance from the most typical member of the nearest cluster."""
+    """Its distance from the most typical member of the nearest cluster, or from another odd one if the group
+    has no cluster."""
 
 
 class GroupRecord(msgspec.Struct, kw_only=True, gc=False):
@@ -138,27 +175,39 @@ class GroupRecord(msgspec.Struct, kw_only=True, gc=False):
     schema: int = SCHEMA
     group: str
     time: datetime
-    """That of the newest reading."""
+    """The time of the group's newest reading."""
     window_start: datetime | None = None
+    """The bounds of the window that most members have."""
     window_end: datetime | None = None
     """The bounds of the window that most members have."""
     sensors: int
-    """All its members."""
+    """How many members the group has."""
     pooled: int
-    """Those that the other fields describe. Stale members are left out, unless all are stale."""
+    """How many of them the other fields [describe](groups.md#the-pooled-density)."""
     stale: int
+    """How many members are stale."""
     count: int
+    """As in a density record, for all the pooled readings."""
     mean: float
+    """As in a density record, for all the pooled readings."""
     stddev: float
+    """As in a density record, for all the pooled readings."""
     min: float
+    """As in a density record, for all the pooled readings."""
     max: float
+    """As in a density record, for all the pooled readings."""
     quantiles: dict[str, float]
+    """As in a density record, for all the pooled readings."""
     edges: list[float]
+    """As in a density record, for all the pooled readings."""
     mass: list[float]
+    """As in a density record, for all the pooled readings."""
     atoms: list[tuple[float, float]]
+    """As in a density record, for all the pooled readings."""
     period: float | None = None
+    """As in a density record, for all the pooled readings."""
     clusters: list[Cluster]
-    """Up to 20, the largest first."""
+    """Up to 20 clusters, the largest first."""
     odd_count: int
     """How many of the pooled members are in no cluster."""
     odd_ones: list[OddOne]
@@ -171,18 +220,25 @@ class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
     group: str
     time: datetime
     kind: AlertKind
+    """What [kind of alert](alerts.md) it is."""
     state: Literal["firing", "resolved"]
+    """Whether the alert begins or ends with this record."""
     score: float
+    """How strong the evidence is; higher is stronger."""
     reason: str
+    """What happened, in words, with the sensor's own numbers."""
     id: str = ""
     """The same in the record that fires and in the one that resolves it."""
     severity: Literal["warning", "critical"] = "warning"
+    """`critical` if the evidence is far past what it takes to fire."""
     since: datetime | None = None
     """When the alert fired."""
     measure: Measure | None = None
-    """What `value` and `expected` are of."""
+    """What `value` and `expected` measure."""
     value: float | None = None
+    """The figure that the reason reports. None if it has none."""
     expected: float | None = None
+    """The figure that was expected in its place. None if there is none."""
 
 
 class RejectedRecord(msgspec.Struct, kw_only=True, gc=False):
@@ -193,15 +249,21 @@ class RejectedRecord(msgspec.Struct, kw_only=True, gc=False):
     group: str | None = None
     time: datetime | None = None
     reason: str
-    """One of a small fixed set of words; also the label in metrics."""
+    """One word from a [fixed list](formats.md#rejections). It is also the label in metrics."""
     detail: str
+    """What was wrong with this input."""
     topic: str | None = None
+    """Where a worker read it. None in a replay."""
     partition: int | None = None
+    """Where a worker read it. None in a replay."""
     offset: int | None = None
+    """Where a worker read it. None in a replay."""
     file: str | None = None
+    """Where `replay` read it. None from a worker."""
     row: int | None = None
+    """Where `replay` read it. None from a worker."""
     original: bytes | None = None
-    """Base64 in JSON."""
+    """The message or row in base64, cut at 64 KiB."""
 
 
 OutputRecord = DensityRecord | HistoryRecord | SimilarityRecord | GroupRecord | AlertRecord | RejectedRecord

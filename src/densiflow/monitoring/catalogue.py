@@ -72,14 +72,14 @@ DISTRIBUTION = _per_sensor("distribution", "gauge histogram", "Readings in the w
 BEYOND = _per_sensor("beyond", "gauge", "Share of the window past the low or high limit, 0 to 1.", "limit")
 LAST_READING = _per_sensor("last_reading_timestamp_seconds", "gauge", "Event time of the newest reading.")
 NEAREST = _per_sensor("nearest_distance", "gauge", "Wasserstein distance to the nearest peer.")
-GAP = _per_sensor("gap", "gauge", "Its mean less the median of its group's means.")
-RATIO = _per_sensor("ratio", "gauge", "Its mean over the median of its group's means.")
+GAP = _per_sensor("gap", "gauge", "The mean less the median of the group's means.")
+RATIO = _per_sensor("ratio", "gauge", "The mean over the median of the group's means.")
 ALERT = _per_sensor("alert", "gauge", "1 while an alert of this kind is firing, else 0.", "kind")
 
-GROUP_QUANTILE = _metric("group_quantile", "gauge", "Quantile q of all its members' readings.", "group", "q")
-GROUP_SENSORS = _metric("group_sensors", "gauge", "Its members.", "group")
-GROUP_CLUSTERS = _metric("group_clusters", "gauge", "Its clusters of sensors that behave alike.", "group")
-GROUP_ODD = _metric("group_odd_sensors", "gauge", "Its members that are in no cluster.", "group")
+GROUP_QUANTILE = _metric("group_quantile", "gauge", "Quantile q of all the members' readings.", "group", "q")
+GROUP_SENSORS = _metric("group_sensors", "gauge", "Members of the group.", "group")
+GROUP_CLUSTERS = _metric("group_clusters", "gauge", "Clusters of sensors that behave alike.", "group")
+GROUP_ODD = _metric("group_odd_sensors", "gauge", "Members that are in no cluster.", "group")
 
 
 def markdown_table(scope: str) -> str:
