@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -14,6 +14,9 @@ from densiflow.errors import DensiflowError
 Flags = Mapping[str, Any]
 """Setting name to its annotated flag. An absent flag is None, so that variables and the file show through."""
 
+_MAIN, _PAPERS = "Main settings", "The papers' methods"
+"""The first panel of settings in --help, and the last."""
+
 
 def flag(panel: str, metavar: str, text: str, *, repeat: bool = False) -> Any:
     option = typer.Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
@@ -21,20 +24,20 @@ def flag(panel: str, metavar: str, text: str, *, repeat: bool = False) -> Any:
 
 
 KAFKA: Flags = {
-    "broker": flag("Kafka", "HOST:PORT", "Bootstrap brokers. Default: 127.0.0.1:9092."),
-    "app": flag("Kafka", "ID", "Consumer group, and prefix of the output topics. Default: densiflow."),
+    "broker": flag(_MAIN, "HOST:PORT", "Bootstrap brokers. Default: 127.0.0.1:9092."),
+    "app": flag(_MAIN, "ID", "Consumer group, and prefix of the output topics. Default: densiflow."),
 }
 TOPICS: Flags = {
-    "topic": flag("Kafka", "TOPIC", "Topic of readings. Default: sensors.readings.", repeat=True),
+    "topic": flag(_MAIN, "TOPIC", "Topic of readings. Default: sensors.readings.", repeat=True),
     "topic_pattern": flag("Kafka", "REGEX", "Read every topic whose whole name matches."),
     "registry_url": flag("Kafka", "URL", "Schema Registry, for avro, json-schema and protobuf."),
 }
 WINDOWS: Flags = {
-    "window": flag("Windows", "SPAN", "Event time (1h, 7d) or a number of readings (10000). Default: 1h."),
+    "window": flag(_MAIN, "SPAN", "Event time (1h, 7d) or a number of readings (10000). Default: 1h."),
     "sub_windows": flag("Windows", "N", "Sub-windows in a window, the open one included. Default: 20."),
-    "every": flag("Windows", "SPAN", "Snapshot and similarity cadence. Default: one sub-window."),
-    "estimator": flag("Windows", "NAME", "clustered (default), or single for the published method."),
-    "kernel": flag("Windows", "NAME", "For the single estimator: normal (default) or uniform."),
+    "every": flag("Windows", "SPAN", "How often to publish and compare. Default: one sub-window."),
+    "estimator": flag(_PAPERS, "NAME", "clustered (default), or single for the published method."),
+    "kernel": flag(_PAPERS, "NAME", "For the single estimator: normal (default) or uniform."),
     "period": flag("Windows", "P", "Values are angles that wrap at P, such as 360."),
     "weight": flag("Windows", "NAME", "time (as long as a value held), readings, or auto (default)."),
     "counter": Annotated[
@@ -44,14 +47,16 @@ WINDOWS: Flags = {
         ),
     ],
     "duplicates": flag("Windows", "NAME", "reject (default) or keep a repeat of a reading's time and value."),
-    "silence": flag("Alerts", "DURATION", "How long silence is normal. Default: learned per sensor."),
-    "tolerance": flag("Alerts", "X", "A change smaller than X, in the sensor's unit, raises no alert."),
+    "silence": flag("Alerts", "DURATION", "How long silence is normal. Default: learnt per sensor."),
+    "tolerance": flag(_MAIN, "X", "A change smaller than X, in the sensor's unit, raises no alert."),
     "sensitivity": flag("Alerts", "X", "low, normal (default), high, or a factor from 0.1 to 4."),
-    "limits": flag("Alerts", "LOW..HIGH", "Values that are acceptable; either end may be left out."),
+    "limits": flag(
+        _MAIN, "LOW..HIGH", "Alert on values outside these; they still count. ..80 is open below."
+    ),
     "limit_share": flag("Alerts", "SHARE", "How much of a window may be past the limits. Default: 5%."),
     "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor. Default: 10."),
-    "epsilon": flag("Similarity", "E", "Largest relative error of similar sensors. Default: no bound."),
-    "delta": flag("Similarity", "D", "Largest absolute error of similar sensors. Default: by sample size."),
+    "epsilon": flag(_PAPERS, "E", "Largest relative error of similar sensors. Default: no bound."),
+    "delta": flag(_PAPERS, "D", "Largest absolute error of similar sensors. Default: by sample size."),
 }
 MAPPING: Flags = {
     "format": flag(
@@ -61,10 +66,10 @@ MAPPING: Flags = {
         "float, int16, int32 or int64.",
     ),
     "each": flag("Input", "PATH", "Where a message holds several readings."),
-    "sensor": flag("Input", "PATH", "Column or path of the sensor's name. Default: sensor."),
-    "value": flag("Input", "PATH", "Column or path of the value; may repeat. Default: value.", repeat=True),
-    "time": flag("Input", "PATH", "Column or path of the time. Default: time."),
-    "group": flag("Input", "PATH", "Column or path of the peer group. Default: group."),
+    "sensor": flag(_MAIN, "PATH", "Column or path of the sensor's name. Default: sensor."),
+    "value": flag(_MAIN, "PATH", "Column or path of the value; may repeat. Default: value.", repeat=True),
+    "time": flag(_MAIN, "PATH", "Column or path of the time. Default: time."),
+    "group": flag(_MAIN, "PATH", "Column or path of the peer group. Default: group."),
     "quantity": flag("Input", "PATH", "Column or path that says which quantity a value is."),
     "unit": flag("Input", "PATH", "Column or path of the value's unit. Units are kept apart."),
     "where": flag("Input", "PATH=PATTERN", "Read only what matches; may repeat.", repeat=True),
@@ -73,7 +78,7 @@ MAPPING: Flags = {
     "time_unit": flag("Input", "s|ms|us|ns", "Unit of epoch times. Default: told by their size."),
     "time_format": flag("Input", "FORMAT", "How times are spelled, such as '%d/%m/%Y %H:%M'."),
     "timezone": flag("Input", "ZONE", "Zone of times without an offset (Europe/Berlin). Default: UTC."),
-    "range": flag("Input", "LOW..HIGH", "Reject values outside this range; either end may be left out."),
+    "range": flag("Input", "LOW..HIGH", "Reject values outside this as impossible. 0.. is open above."),
     "states": flag("Input", "WORD=X", "Numbers for words, such as open=1,closed=0.", repeat=True),
     "error_codes": flag("Input", "X,Y", "Reject these values, such as -127,85.", repeat=True),
 }
@@ -106,6 +111,7 @@ _CONFIG = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", 
 def with_settings(*groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the flags of `groups` and `-c`, and pass it the Settings as its first argument."""
     shared = {name: annotation for group in groups for name, annotation in group.items()}
+    shared = {name: shared[name] for name in sorted(shared, key=lambda name: _place(shared[name]))}
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -126,6 +132,12 @@ def with_settings(*groups: Flags) -> Callable[[Callable[..., None]], Callable[..
         return run
 
     return decorate
+
+
+def _place(annotation: Any) -> int:
+    """--help shows the panels in the order of their first flags."""
+    _, option = get_args(annotation)
+    return {_MAIN: -1, _PAPERS: 1}.get(option.rich_help_panel, 0)
 
 
 def _check_text(arguments: Iterable[object]) -> None:
