@@ -73,6 +73,8 @@ MAPPING: Flags = {
     "quantity": flag("Input", "PATH", "Column or path that says which quantity a value is."),
     "unit": flag("Input", "PATH", "Column or path of the value's unit. Units are kept apart."),
     "where": flag("Input", "PATH=PATTERN", "Read only what matches; may repeat.", repeat=True),
+    "derived": flag("Input", "NAME=EXPR", "Work out a quantity: 'power=volts*amps'.", repeat=True),
+    "when": flag("Input", "EXPR", "Read only while this holds, such as 'rpm > 100'."),
     "unless": flag("Input", "PATH=PATTERN", "Reject what is marked so; may repeat.", repeat=True),
     "status": flag("Input", "PATH", "Column or path of a status that must be good, or none.", repeat=True),
     "time_unit": flag("Input", "s|ms|us|ns", "Unit of epoch times. Default: told by their size."),

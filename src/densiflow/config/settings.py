@@ -147,7 +147,10 @@ class Settings(BaseSettings, Source):
         for source in self.active_sources():
             if source.format in REGISTRY_FORMATS and not self.registry_url:
                 raise ValueError(f"the format {source.format} needs registry_url")
-            if source.format in BARE_FORMATS and list(source.value_paths().values()) != ["value"]:
+            twice = sorted(source.derived.keys() & source.plain_paths().keys())
+            if twice and not source.names_quantities:
+                raise ValueError(f"value and derived both name {twice[0]}; take it out of value")
+            if source.format in BARE_FORMATS and set(source.value_paths().values()) != {"value"}:
                 raise ValueError(
                     f"the format {source.format} is only a number, so value cannot be a path; "
                     'to name the quantity, write value = "NAME=value"'
@@ -170,7 +173,7 @@ class Settings(BaseSettings, Source):
     def only_quantity(self, *more: Source) -> tuple[str, str] | None:
         """Its name and a path of it, if there is just one. SenML names hold their quantity already."""
         sources = [*more, *(source for source in self.active_sources() if source.format != "senml")]
-        paths = {name: path for source in sources for name, path in source.value_paths().items()}
+        paths = {name: path for source in sources for name, path in source.plain_paths().items()}
         found = len(paths) == 1 and not any(source.finds_quantities() for source in sources)
         return next(iter(paths.items())) if found else None
 
@@ -194,7 +197,10 @@ class Settings(BaseSettings, Source):
         """The first source whose `files` match, else a lone source without `files`, else the top level."""
         matched = (s for s in self.sources if any(map(file.absolute().match, s.files)))
         lone = self.sources[0] if len(self.sources) == 1 and not self.sources[0].files else None
-        return self._complete(next(matched, lone))
+        source = self._complete(next(matched, lone))
+        if source.when and source.value == ["value"]:  # A guess could take the column that `when` tests.
+            return source.model_copy(update={"value": ["*" if source.wide else "value=value"]})
+        return source
 
     def active_sources(self) -> list[Source]:
         """Every source, with what it inherits; and the top level, if that names input of its own."""
@@ -206,6 +212,11 @@ class Settings(BaseSettings, Source):
         complete = Source().model_copy(update={name: getattr(self, name) for name in inherited})
         complete = complete.overlaid(source) if source else complete
         defaults = FORMAT_DEFAULTS.get(complete.format, {})
+        if complete.derived and not (complete.names_quantities or complete.wide):
+            defaults = {"value": [], **defaults}
+        elif complete.derived and complete.wide:
+            defaults = {"value": ["*"], **defaults}
+        complete._quantities = self.quantities
         unset = defaults.keys() - complete.model_fields_set
         return complete.model_copy(update={name: defaults[name] for name in unset})
 

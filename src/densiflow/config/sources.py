@@ -6,10 +6,19 @@ import re
 from collections import Counter
 from dataclasses import fields
 from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    PrivateAttr,
+    model_validator,
+)
 from pydantic_settings import NoDecode
 
 from densiflow.config.units import Names, Seconds, Span, SpanSetting, as_list
@@ -154,6 +163,33 @@ def _parse_separator(text: str) -> str:
     return separator
 
 
+def _check_expression(text: str) -> str:
+    from densiflow.config.expressions import Expression
+
+    return Expression(text).text
+
+
+def _as_derived(value: object) -> object:
+    """A table of names and expressions; or, as flags give it, a list of NAME=EXPRESSION."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.startswith("{") else [value]
+    if isinstance(value, list):
+        if wrong := [entry for entry in value if not re.match(r"[^=<>!]+=[^=]", str(entry))]:
+            raise ValueError(f"{wrong[0]!r} is not NAME=EXPRESSION, such as 'power=volts*amps'")
+        value = {name.strip(): text for name, _, text in (entry.partition("=") for entry in value)}
+    for name in value if isinstance(value, dict) else ():
+        if name == "when":
+            raise ValueError("when is a setting of its own, and stands above the [derived] table")
+        if not re.fullmatch(r"[\w.-]+", str(name)):
+            raise ValueError(f"{name!r} is no name for a quantity: use letters, digits, dots and dashes")
+    return value
+
+
+def operand_name(path: str) -> str:
+    """Under which a field is read for the expressions. No quantity in the settings can have it."""
+    return f"`{path}`"
+
+
 def _lower(value: object) -> object:
     return value.strip().lower().replace("µ", "u") if isinstance(value, str) else value
 
@@ -162,6 +198,7 @@ TopicNames = Annotated[Names, AfterValidator(_check_topics)]
 _Range = Annotated[tuple[float, float], BeforeValidator(_parse_range), AfterValidator(_check_range)]
 _Regex = Annotated[str, AfterValidator(_check_regex)]
 _Path = Annotated[str, Field(min_length=1)]
+_Expression = Annotated[str, AfterValidator(_check_expression)]
 _Conditions = Annotated[dict[str, list[str]], NoDecode, BeforeValidator(_as_conditions)]
 
 
@@ -268,6 +305,12 @@ class Source(Treatment):
     """A regular expression that selects sensors. What its brackets capture becomes the name."""
     value: Annotated[list[_Path], NoDecode, BeforeValidator(_as_values), Field(min_length=1)] = ["value"]
     """The path or column of the value, a list of them, or a table of quantities and their paths."""
+    derived: Annotated[dict[str, _Expression], NoDecode, BeforeValidator(_as_derived)] = {}
+    """A table of [quantities to work out](derived.md) from the fields of one message or row, such as
+    `power = "volts * amps"`."""
+    when: _Expression | None = None
+    """An [expression](derived.md#when) such as `rpm > 100`. A message or row for which it is false is left
+    out."""
     quantity: _Path | None = None
     """The path or column of the text that says which quantity a value is."""
     group: _Path = "group"
@@ -310,9 +353,12 @@ class Source(Treatment):
     allow: Annotated[list[Literal["disorder", "rejections"]], NoDecode, BeforeValidator(as_list)] = []
     """The [checks](files.md#guesses-and-checks) that may fail without stopping the run."""
 
+    _quantities: dict[str, Treatment] = PrivateAttr({})
+    """The settings' `[quantities]` tables."""
+
     @model_validator(mode="after")
     def _check_quantities(self) -> Self:
-        if len(self.value_paths()) < len(self.value):
+        if len(self.plain_paths()) < len(self.value):
             raise ValueError("value names one quantity twice")
         return self
 
@@ -321,7 +367,45 @@ class Source(Treatment):
         """Names the source in messages and in its profiles."""
         return (self.topic or self.files or [self.topic_pattern or ""])[0]
 
+    @property
+    def names_quantities(self) -> bool:
+        """Whether a message has an item for each quantity. Its expressions then name those, not fields."""
+        return self.format in ("senml", "sparkplug") or bool(self.each and self.quantity not in (None, NONE))
+
+    def operands(self) -> list[str]:
+        """What the expressions read. A name that an earlier line of `derived` defines is not among them."""
+        if not (self.derived or self.when):
+            return []
+        from densiflow.config.expressions import names_in
+
+        found, texts = [], [*self.derived.values(), *filter(None, [self.when])]
+        for line, text in enumerate(texts):
+            found += [name for name in names_in(text) if name not in list(self.derived)[:line]]
+        return list(dict.fromkeys(found))
+
+    def value_name(self, path: str) -> str | None:
+        """The quantity that the field at this path is read as, if it is one."""
+        for name, own in self.plain_paths().items():
+            if fnmatchcase(path, own) if "*" in own else own == path:
+                return path[own.rfind(".") + 1 :] if "*" in own else name
+        return None
+
+    def treatment_of_operand(self, path: str) -> Treatment:
+        """The source's `range` is meant for its values, and not for any other field."""
+        name = path if self.names_quantities else self.value_name(path)
+        treatment = self if name else self.model_copy(update={"range": None})
+        own = self._quantities.get(name or path.rpartition(".")[2])
+        return treatment.overlaid(own) if own else treatment
+
+    def quantity_names(self) -> list[str]:
+        return [*self.plain_paths(), *self.derived]
+
     def value_paths(self) -> dict[str, str]:
+        """Every path at which numbers are read: those of `value`, and the fields that expressions name."""
+        fields = [] if self.names_quantities else self.operands()
+        return self.plain_paths() | {operand_name(path): path for path in fields}
+
+    def plain_paths(self) -> dict[str, str]:
         """Each quantity's name and path. Unless `name=path` gives one, the name is the path's last field."""
         names, paths = [], []
         for entry in self.value:
@@ -336,5 +420,6 @@ class Source(Treatment):
         }
 
     def finds_quantities(self) -> bool:
-        """Whether the input itself says which quantities there are."""
-        return self.quantity not in (None, NONE) or any("*" in path for path in self.value)
+        """Whether the input itself, or `derived`, says which quantities there are."""
+        named = bool(self.derived) or self.quantity not in (None, NONE)
+        return named or any("*" in path for path in self.value)

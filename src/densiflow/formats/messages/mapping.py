@@ -7,7 +7,7 @@ the cause.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,47 +18,19 @@ from densiflow.formats.fields.marks import admitted, is_not_good, matcher
 from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.streams import Naming, StreamTable, in_unit, to_name
 from densiflow.formats.fields.values import Screen
+from densiflow.formats.messages.derived import Derivation
+from densiflow.formats.messages.items import BLANK, Items, Marks, Mask, Times, Values
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.limits import SAMPLES_PER_MESSAGE
 from densiflow.models.readings import Readings, Stream
 from densiflow.models.records import RejectedRecord, utc
 from densiflow.models.rejections import Refusal, shown
 
-BLANK = object()
-"""A value that is no reading and no error, such as an empty cell."""
+__all__ = ["BLANK", "Items", "Mapping", "Outcome", "Times", "Values", "name_paths"]
+
 TOO_MANY = Refusal("too_many_samples", f"the message holds more than {SAMPLES_PER_MESSAGE} values")
 LEFT_OUT, _REFUSED = -1, -2
 _VARIES = object()
-
-Mask = NDArray[np.bool_]
-Times = tuple[Floats, dict[int, Refusal]]
-"""Each item's time, and by item why some have none."""
-
-
-class Values(NamedTuple):
-    """Values with the names of their fields or columns."""
-
-    name: Column
-    value: Column
-    item: Ints | None = None
-    """Whose each is, in rising order. None if every item has one."""
-    unit: Column | None = None
-
-
-class Items(Protocol):
-    """The rows of a table, or the places in messages that hold readings."""
-
-    position: Ints
-    """Of each item's message or row, in rising order."""
-    width: int
-    """How many empties an item that `where` leaves out counts as."""
-    optional: bool
-    """Whether an item may lack a value, as long as another of its message has one."""
-
-    def row(self, at: int) -> int: ...
-    def get(self, path: str) -> Column: ...
-    def statuses(self, path: str) -> list[Column]: ...
-    def values(self) -> list[Values]: ...
 
 
 class Accepted(NamedTuple):
@@ -122,7 +94,8 @@ class Mapping:
         """`in_file`, units stay out of names, since the whole input will show whether they differ."""
         self.source, self.table = source, table
         self._naming, self._wide, self._in_file = naming, wide, in_file
-        self._several = len(source.value) > 1 or "*" in source.value[0]
+        self._several = len(source.value) > 1 or any("*" in path for path in source.value)
+        self.derivation = Derivation(source) if source.derived or source.when else None
         self._numbers: dict[tuple[object, ...], Memo] = {}
         self.not_good = Memo(is_not_good)
         self._paths = name_paths(source)
@@ -170,12 +143,18 @@ class Mapping:
             raise Refusal("bad_name", f"no quantity at {self.source.quantity}")
         if self._wide:
             sensor = name if sensor is MISSING else (own := to_name(sensor, "sensor")) and f"{own}/{name}"
-        elif not self.source.quantity or self._several:
+        elif self._is_qualified(name):
             kind = f"{kind}/{name}".removeprefix("/" * (not kind))
         if not (found := self._naming.stream(sensor, kind, group)):
             return LEFT_OUT
         (stream, screen), unit = found, to_name(unit, "unit")
         return self.table.number(stream if self._in_file else in_unit(stream, unit), screen, unit)
+
+    def _is_qualified(self, name: object) -> bool:
+        """Whether the value's own name is a part of its quantity."""
+        if name in self.source.derived:
+            return not self.source.names_quantities
+        return not self.source.quantity or self._several
 
     def is_left_out(self, sensor: object) -> bool:
         try:
@@ -190,21 +169,30 @@ class _Pass:
     def __init__(self, mapping: Mapping, items: Items, times: Callable[[Items], Times], out: Outcome) -> None:
         self._mapping, self._items, self._out, self._source = mapping, items, out, mapping.source
         self._size = len(items.position)
-        self._values = [(values, values.value.numbers()) for values in items.values()]
         self._names = mapping.names(items)
         self._time, self._bad_times = times(items)
+        self._live = admitted(self._source.where, items.get, self._size)
+        self._statuses = [(path, one) for path in self._source.status for one in items.statuses(path)]
+        self._marks: dict[Screen, Marks] = {}
+        self._refused, self._width = self._bad_times, items.width
+        """By item, why none of its values counts; and how many empties one that is left out counts as."""
+        if mapping.derivation:
+            read, kept, unknown = mapping.derivation.run(items, self._names, self._time, self._marks_of)
+            self._live, self._refused = self._live & kept, unknown | self._bad_times
+            if items.width > 1:
+                self._width = sum(len(values.value) for values in read) // self._size
+        else:
+            read = items.values()
+        self._values = [(values, values.value.numbers()) for values in read]
         self._streams = [self._streams_of(values) for values, _ in self._values]
 
     def run(self) -> None:
         position = self._items.position
-        self._live = admitted(self._source.where, self._items.get, self._size)
         if self._is_plain():
             self._out.accepted.append(Accepted(position, self._streams[0][0], self._time, self._values[0][1]))
             return
-        self._out.empty += self._items.width * (self._size - int(np.count_nonzero(self._live)))
+        self._out.empty += self._width * (self._size - int(np.count_nonzero(self._live)))
         self._refuse_crowded()
-        self._statuses = [(path, one) for path in self._source.status for one in self._items.statuses(path)]
-        self._marks: dict[Screen, list[tuple[str, Column, Mask]]] = {}
         self._valued = np.zeros(self._size, np.bool_)
         self._rejected: list[tuple[int, RejectedRecord]] = []
         accepted = [
@@ -220,15 +208,16 @@ class _Pass:
     def _streams_of(self, values: Values) -> tuple[Ints, list[Column]]:
         """Each value's stream, and the names that make it."""
         names = self._names if values.item is None else [name.take(values.item) for name in self._names]
-        names = [*names[:3], names[3] if values.unit is None else values.unit, values.name]
+        own = values.sensor, None, values.quantity, values.unit
+        names = [*(usual if one is None else one for one, usual in zip(own, names, strict=True)), values.name]
         return self._mapping.numbers(names), names
 
     def _is_plain(self) -> bool:
         """Whether each item has one value, which only its range can rule out, and that rules out none."""
-        (values, numbers), *others = self._values
-        if others or values.item is not None or self._size > SAMPLES_PER_MESSAGE:
+        if len(self._values) != 1 or self._size > SAMPLES_PER_MESSAGE:
             return False
-        if self._bad_times or self._source.status or (self._source.where and not self._live.all()):
+        ((values, numbers),) = self._values
+        if values.item is not None or self._refused or self._source.status or not self._live.all():
             return False
         for screen in self._mapping.table.screens:
             if screen.codes or screen.unless or not within(numbers, screen.low, screen.high):
@@ -260,7 +249,7 @@ class _Pass:
             )
         over = np.maximum(items, samples) > SAMPLES_PER_MESSAGE
         for message in np.unique(position[over[position] & self._live]).tolist():
-            for _ in range(self._items.width):
+            for _ in range(self._width):
                 self._out.refuse(message, TOO_MANY)
         self._live &= ~over[position]
 
@@ -271,8 +260,8 @@ class _Pass:
         live = self._live[own]
         numbers = self._with_states(values.value, numbers, stream)
         good = live & (stream >= 0) & self._passes(stream, numbers, own)
-        if self._bad_times:
-            good &= ~np.isin(item, list(self._bad_times))
+        if self._refused:
+            good &= ~np.isin(item, list(self._refused))
         if good.all():
             self._valued[own] = True
             return Accepted(item, stream, self._time[own], numbers)
@@ -306,7 +295,7 @@ class _Pass:
             normal[1:] |= position[lacking[1:]] == position[lacking[:-1]]
         names = [
             *(name.take(lacking) for name in self._names),
-            Constant(next(iter(self._source.value_paths())), len(lacking)),
+            Constant(next(iter(self._source.quantity_names())), len(lacking)),
         ]
         stream = self._mapping.numbers(names).tolist()
         for at, item in enumerate(lacking.tolist()):
@@ -321,8 +310,7 @@ class _Pass:
             passed |= fine if len(table.screens) == 1 else fine & (table.screen_of[stream.clip(0)] == number)
         return passed
 
-    def _marks_of(self, screen: Screen) -> list[tuple[str, Column, Mask]]:
-        """Each path that can mark an item as bad, what it holds, and where it does so."""
+    def _marks_of(self, screen: Screen) -> Marks:
         if screen not in self._marks:
             tests = [(path, column, self._mapping.not_good) for path, column in self._statuses]
             tests += [(path, self._items.get(path), matcher(*patterns)) for path, patterns in screen.unless]
@@ -348,7 +336,7 @@ class _Pass:
         try:
             if number == _REFUSED and value is not MISSING:
                 self._mapping.number(*(name[at] for name in names))
-            if refusal := self._bad_times.get(item):
+            if refusal := self._refused.get(item):
                 raise Refusal(refusal.reason, refusal.detail)
             if mark:
                 raise Refusal("bad_quality", mark)
@@ -364,7 +352,9 @@ class _Pass:
 
     def _samples(self, value: object, screen: Screen) -> list[float]:
         if value is MISSING:
-            raise Refusal("no_value", f"no value at {', '.join(self._source.value)}")
+            raise Refusal(
+                "no_value", f"no value at {', '.join(self._source.value or self._source.operands())}"
+            )
         samples = list(map(screen.number, value if type(value) is list else [value]))
         if not samples:
             raise Refusal("no_value", "the value is an empty list")
