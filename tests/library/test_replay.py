@@ -5,7 +5,6 @@ import subprocess
 import sys
 from datetime import datetime, timedelta
 
-import msgspec
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,7 +12,7 @@ import pytest
 
 import densiflow
 from densiflow import Density, InputError
-from densiflow.models.records import OUTPUTS
+from densiflow.models.records import OUTPUTS, time_text
 
 TIMES = pd.date_range("2024-03-30", periods=1500, freq="2min", name="time")
 
@@ -39,10 +38,10 @@ def as_polars(frame):
 
 def as_json(frame):
     def moment(time):
-        return None if time is pd.NaT else time.to_pydatetime()
+        return None if time is pd.NaT else time_text(time) if isinstance(time, datetime) else time.hex()
 
     rows = frame.to_dicts() if isinstance(frame, pl.DataFrame) else frame.to_dict("records")
-    return json.loads(msgspec.json.encode(rows, enc_hook=moment))
+    return json.loads(json.dumps(rows, default=moment))
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +83,8 @@ def test_a_row_is_a_density(wide):
     row = result.density.iloc[-1]
     assert (row["sensor"], row["time"]) == ("p2", wide.index[-1])
     assert Density.from_record(row.to_dict()).mean() == result.last("p2").mean() == pytest.approx(20, abs=0.2)
+    for output in (result.density, result.history, result.groups):
+        assert Density.from_record(output.iloc[-1]).mean() == pytest.approx(output["mean"].iloc[-1], abs=0.01)
     assert result.alerts.empty and "reason" in result.alerts
 
 

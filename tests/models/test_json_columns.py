@@ -2,7 +2,6 @@ import json
 import math
 from itertools import pairwise
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from densiflow.models.encoded import time_column
 from densiflow.models.json_columns import Lists, json_lines
-from densiflow.models.records import utc
+from densiflow.models.records import time_text, utc
 
 numbers = st.floats(allow_nan=False, allow_infinity=False)
 items = st.fixed_dictionaries({"name": st.text(), "values": st.lists(numbers, max_size=3)})
@@ -52,7 +51,7 @@ def test_the_lines_read_back_as_the_rows(rows):
 
 @given(st.floats(-62_135_596_800, 1e11))
 def test_a_time_is_written_as_a_single_record_has_it(seconds):
-    assert json_lines(time_column(np.array([seconds])), 1)[0] == msgspec.json.encode(utc(seconds)) + b"\n"
+    assert json_lines(time_column(np.array([seconds])), 1)[0] == f'"{time_text(utc(seconds))}"\n'.encode()
 
 
 @pytest.mark.parametrize(

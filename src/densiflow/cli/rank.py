@@ -30,6 +30,7 @@ def rank(
     from densiflow.cli.spans import parse_when
     from densiflow.formats.fields.times import zone_of
     from densiflow.kafka.tailing import tail_topic
+    from densiflow.models.records import to_json
     from densiflow.models.similarity.ranking import Ranking, read_window
     from densiflow.terminal import printable
 
@@ -55,7 +56,7 @@ def rank(
     if not (records := ranking.records()):
         raise DensiflowError(f"history has no whole window {'in that span' if groups else 'yet'}")
     if json:
-        typer.echo(msgspec.json.Encoder().encode_lines(records), nl=False)
+        typer.echo(b"\n".join(map(to_json, records)))
     else:
         lines = ranking_lines(records, zone_of(settings.timezone), len(records) if everyone else _AT_EACH_END)
         typer.echo("\n".join(lines))

@@ -37,13 +37,12 @@ def show(
     json: Json = False,
 ) -> None:
     """Print a sensor's density: now, at a moment, or over a span of its history."""
-    import msgspec
-
     from densiflow.cli.spans import figures, heading, histogram, parse_when, record_for
+    from densiflow.models.records import to_json
 
     record = record_for(settings, sensor, parse_when(settings, at, start, end))
     if json:
-        typer.echo(msgspec.json.encode(record))
+        typer.echo(to_json(record))
     else:
         typer.echo(
             "\n".join([heading(record, settings), "", *figures(record), "", *histogram(record)]).rstrip()

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache
 from itertools import compress, pairwise
-from math import isnan
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.json_columns import Column, json_lines
-from densiflow.models.records import SCHEMA, DensityRecord, GroupRecord, SimilarityRecord, utc
+from densiflow.models.records import SCHEMA, DensityRecord, GroupRecord, SimilarityRecord
 
 R = TypeVar("R", DensityRecord, SimilarityRecord, GroupRecord)
 
@@ -95,15 +92,14 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind)
 
 
-def time_column(seconds: Floats) -> NDArray[np.datetime64]:
-    """Of readings, rounded as `utc` does."""
-    part, whole = np.modf(seconds)
+def time_column(seconds: Floats) -> list[str | None]:
+    """NaN is none. Peers share their bounds, and often their times, so each is spelled once."""
+    distinct, which = np.unique(seconds, return_inverse=True)
+    known = distinct[~np.isnan(distinct)]
+    part, whole = np.modf(known)  # Rounded as `utc` does.
     micro: Ints = whole.astype(np.int64) * 1_000_000 + np.rint(part * 1e6).astype(np.int64)
-    return micro.view("M8[us]")
+    texts = [*np.datetime_as_string(micro.view("M8[us]"), "ms", "UTC").tolist(), None]
+    return list(map(texts.__getitem__, which.tolist()))
 
 
-def bounds_column(seconds: Floats) -> list[datetime | None]:
-    """NaN is none. Peers share their bounds, so each is made once."""
-    every = seconds.tolist()
-    made = {time: utc(time) for time in set(every) if not isnan(time)}
-    return list(map(made.get, every))
+bounds_column = time_column

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from densiflow.models.arrays import Bytes, Ints
 from densiflow.models.jit import lean_jit
 
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _COMMA, _NEWLINE = b",\n"
 _VALUE, _RUN, _OPEN, _CLOSE = range(4)
 """What a step writes after its text: a value; a row's list of values; or the start or end of other items."""

@@ -1,7 +1,7 @@
 """The JSON records on the output topics and in `replay`'s files."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import msgspec
 
@@ -12,12 +12,25 @@ AlertKind = Literal["peer", "drift", "spike", "limit", "stuck", "silent"]
 Verdict = Literal["similar", "different", "unknown"]
 Measure = Literal["level", "noise", "spread", "skew", "flatness", "reading", "share", "run", "silence"]
 QUANTILE_LABELS = ("0.01", "0.05", "0.25", "0.5", "0.75", "0.95", "0.99")
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_encode = msgspec.json.Encoder().encode
 
 
 def utc(epoch_s: float) -> datetime:
     return _EPOCH + timedelta(seconds=epoch_s)
+
+
+def time_text(time: datetime) -> str:
+    """The one form of times in records. Java's SimpleDateFormat, which Kafka Connect uses, reads every
+    fraction as a count of milliseconds, so a fraction has exactly three digits."""
+    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def to_json(record: msgspec.Struct) -> bytes:
+    fields = msgspec.structs.asdict(record)
+    return _encode({name: time_text(v) if isinstance(v, datetime) else v for name, v in fields.items()})
 
 
 class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
@@ -26,7 +39,7 @@ class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
     schema: int = SCHEMA
     sensor: str
     group: str
-    time: datetime
+    time: Time
     status: Status
     """Whether the window is still filling, is full, or has had no readings for too long; see
     [Status](windows.md#status)."""
@@ -54,9 +67,9 @@ class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
     """What angles wrap at. None if the values are not angles."""
     effective_samples: int | None = None
     """How many [independent values](similarity.md#readings-that-follow-each-other) the window is worth."""
-    window_start: datetime | None = None
+    window_start: Time | None = None
     """The start of a timed window. None for a count window."""
-    window_end: datetime | None = None
+    window_end: Time | None = None
     """The window's end. Peers in one round have the same bounds."""
     weight: Literal["readings", "time"] = "readings"
     """Whether each reading counts once, or for as long as its value held."""
@@ -99,12 +112,12 @@ class SimilarityRecord(msgspec.Struct, kw_only=True, gc=False):
     schema: int = SCHEMA
     sensor: str
     group: str
-    time: datetime
+    time: Time
     neighbours: list[Neighbour]
     """The nearest peers, in order of `wasserstein`. The setting `neighbours` says how many."""
-    window_start: datetime | None = None
+    window_start: Time | None = None
     """As in the density record that was scored."""
-    window_end: datetime | None = None
+    window_end: Time | None = None
     """As in the density record that was scored."""
     cluster: int | None = None
     """The sensor's place, from 0, in the `clusters` of its group's record. None if it is in no cluster."""
@@ -128,15 +141,15 @@ class RankRecord(msgspec.Struct, kw_only=True, gc=False):
     """Half the 95% confidence interval. None for fewer than three windows."""
     ratio_margin: float | None = None
     """Half the 95% confidence interval. None for fewer than three windows."""
-    since: datetime | None = None
+    since: Time | None = None
     """When the difference began. None if it is within its margin, or has ended."""
     count: int
     """How many readings the figures rest on."""
     windows: int
     """How many whole windows hold those readings."""
-    window_start: datetime
+    window_start: Time
     """The start of the first of those windows. A count window stands at its end."""
-    window_end: datetime
+    window_end: Time
     """The end of the last."""
 
 
@@ -174,11 +187,11 @@ class GroupRecord(msgspec.Struct, kw_only=True, gc=False):
 
     schema: int = SCHEMA
     group: str
-    time: datetime
+    time: Time
     """The time of the group's newest reading."""
-    window_start: datetime | None = None
+    window_start: Time | None = None
     """The bounds of the window that most members have."""
-    window_end: datetime | None = None
+    window_end: Time | None = None
     """The bounds of the window that most members have."""
     sensors: int
     """How many members the group has."""
@@ -218,7 +231,7 @@ class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
     schema: int = SCHEMA
     sensor: str
     group: str
-    time: datetime
+    time: Time
     kind: AlertKind
     """What [kind of alert](alerts.md) it is."""
     state: Literal["firing", "resolved"]
@@ -231,7 +244,7 @@ class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
     """The same in the record that fires and in the one that resolves it."""
     severity: Literal["warning", "critical"] = "warning"
     """`critical` if the evidence is far past what it takes to fire."""
-    since: datetime | None = None
+    since: Time | None = None
     """When the alert fired."""
     measure: Measure | None = None
     """What `value` and `expected` measure."""
@@ -247,7 +260,7 @@ class RejectedRecord(msgspec.Struct, kw_only=True, gc=False):
     schema: int = SCHEMA
     sensor: str | None = None
     group: str | None = None
-    time: datetime | None = None
+    time: Time | None = None
     reason: str
     """One word from a [fixed list](formats.md#rejections). It is also the label in metrics."""
     detail: str

@@ -35,6 +35,16 @@ def _increases(points: list[float]) -> bool:
     return all(map(operator.lt, [-math.inf, *points], [*points, math.inf]))
 
 
+def _plain(cell: Any) -> Any:
+    """A data frame holds numpy's numbers and arrays, and has NaN or NA where JSON has null."""
+    if isinstance(cell, np.ndarray | np.generic):
+        cell = cell.tolist()
+    if isinstance(cell, list):
+        return [item if type(item) is float else _plain(item) for item in cell]
+    missing = type(cell).__name__ == "NAType" or (isinstance(cell, float) and math.isnan(cell))
+    return None if missing else cell
+
+
 class _Published(msgspec.Struct):
     """The fields of a density record that make up the density."""
 
@@ -91,10 +101,14 @@ class Density:
 
     @classmethod
     def from_record(cls, record: DensityRecord | Mapping[str, Any] | bytes | str) -> Self:
-        """Load a record of the density topic: decoded, or as its JSON."""
+        """Load a record of the density topic: decoded, as its JSON, or as a row of a data frame."""
         try:
             if isinstance(record, bytes | str):
                 fields = msgspec.json.decode(record, type=_Published)
+            elif isinstance(record, Mapping) or hasattr(record, "to_dict"):  # Or a row of pandas.
+                row: Any = record
+                given = ((name, row[name]) for name in _Published.__struct_fields__ if name in row)
+                fields = msgspec.convert({name: _plain(cell) for name, cell in given}, _Published)
             else:
                 fields = msgspec.convert(record, _Published, from_attributes=True)
         except msgspec.DecodeError as error:
