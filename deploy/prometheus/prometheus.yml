@@ -4,6 +4,13 @@ global:
 
 rule_files:
   - rules.yml
+  # The workers' webhook delivers sensors' alerts. If they have none, add:
+  # - sensor-rules.yml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: [alertmanager:9093]
 
 scrape_configs:
   # The rules expect this job name. Set no sample_limit: a scrape over it loses the health metrics too,

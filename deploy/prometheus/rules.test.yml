@@ -1,5 +1,5 @@
 # promtool test rules deploy/prometheus/rules.test.yml
-rule_files: [rules.yml]
+rule_files: [rules.yml, sensor-rules.yml]
 evaluation_interval: 1m
 
 tests:

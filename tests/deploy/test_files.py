@@ -82,6 +82,15 @@ def test_compose_services_find_each_other():
     assert [(found["names"], found["port"]) for found in job["dns_sd_configs"]] == [(["worker"], WORKER_PORT)]
 
 
+def test_with_the_webhook_prometheus_sends_no_sensors_alert_a_second_time():
+    prometheus = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
+    [target] = prometheus["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"]
+    assert load_settings(DEPLOY / "densiflow.toml").webhook.get_secret_value() == f"http://{target}"
+    assert target.partition(":")[0] in SERVICES
+    loaded = "".join((DEPLOY / "prometheus" / name).read_text() for name in prometheus["rule_files"])
+    assert "densiflow_healthy" in loaded and catalogue.ALERT.name not in loaded
+
+
 def test_pods_have_probes_and_resources_and_are_selected():
     for pod in PODS.values():
         [container] = pod["spec"]["containers"]
@@ -102,7 +111,7 @@ def test_pods_have_probes_and_resources_and_are_selected():
 
 
 def test_dashboards_and_rules_use_every_metric_and_no_other():
-    files = [*(DEPLOY / "grafana/dashboards").glob("*.json"), DEPLOY / "prometheus/rules.yml"]
+    files = [*(DEPLOY / "grafana/dashboards").glob("*.json"), *(DEPLOY / "prometheus").glob("*rules.yml")]
     used = re.findall(r"densiflow_\w+", "".join(file.read_text() for file in files))
     assert {re.sub("_(bucket|sum|count)$", "", name) for name in used} == {m.name for m in catalogue.METRICS}
 

@@ -36,6 +36,7 @@ from tests.support.records import Z, density
 pytestmark = pytest.mark.prometheus
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+RULES = "rules.yml", "sensor-rules.yml"
 ALL = ".*"
 """A variable's value for all its choices, which Grafana does not escape."""
 
@@ -56,7 +57,8 @@ def prometheus(folder, target):
     """On deploy/'s settings, sped up, with `target` in place of discovery. Gives a function for its API."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
-    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in RULES]
+    del config["alerting"]
     del config["scrape_configs"][0]["dns_sd_configs"]
     config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
@@ -138,7 +140,9 @@ def test_promtool_passes_the_settings_and_the_tests_of_every_rule():
     promtool("check", "config", folder / "prometheus.yml")
     promtool("test", "rules", folder / "rules.test.yml")
     tested = set(re.findall(r"alertname: (\w+)", (folder / "rules.test.yml").read_text()))
-    assert tested == set(re.findall(r"- alert: (\w+)", (folder / "rules.yml").read_text()))
+    assert tested == set(
+        re.findall(r"- alert: (\w+)", "".join((folder / name).read_text() for name in RULES))
+    )
 
 
 @pytest.mark.timeout(600)

@@ -40,12 +40,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def alertmanager(folder, port, notify):
+def alertmanager(folder, port, notify, route=None):
     """Alone, with no cluster. Gives a function that lists the alerts that it shows."""
     program = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
     assert program, "this test needs prometheus-alertmanager or alertmanager on PATH"
-    route = {"receiver": "all", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
-    config = {"route": route, "receivers": [{"name": "all", "webhook_configs": [{"url": notify}]}]}
+    route = route or {"group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
+    config = {
+        "route": route | {"receiver": "all"},
+        "receivers": [{"name": "all", "webhook_configs": [{"url": notify}]}],
+    }
     (folder / "config.yml").write_text(json.dumps(config))
 
     def shown():

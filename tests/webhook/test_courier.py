@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import logging
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import msgspec
 import pytest
+import yaml
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
@@ -185,3 +187,25 @@ def test_wrong_settings_are_named_without_their_values(url, token):
     with pytest.raises(DensiflowError, match="webhook") as error:
         Receiver(Settings(webhook=url, webhook_token=token))
     assert "secret" not in str(error.value)
+
+
+def test_a_notice_links_to_its_sensor_on_the_page():
+    with StandIn() as receiver:
+        deliver(read([alert("a/b #&é")]), receiver.url, steps=1, page_url="https://example.com/plant/")
+    assert [one["link"] for one in receiver.taken] == ["https://example.com/plant/#sensor=a%2Fb+%23%26%C3%A9"]
+
+
+@pytest.mark.alertmanager
+def test_on_the_shipped_route_each_assets_alerts_are_one_notification(tmp_path):
+    route = yaml.safe_load((Path(__file__).parents[2] / "deploy/alertmanager/alertmanager.yml").read_text())[
+        "route"
+    ]
+    route["routes"][0]["group_wait"] = "1s"
+    counts, port = {"m1": 100, "m2": 1}, free_port()
+    alerts = [alert(f"{m}/q{i}", group=f"g/q{i}") for m, count in counts.items() for i in range(count)]
+    with StandIn() as paged, alertmanager(tmp_path, port, paged.url, route):
+        options = {"webhook_format": "alertmanager", "page_url": "http://page/"}
+        deliver(read(alerts), f"http://127.0.0.1:{port}", steps=4, **options)
+        wait_for(lambda: len(paged.taken) >= len(counts))
+    assert {one["groupLabels"]["asset"]: len(one["alerts"]) for one in paged.taken} == counts
+    assert "http://page/#sensor=m2%2Fq0" in {one["alerts"][0]["generatorURL"] for one in paged.taken}

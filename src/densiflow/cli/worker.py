@@ -23,6 +23,7 @@ WORKER: Flags = {
     "retention": flag("Worker", "DURATION", "Forget a sensor after this much silence. Default: 30d."),
     "webhook": flag("Worker", "URL", "Deliver alerts there. Give a secret URL as DENSIFLOW_WEBHOOK instead."),
     "webhook_format": flag("Worker", "NAME", "alertmanager (default) or json."),
+    "page_url": flag("Worker", "URL", "Where people reach `densiflow view`; the webhook links to it."),
     "memory": flag("Worker", "SIZE", "Keep within this much, such as 4Gi. Default: the container's limit."),
     "carry_over": Annotated[
         bool | None,

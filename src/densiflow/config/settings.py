@@ -104,6 +104,11 @@ class Settings(BaseSettings, Source):
     """The form in which the webhook gets alerts."""
     webhook_token: SecretStr | None = None
     """A bearer token for the webhook."""
+    page_url: str | None = None
+    """Where people reach the [live page](view.md). The webhook then links each alert to its sensor there."""
+    incident_gap: Seconds | None = None
+    """An alert that fires within this time of the end of its asset's last one joins that
+    [incident](incidents.md). Default: a quarter of the top level's window, or 15 minutes for a count."""
     partitions: int | None = Field(None, ge=1, le=1024)
     """The number of state partitions, which is the most workers that the app can use. Default: 8, or as many
     as exist."""
@@ -157,6 +162,8 @@ class Settings(BaseSettings, Source):
                 )
         if self.registry_url and not re.match("https?://", self.registry_url.get_secret_value()):
             raise ValueError("registry_url must begin with http:// or https://")
+        if self.page_url and not re.fullmatch(r"https?://[^\s#/][^\s#]*", self.page_url):
+            raise ValueError("page_url must begin with http:// or https://, and have no # or space")
         if (self.registry_user is None) != (self.registry_password is None):
             raise ValueError("registry_user and registry_password go together")
         if self.registry_token and self.registry_user:
@@ -169,6 +176,10 @@ class Settings(BaseSettings, Source):
     @property
     def history_s(self) -> float | None:
         return None if self.history == "off" else self.history
+
+    @property
+    def incident_gap_s(self) -> float:
+        return self.incident_gap or (self.window.size if self.window.timed else 3600.0) / 4
 
     def only_quantity(self, *more: Source) -> tuple[str, str] | None:
         """Its name and a path of it, if there is just one. SenML names hold their quantity already."""

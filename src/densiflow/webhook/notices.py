@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -27,6 +28,10 @@ class Notice:
     failures: int = 0
     refused: bool = False
     """Whether the receiver has refused the content of a request that held it."""
+
+    def link(self, page_url: str | None) -> str:
+        """To its sensor on the live page, if there is one."""
+        return f"{page_url}#{urlencode({'sensor': self.alert.sensor})}" if page_url else ""
 
 
 @dataclass

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from densiflow.config.settings import Settings
@@ -27,6 +28,7 @@ class Failure(NamedTuple):
 class Receiver:
     def __init__(self, settings: Settings) -> None:
         self._app, self._alertmanager = settings.app, settings.webhook_format == "alertmanager"
+        self._page_url = settings.page_url
         self.batch = _BATCH if self._alertmanager else 1
         self.joins_ends = self._alertmanager
         """Whether an alert that has already ended must go in one request with its end."""
@@ -44,8 +46,7 @@ class Receiver:
 
     async def send(self, notices: Sequence[Notice]) -> Failure | None:
         """At most `batch` alerts. A redirect is a failure: it would take the token elsewhere."""
-        now = datetime.now(UTC)
-        body = alertmanager.body(notices, self._app, now) if self._alertmanager else notices[0].value
+        body = self._body(notices)
         self._session = self._session or aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S))
         try:
             request = self._session.post(self._url, data=body, headers=self._headers, allow_redirects=False)
@@ -61,6 +62,12 @@ class Receiver:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return Failure(type(error).__name__)
         return None if 200 <= status < 300 else Failure(f"HTTP {status}", status in _ABOUT_CONTENT)
+
+    def _body(self, notices: Sequence[Notice]) -> bytes:
+        if self._alertmanager:
+            return alertmanager.body(notices, self._app, self._page_url, datetime.now(UTC))
+        value, link = notices[0].value, notices[0].link(self._page_url)
+        return msgspec.json.encode(msgspec.json.decode(value) | {"link": link}) if link else value
 
     async def close(self) -> None:
         if self._session:
