@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from densiflow.errors import InputError
 
 if TYPE_CHECKING:
-    from densiflow.library.replay import replay
+    from densiflow.library.monitor import Monitor, replay
     from densiflow.library.window import Window
     from densiflow.models.api.comparison import Comparison, StreamComparison, compare, compare_streams
     from densiflow.models.api.uncertain import UncertainObject
@@ -18,12 +18,13 @@ else:
     _MODULES = {
         "Comparison": "models.api.comparison",
         "Density": "models.density.distribution",
+        "Monitor": "library.monitor",
         "StreamComparison": "models.api.comparison",
         "UncertainObject": "models.api.uncertain",
         "Window": "library.window",
         "compare": "models.api.comparison",
         "compare_streams": "models.api.comparison",
-        "replay": "library.replay",
+        "replay": "library.monitor",
     }
 
     def __getattr__(name):
@@ -39,6 +40,7 @@ __all__ = [
     "Comparison",
     "Density",
     "InputError",
+    "Monitor",
     "StreamComparison",
     "UncertainObject",
     "Window",

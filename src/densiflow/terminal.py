@@ -1,7 +1,9 @@
 """Text for a terminal: users' own, counts, and output records as one readable line each."""
 
 import sys
+from datetime import tzinfo
 
+from densiflow.models.incidents import IncidentRecord
 from densiflow.models.records import (
     AlertRecord,
     DensityRecord,
@@ -12,7 +14,7 @@ from densiflow.models.records import (
     key_of,
 )
 
-_NAMES_SHOWN = 3
+_NAMES_SHOWN, _ONSETS_SHOWN = 3, 6
 
 
 def printable(text: str) -> str:
@@ -30,6 +32,20 @@ def place_and_detail(record: RejectedRecord) -> str:
     """Of a rejection from a file."""
     place = ", ".join(filter(None, [record.file, None if record.row is None else f"row {record.row}"]))
     return f"{place}: {record.detail}" if place else record.detail
+
+
+def incident_lines(incident: IncidentRecord, zone: tzinfo) -> list[str]:
+    since, until = (
+        at and f"{at.astimezone(zone):%Y-%m-%d %H:%M:%S}" for at in (incident.since, incident.until)
+    )
+    sensors = incident.sensors
+    more = f" and {len(sensors) - _ONSETS_SHOWN:,} more" * (len(sensors) > _ONSETS_SHOWN)
+    lines = [
+        f"{since}  {incident.asset}  {incident.severity}, {f'until {until}' if until else 'still firing'}: "
+        f"{counted(incident.alerts, 'alert')} on {', '.join(sensors[:_ONSETS_SHOWN])}{more}",
+        f"    First {sensors[0]}  {incident.kinds[0]}: {incident.reason}",
+    ]
+    return list(map(printable, lines))
 
 
 def line(record: OutputRecord) -> str:

@@ -59,6 +59,9 @@ def test_the_shipped_schema_is_current_and_real_records_follow_it(results, outpu
         validator.validate(record)
         assert record.keys() == schema["properties"].keys()
     assert not validator.is_valid(records[-1] | {"time": 0})
+    assert '"format": "date-time"' in json.dumps(schema["properties"]["time"])
+    times = (text for record in records for text in record.values() if re.match(r"\d{4}-", str(text)))
+    assert {re.sub(r"\d", "0", text) for text in times} == {"0000-00-00T00:00:00.000Z"}
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

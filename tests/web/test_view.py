@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 from playwright.sync_api import expect
+from typer.testing import CliRunner
 
+from densiflow.cli.main import app as command
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.clients import connect
@@ -61,6 +63,7 @@ def test_the_page_follows_the_topics(browser, broker, unique):
         create_outputs(broker, app)
         publish(broker, app, small_fleet())
         expect(page.locator("#groups")).to_contain_text("1 like no other")
+        expect(page.locator("#incidents td:first-child")).to_have_text(["pump-4"])
         page.click("#alerting a")
         expect(page.locator("#sensor .chart > svg")).to_have_count(4)
         page.click("#home")
@@ -81,6 +84,40 @@ def test_the_page_follows_the_topics(browser, broker, unique):
         process.terminate()
         assert process.wait(20) == 0
         expect(page.locator("#connection")).to_contain_text("out of date")
+
+
+@pytest.mark.browser
+def test_incidents_and_mutes_are_shown_and_listed(browser, broker, unique):
+    def mute(*words):
+        words = ["mute", *words, "--broker", broker, "--app", app]
+        return CliRunner().invoke(command, words, catch_exceptions=False).stdout
+
+    create_outputs(broker, app := unique("view"))
+    create_topic(broker, f"{app}-commands", 1)
+    names = {quantity: (f"<b>m/{quantity}", f"g/{quantity}") for quantity in ("temp", "amps")}
+    publish(broker, app, [density(sensor, group=group) for sensor, group in names.values()])
+    publish(
+        broker, app, [alert(sensor, group=group, at=at) for at, (sensor, group) in enumerate(names.values())]
+    )
+    assert mute("--list") == "Nothing is muted.\n"
+    send(broker, f"{app}-commands", [b"junk", b'{"command": "mute", "pattern": "*", "start": 1, "until": 2}'])
+    for words in (["*/amps", "--for", "2h"], ["*/temp"], ["typo"], ["*/temp", "--lift"]):
+        mute(*words)
+    assert [line.split()[-1] for line in mute("--list").splitlines()] == ["typo", "*/amps"]
+    with (
+        Follower(Settings(broker=broker, app=app)) as follower,
+        serve_page(follower, "127.0.0.1:0") as url,
+        opened(browser, url) as page,
+    ):
+        expect(page.locator("#incidents a")).to_have_text(["<b>m/temp", "<b>m/amps"])
+        expect(page.locator("#incidents td:first-child")).to_have_text(["<b>m"])
+        expect(page.locator("#mutes td:not(:nth-child(2))")).to_have_text(["typo", "0", "*/amps", "1"])
+        page.fill("#search", "muted")
+        page.press("#search", "Enter")
+        expect(page.locator("#name")).to_have_text("<b>m/amps")
+        expect(page.locator("#about")).to_contain_text("muted until")
+        mute("*/amps", "--lift")
+        expect(page.locator("#about")).not_to_contain_text("muted")
 
 
 def test_a_long_backlog_gives_the_newest_of_every_sensor_and_nothing_aborted(broker, unique):

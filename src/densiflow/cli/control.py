@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from densiflow.config.settings import Settings
     from densiflow.models.alerts.commands import Command
 
-Pattern = Annotated[str, typer.Argument(help="A sensor's name, in which * is any text and ? one character.")]
+_PATTERN = typer.Argument(help="A sensor's name, in which * is any text and ? one character.")
+Pattern = Annotated[str, _PATTERN]
 _SOON = "Workers carry it out within seconds, or when they next start."
 
 
@@ -36,15 +37,21 @@ def _send(settings: "Settings", commands: Sequence["Command"]) -> None:
 @with_settings(KAFKA)
 def mute(
     settings: "Settings",
-    pattern: Pattern,
+    pattern: Annotated[str | None, _PATTERN] = None,
     duration: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as 30m or 2d.")] = "1h",
     lift: Annotated[bool, typer.Option("--lift", help="End the mutes of this very pattern.")] = False,
+    listing: Annotated[bool, typer.Option("--list", help="Show the mutes that are in force.")] = False,
 ) -> None:
     """Silence sensors' alerts for a time. Their readings still count, but teach the alerts nothing."""
     from densiflow.config.units import parse_seconds
     from densiflow.models.alerts.commands import Mute
     from densiflow.models.records import utc
 
+    if listing and not (pattern or lift):
+        _list_mutes(settings)
+        return
+    if listing or pattern is None:
+        raise DensiflowError("give the pattern of the sensors to mute, or --list alone")
     now = time.time()
     try:
         until = now if lift else now + parse_seconds(duration)
@@ -53,6 +60,28 @@ def mute(
         raise DensiflowError(f"--for: {error}") from None
     _send(settings, [Mute(pattern, now, until)])
     typer.echo(f"{said}: {pattern}. {_SOON}")
+
+
+def _list_mutes(settings: "Settings") -> None:
+    from confluent_kafka import KafkaException
+
+    from densiflow.kafka.clients import connect
+    from densiflow.kafka.scanning import read_all
+    from densiflow.kafka.tailing import partitions_of
+    from densiflow.kafka.topics import Topics
+    from densiflow.models.records import utc
+    from densiflow.terminal import printable
+    from densiflow.web.mutes import SentMutes
+
+    topic, mutes = Topics(settings.app).commands(), SentMutes()
+    try:
+        partitions_of(connect(settings), topic)
+        for message in read_all(settings, topic):
+            mutes.add(message.value())
+    except KafkaException as error:
+        raise DensiflowError(f"cannot read {topic}: {error.args[0].str()}") from None
+    lines = [f"Until {utc(one.until):%Y-%m-%d %H:%M:%S} UTC  {one.pattern}" for one in mutes.in_force()]
+    typer.echo("\n".join(map(printable, lines)) or "Nothing is muted.")
 
 
 @with_settings(KAFKA, ZONE)

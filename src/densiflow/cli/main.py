@@ -13,6 +13,7 @@ from densiflow.cli.compare import compare
 from densiflow.cli.control import accept, forget, mute
 from densiflow.cli.delete import delete
 from densiflow.cli.demo import demo
+from densiflow.cli.incidents import incidents
 from densiflow.cli.publish import publish
 from densiflow.cli.rank import rank
 from densiflow.cli.replay import replay
@@ -55,6 +56,7 @@ app.command()(tail)
 app.command()(show)
 app.command()(compare)
 app.command()(rank)
+app.command()(incidents)
 app.command()(view)
 app.command()(mute)
 app.command()(accept)

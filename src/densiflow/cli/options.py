@@ -106,6 +106,9 @@ FILES: Flags = {
     "sheet": flag("Files", "NAME", "Of a workbook. Default: its only sheet with cells."),
     "encoding": flag("Files", "NAME", "Of text files, such as cp1252 or utf-16. Default: utf-8."),
 }
+INCIDENTS: Flags = {
+    "incident_gap": flag("Alerts", "DURATION", "Alerts this close are one incident. Default: window / 4."),
+}
 
 _CONFIG = Annotated[Path | None, typer.Option("--config", "-c", metavar="FILE", help="Settings file (TOML).")]
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from densiflow.cli.options import KAFKA, with_settings
+from densiflow.cli.options import INCIDENTS, KAFKA, with_settings
 from densiflow.web import PAGE_ADDRESS
 
 if TYPE_CHECKING:
     from densiflow.config.settings import Settings
 
 
-@with_settings(KAFKA)
+@with_settings(KAFKA, INCIDENTS)
 def view(
     settings: "Settings",
     http: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve the page.")] = PAGE_ADDRESS,

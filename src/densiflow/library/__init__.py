@@ -1,1 +1,1 @@
-"""The parts of the Python API that take settings and data frames: `Window` and `replay`."""
+"""The parts of the Python API that take settings and data frames: `Window`, `Monitor` and `replay`."""

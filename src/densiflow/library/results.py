@@ -12,24 +12,31 @@ from msgspec import inspect
 from densiflow.errors import InputError
 from densiflow.models.density.distribution import Density
 from densiflow.models.encoded import Encoded
-from densiflow.models.records import OUTPUTS, QUANTILE_LABELS, RankRecord
+from densiflow.models.incidents import IncidentRecord
+from densiflow.models.records import OUTPUTS, QUANTILE_LABELS, RankRecord, RejectedRecord
 from densiflow.models.similarity.ranking import Ranking
 
+KINDS: dict[str, type] = OUTPUTS | {"ranking": RankRecord, "incidents": IncidentRecord}
+"""What a replay gives."""
 _PANDAS_TYPES = {inspect.IntType: "int64", inspect.FloatType: "float64"}
 
 
 class Results:
     """Each output is a frame of the library that gave the readings, made when it is first asked for."""
 
-    def __init__(self, records: Iterable[object], library: str, notes: list[str], ranking: Ranking) -> None:
+    def __init__(
+        self, records: Iterable[object], windows: list[Encoded[Any]], library: str, notes: list[str]
+    ) -> None:
+        """`windows` are the whole ones, which are there even if history is off."""
         self.notes = notes
         """What was assumed, such as which column has the time."""
-        self._library, self._ranking = library, ranking
-        self._records: dict[type, list[Any]] = {kind: [] for kind in OUTPUTS.values()}
+        self._library, self._windows = library, windows
+        self._records: dict[type, list[Any]] = {kind: [] for kind in KINDS.values()}
         """In runs, most of them still encoded."""
         for some in records:
             kind, run = (some.kind, some) if isinstance(some, Encoded) else (type(some), [some])
             self._records[kind].append(run)
+        self._records[RejectedRecord].sort(key=lambda run: run[0].row or 0)
 
     @cached_property
     def density(self) -> Any:
@@ -57,7 +64,14 @@ class Results:
 
     @cached_property
     def ranking(self) -> Any:
-        return self._frame_of(RankRecord, self._ranking.records())
+        ranking = Ranking()
+        for windows in self._windows:
+            ranking.add_all(windows)
+        return self._frame_of(RankRecord, ranking.records())
+
+    @cached_property
+    def incidents(self) -> Any:
+        return self._frame("incidents")
 
     def last(self, sensor: str) -> Density:
         """The sensor's density after its last reading."""
@@ -73,7 +87,7 @@ class Results:
         return "\n".join([f"<Results with rows of {counts}>", *self.notes])
 
     def _frame(self, output: str) -> Any:
-        return self._frame_of(OUTPUTS[output], list(chain.from_iterable(self._records[OUTPUTS[output]])))
+        return self._frame_of(KINDS[output], list(chain.from_iterable(self._records[KINDS[output]])))
 
     def _frame_of(self, record_type: type, records: list[Any]) -> Any:
         layout = inspect.type_info(record_type)
@@ -88,23 +102,28 @@ class Results:
         return pl.DataFrame({name: _polars_series(kind, cells) for name, kind, cells in columns})
 
 
-def _present(kind: inspect.Type) -> inspect.Type:
+def present(kind: inspect.Type) -> inspect.Type:
     """The type, less None."""
     return kind.types[0] if isinstance(kind, inspect.UnionType) else kind
+
+
+def keys_of(mapping: inspect.DictType) -> list[str]:
+    keys = mapping.key_type
+    return list(map(str, keys.values if isinstance(keys, inspect.LiteralType) else QUANTILE_LABELS))
 
 
 def _pandas_series(kind: inspect.Type, cells: list[Any]) -> Any:
     """An optional number has a nullable type, so that a row's `to_dict` gives None, as its JSON does."""
     import pandas as pd
 
-    present = _present(kind)
-    if isinstance(present, inspect.DateTimeType):
+    own = present(kind)
+    if isinstance(own, inspect.DateTimeType):
         return pd.Series(cells, dtype="datetime64[us, UTC]")
-    if number := _PANDAS_TYPES.get(type(present)):
-        return pd.Series(cells, dtype=number if present is kind else number.capitalize())
-    if isinstance(present, inspect.StrType | inspect.LiteralType):
+    if number := _PANDAS_TYPES.get(type(own)):
+        return pd.Series(cells, dtype=number if own is kind else number.capitalize())
+    if isinstance(own, inspect.StrType | inspect.LiteralType):
         return pd.Series(cells, dtype="string")
-    nested = isinstance(present, inspect.ListType) and isinstance(present.item_type, inspect.StructType)
+    nested = isinstance(own, inspect.ListType) and isinstance(own.item_type, inspect.StructType)
     return pd.Series(msgspec.to_builtins(cells) if nested else cells, dtype=object)
 
 
@@ -121,12 +140,11 @@ def _polars_series(kind: inspect.Type, cells: list[Any]) -> Any:
 def _polars_type(kind: inspect.Type) -> Any:
     import polars as pl
 
-    match _present(kind):
+    match present(kind):
         case inspect.StructType(fields=fields):
             return pl.Struct({field.name: _polars_type(field.type) for field in fields})
-        case inspect.DictType(key_type=keys, value_type=value):
-            names = keys.values if isinstance(keys, inspect.LiteralType) else QUANTILE_LABELS
-            return pl.Struct(dict.fromkeys(map(str, names), _polars_type(value)))
+        case inspect.DictType(value_type=value) as mapping:
+            return pl.Struct(dict.fromkeys(keys_of(mapping), _polars_type(value)))
         case inspect.ListType(item_type=item) | inspect.TupleType(item_types=(item, *_)):
             return pl.List(_polars_type(item))
         case inspect.DateTimeType():

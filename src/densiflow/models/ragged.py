@@ -3,6 +3,7 @@
 Python reaches it through these functions alone. The list's own methods would compile at every start.
 """
 
+import copyreg
 from typing import Any
 
 import numba
@@ -94,3 +95,25 @@ def end_to_end(ragged: Ragged, first: int, stride: int) -> tuple[Ints, Floats]:
         for number in peek(ragged, first + i * stride):
             numbers[at], at = number, at + 1
     return sizes, numbers
+
+
+@jit
+def _length(ragged: Ragged) -> int:
+    return len(ragged)
+
+
+def _of_rows(example: NDArray[Any], rows: list[NDArray[Any]]) -> Ragged:
+    ragged = new_ragged(example)
+    for row, array in enumerate(rows):
+        put_row(ragged, row, array)
+    return ragged
+
+
+def _reduce(ragged: Ragged) -> tuple[Any, ...]:
+    """numba's lists cannot be pickled as they are."""
+    kind = numba.typeof(ragged).item_type
+    example = np.empty((0,) * kind.ndim, numba.np.numpy_support.as_dtype(kind.dtype))
+    return _of_rows, (example, [get_row(ragged, row) for row in range(_length(ragged))])
+
+
+copyreg.pickle(List, _reduce)

@@ -15,7 +15,7 @@ from densiflow.models.records import HistoryRecord
 from densiflow.models.rejections import Refusal
 from densiflow.web.follower import Follower
 from densiflow.web.history import WholeWindows
-from densiflow.web.store import SENSOR_FRAMES
+from densiflow.web.store import SENSOR_FRAMES, shown_incidents
 
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _READERS = 3
@@ -52,7 +52,8 @@ class Api:
     async def fleet(self, _: web.Request) -> web.Response:
         with self._follower.lock:
             store, status = self._follower.store, self._follower.status()
-            return answer(store.fleet() | {"status": status})
+            incidents = shown_incidents(store.incidents(self._follower.settings.incident_gap_s))
+            return answer(store.fleet(self._follower.mutes.in_force()) | incidents | {"status": status})
 
     async def sensor(self, request: web.Request) -> web.Response:
         # The manifest of release 0.1 probes this path for liveness, with no parameter.

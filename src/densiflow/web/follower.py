@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
@@ -16,6 +17,7 @@ from densiflow.kafka.firing import read_firing
 from densiflow.kafka.topics import Topics
 from densiflow.models.records import OUTPUTS, OutputRecord
 from densiflow.web.freshness import ANSWER_S, ClusterWatch, Layout, Status, cause_of
+from densiflow.web.mutes import SentMutes
 from densiflow.web.store import Store
 
 SENSORS = 50_000
@@ -47,6 +49,7 @@ class Follower:
     ) -> None:
         self.lock = threading.Lock()
         self.settings = settings
+        self.mutes = SentMutes()
         self._on_record = on_record
         self._recent = recent
         self._outputs = {Topics(settings.app).output(name): name for name in FOLLOWED}
@@ -58,6 +61,7 @@ class Follower:
         self._threads = [
             threading.Thread(target=self._run, name="follower"),
             threading.Thread(target=self._watch.run, args=[self._stop], name="cluster watch"),
+            threading.Thread(target=self._follow_mutes, name="mutes"),
         ]
         self._start_afresh()
 
@@ -105,6 +109,15 @@ class Follower:
         finally:
             self._trouble = "Stopped reading Kafka"
 
+    def _follow_mutes(self) -> None:
+        """Afresh whenever the topics are made again."""
+        while not self._stop.wait(0.2):
+            if not self._missing(layout := self._watch.layout):
+                self.mutes.follow(self.settings, partial(self._is_current, layout))
+
+    def _is_current(self, layout: Layout) -> bool:
+        return not self._stop.is_set() and self._watch.layout == layout
+
     def _consumer(self) -> Consumer:
         tuning = {"queued.max.messages.kbytes": 16_384, "auto.offset.reset": "error"}
         return groupless_consumer(client_config(self.settings), tuning)
@@ -132,7 +145,7 @@ class Follower:
         spoken: set[tuple[str | None, bytes | None]] = set()
         present.assign([TopicPartition(*place, start) for place, start in starts.items()])
         past.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in unread_past])
-        while not self._stop.is_set() and self._watch.layout == layout:
+        while self._is_current(layout):
             reading_past = bool(unread_past and not unread_present)
             messages = present.consume(_BATCH, 0 if reading_past else 0.2)
             if unread_past:

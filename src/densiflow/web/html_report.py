@@ -10,11 +10,12 @@ import msgspec
 from msgspec.structs import asdict, astuple
 
 from densiflow.models.encoded import Encoded, decoded
+from densiflow.models.incidents import IncidentRecord
 from densiflow.models.records import AlertRecord, DensityRecord, Neighbour, RankRecord
 from densiflow.models.similarity.ranking import read_window
 from densiflow.web.history import WholeWindows
 from densiflow.web.page import render_page
-from densiflow.web.store import MATRIX_SENSORS, SENSOR_FRAMES, Detail, Row, Store
+from densiflow.web.store import MATRIX_SENSORS, SENSOR_FRAMES, Detail, Row, Store, shown_incidents
 
 SENSORS = 20_000
 FULL_SENSORS = 500
@@ -64,7 +65,12 @@ class Report:
                 self._store.add_text(records.kind, key, records.groups[row], records.text(row))
 
     def write(
-        self, path: Path, about: About, ranking: Sequence[RankRecord], history: Iterable[bytes]
+        self,
+        path: Path,
+        about: About,
+        ranking: Sequence[RankRecord],
+        history: Iterable[bytes],
+        incidents: Sequence[IncidentRecord] = (),
     ) -> None:
         """`history` is the JSON of every whole window, in the order in which they were made."""
         rows, fleet = self._store.rows(), self._store.fleet()
@@ -79,7 +85,7 @@ class Report:
         # Lists of pairs, not objects: a sensor may be called "__proto__".
         report = {
             "about": msgspec.structs.replace(about, unheard={}),
-            "fleet": fleet | {"rows": [*rows, *unheard]},
+            "fleet": fleet | {"rows": [*rows, *unheard]} | shown_incidents(incidents),
             "details": [
                 *self._details(rows, full),
                 *((row.sensor, Detail(None, [], [], b"")) for row in unheard),

@@ -11,7 +11,7 @@ from densiflow.web.history import LEVELS
 
 _SCRIPTS = (
     "format", "dom", "names", "shapes", "charts", "matrix",
-    "list", "panels", "ranking", "overview", "report", "past", "status", "source", "app",
+    "list", "panels", "ranking", "overview", "incidents", "report", "past", "status", "source", "app",
 )  # fmt: skip
 _LIBRARIES = {"d3.min.js": "d3.LICENSE", "plot.umd.min.js": "plot.LICENSE"}
 

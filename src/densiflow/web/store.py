@@ -1,13 +1,16 @@
 """What the pages show, gathered from output records in bounded memory."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
 
+from densiflow.models.alerts.commands import Mute
 from densiflow.models.encoded import decoded
+from densiflow.models.incidents import IncidentRecord, incidents
+from densiflow.models.patterns import matching
 from densiflow.models.records import (
     AlertRecord,
     DensityRecord,
@@ -26,6 +29,7 @@ FLEET_FRAMES = 250_000
 SENSOR_FRAMES = 720
 FLEET_EPISODES = 50_000
 SENSOR_EPISODES = 50
+INCIDENTS = 50
 NEIGHBOURS = 10
 MATRIX_SENSORS = 100
 _LONG_BYTES = 2500
@@ -56,6 +60,8 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     gap: float | None = None
     ratio: float | None = None
     """Those of its similarity record."""
+    muted: float | None = None
+    """Until when, in epoch seconds."""
 
 
 class _Standing(msgspec.Struct, gc=False):
@@ -93,6 +99,8 @@ class _Shown:
     history: History = field(default_factory=History)
     episodes: list[tuple[Episode, bytes]] = field(default_factory=list)
     """Each with the frame at which it fired, which thinning must not lose."""
+    alerts: list[AlertRecord] = field(default_factory=list)
+    """The records that began and ended those."""
 
 
 class Store:
@@ -111,6 +119,8 @@ class Store:
         self._fitted_for = 1
         self._changed: set[str] = set()
         """Their rows are brought up to date only when they are asked for."""
+        self._incidents: dict[float, list[IncidentRecord]] = {}
+        """By their gap, until the alerts change."""
 
     def add(self, record: OutputRecord, text: bytes = b"") -> None:
         """`text` is its JSON, where that is at hand."""
@@ -148,6 +158,7 @@ class Store:
             sensor.density, sensor.row.spread = b"", ()
         elif output == "density":
             del self._sensors[name]
+            self._incidents.clear()
             self._changed.discard(name)
 
     def rows(self) -> list[Row]:
@@ -167,13 +178,30 @@ class Store:
             rows, key=lambda row: (not row.critical, not row.firing, not row.alerts, row.group, row.sensor)
         )
 
-    def fleet(self) -> dict[str, object]:
+    def fleet(self, mutes: Sequence[Mute] = ()) -> dict[str, object]:
+        """`mutes` come in order of their ends."""
+        rows = self.rows()
+        covered = [list(matching(mute.pattern, self._sensors)) for mute in mutes]
+        until = {name: mute.until for mute, names in zip(mutes, covered, strict=True) for name in names}
+        for row in rows:
+            row.muted = until.get(row.sensor)
         return {
             "columns": Row.__struct_fields__,
-            "rows": self.rows(),
+            "rows": rows,
             "groups": [*self._groups],
             "full": self.full,
+            "mutes": [
+                {"pattern": mute.pattern, "until": mute.until, "sensors": len(names)}
+                for mute, names in zip(mutes, covered, strict=True)
+            ],
         }
+
+    def incidents(self, gap_s: float) -> list[IncidentRecord]:
+        """Of the alerts that it holds."""
+        if gap_s not in self._incidents:
+            alerts = (alert for sensor in self._sensors.values() for alert in sensor.alerts)
+            self._incidents[gap_s] = incidents(alerts, gap_s)
+        return self._incidents[gap_s]
 
     def group(self, name: str) -> GroupRecord | None:
         return _group(self._groups[name]) if name in self._groups else None
@@ -216,6 +244,9 @@ class Store:
         row, time = sensor.row, record.time.timestamp()
         same = (episode for episode, _ in sensor.episodes if episode.end is None)
         begun = next((one for one in same if (one.kind, one.group) == (record.kind, record.group)), None)
+        if firing or begun:
+            sensor.alerts.append(record)
+            self._incidents.clear()
         if firing and not begun:
             episode = Episode(
                 record.kind, record.reason, time, None, record.severity, record.group, record.id
@@ -254,3 +285,18 @@ class Store:
         if excess > 0:
             for resolved in [pair for pair in sensor.episodes if pair[0].end is not None][:excess]:
                 sensor.episodes.remove(resolved)
+                _drop_first(sensor.alerts, resolved[0])
+
+
+def _drop_first(alerts: list[AlertRecord], episode: Episode) -> None:
+    """The records of the oldest alert of the episode's kind."""
+    for alert in [one for one in alerts if (one.kind, one.group) == (episode.kind, episode.group)]:
+        alerts.remove(alert)
+        if alert.state == "resolved":
+            return
+
+
+def shown_incidents(found: Sequence[IncidentRecord]) -> dict[str, object]:
+    """The fleet's part on incidents: those that are firing, and then the latest."""
+    urgent = sorted(found, key=lambda one: (one.state == "firing", one.since), reverse=True)
+    return {"incidents": urgent[:INCIDENTS], "incident_count": len(found)}

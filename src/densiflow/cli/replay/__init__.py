@@ -2,12 +2,14 @@
 
 import sys
 import time
+from contextlib import nullcontext
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from densiflow.cli.options import FILES, MAPPING, WINDOWS, with_settings
+from densiflow.cli.options import FILES, INCIDENTS, MAPPING, WINDOWS, with_settings
 from densiflow.cli.signals import unwinding_on_signals
 from densiflow.errors import DensiflowError
 
@@ -15,17 +17,25 @@ if TYPE_CHECKING:
     from densiflow.config.settings import Settings
 
 
+class OutFormat(StrEnum):
+    jsonl = "jsonl"
+    parquet = "parquet"
+
+
 def _alerts_option(metavar: str, text: str) -> object:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Alerts")
 
 
-@with_settings(WINDOWS, MAPPING, FILES)
+@with_settings(WINDOWS, MAPPING, FILES, INCIDENTS)
 def replay(
     settings: "Settings",
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="CSV, JSON Lines, Parquet, Excel.")],
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Where the results go. Earlier ones are replaced.")
     ],
+    out_format: Annotated[
+        OutFormat, typer.Option(help="JSON Lines as on the topics, or flat Parquet tables.")
+    ] = OutFormat.jsonl,
     baseline: Annotated[
         list[Path] | None, _alerts_option("FILE", "Known-good readings to learn from first.")
     ] = None,
@@ -40,32 +50,23 @@ def replay(
     from densiflow.cli.replay.summary import Summary
     from densiflow.cli.spans import parse_when
     from densiflow.formats.files import read_files
+    from densiflow.library.pipeline import start_pipeline
     from densiflow.local.kernels import load_kernels
-    from densiflow.models.stages.replay import Pipeline, learn_baselines
 
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
-    summary, span, baselines = Summary(rules), parse_when(settings, None, baseline_from, baseline_to), None
-    results = Results(out, files, summary)
+    summary = Summary(rules, settings.incident_gap_s, out_format)
+    span = parse_when(settings, None, baseline_from, baseline_to)
+    results = Results(out, files, summary, out_format)
     progress = Progress(console=errors, transient=True, disable=not errors.is_terminal)
     with unwinding_on_signals() as check_signals, progress:
         task = progress.add_task("Reading", total=None)
         with read_files(files, settings, now) as recording, results:
             load_kernels(rules, lambda: progress.update(task, description="Compiling (first run only)"))
-            if baseline or span:
-                progress.update(task, description="Learning the baselines")
-                with read_files(baseline or files, settings, now) as good:
-                    baselines = learn_baselines(rules, good, now, *span or ())
-                if not baselines:
-                    raise DensiflowError("the baseline holds no readings; check its files and its times")
+            progress.update(task, description="Learning the baselines")
+            with read_files(baseline, settings, now) if baseline else nullcontext(span and recording) as good:
+                outputs = results.add, results.add_all, summary.note_history
+                pipeline = start_pipeline(rules, now, outputs, good, span or ())
             progress.update(task, description="Replaying", total=recording.rows)
-            pipeline = Pipeline(
-                rules,
-                results.add,
-                now,
-                output_all=results.add_all,
-                baselines=baselines,
-                on_history=summary.note_history,
-            )
             for decoded in recording:
                 check_signals()
                 summary.note_input(decoded)

@@ -7,37 +7,42 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, Self
 
-import msgspec
-
+from densiflow.cli.replay.parquet import table_names, write_tables
 from densiflow.cli.replay.summary import Summary
 from densiflow.errors import DensiflowError
+from densiflow.library.results import KINDS
 from densiflow.models.encoded import Encoded
 from densiflow.models.records import (
-    OUTPUTS,
     AlertRecord,
     HistoryRecord,
     OutputRecord,
-    RankRecord,
     RejectedRecord,
+    to_json,
 )
 from densiflow.models.stages.replay import FILES
 from densiflow.web.html_report import Report
 
-_encode = msgspec.json.Encoder().encode
+_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
 class Results:
-    """One JSON Lines file for each output and for the ranking, and the report. They replace earlier ones
-    only on a clean exit, by which time the summary must be concluded."""
+    """A file for each output, for the ranking and for the incidents, and the report. They replace earlier
+    ones only on a clean exit, by which time the summary must be concluded."""
 
-    def __init__(self, folder: Path, inputs: Sequence[Path], summary: Summary) -> None:
-        self._folder, self._inputs, self._summary = folder, inputs, summary
-        self._paths = {
-            kind: folder / f"{name}.jsonl" for name, kind in (OUTPUTS | {"ranking": RankRecord}).items()
-        }
+    def __init__(self, folder: Path, inputs: Sequence[Path], summary: Summary, suffix: str) -> None:
+        self._folder, self._inputs, self._summary, self._parquet = (
+            folder,
+            inputs,
+            summary,
+            suffix == "parquet",
+        )
         self._files: dict[type, BinaryIO] = {}
         self._report, self._open = Report(), ExitStack()
-        if clash := {path.resolve() for path in inputs} & {path.resolve() for path in self._paths.values()}:
+        names = [*_NAMES.values()]
+        if self._parquet:
+            names = [table for kind, name in _NAMES.items() for table in table_names(name, kind)]
+        written = {(folder / f"{name}.{suffix}").resolve() for name in names}
+        if clash := written & {path.resolve() for path in inputs}:
             raise DensiflowError(f"the results would overwrite the input {min(clash)}: choose another --out")
 
     def __enter__(self) -> Self:
@@ -46,18 +51,18 @@ class Results:
             self._draft = Path(
                 self._open.enter_context(TemporaryDirectory(prefix=".partial-", dir=self._folder))
             )
-            self._files = {
-                kind: self._open.enter_context((self._draft / path.name).open("wb"))
-                for kind, path in self._paths.items()
-            }
+            self._files = {kind: self._open.enter_context(self._lines(kind).open("wb")) for kind in _NAMES}
         return self
+
+    def _lines(self, kind: type) -> Path:
+        return self._draft / f"{_NAMES[kind]}.jsonl"
 
     def add(self, record: OutputRecord) -> None:
         if isinstance(record, RejectedRecord) and record.topic == FILES.topic:
             record.row, record.topic, record.partition, record.offset = record.offset, None, None, None
             record.file = str(self._inputs[0]) if len(self._inputs) == 1 else None
         with self._writing():
-            self._files[type(record)].write(_encode(record) + b"\n")
+            self._files[type(record)].write(to_json(record) + b"\n")
         if isinstance(record, AlertRecord):
             self._report.add_alert(record)
         if isinstance(record, AlertRecord | RejectedRecord):
@@ -73,11 +78,16 @@ class Results:
         with self._writing(), self._open:
             if failure is None:
                 ranking, about = self._summary.ranking, self._summary.about(self._inputs)
-                self._files[RankRecord].writelines(_encode(record) + b"\n" for record in ranking)
+                incidents = self._summary.incidents
+                for record in (*ranking, *incidents):
+                    self._files[type(record)].write(to_json(record) + b"\n")
                 for file in self._files.values():
                     file.close()
-                with (self._draft / self._paths[HistoryRecord].name).open("rb") as history:
-                    self._report.write(self._draft / "report.html", about, ranking, history)
+                with self._lines(HistoryRecord).open("rb") as history:
+                    self._report.write(self._draft / "report.html", about, ranking, history, incidents)
+                for kind in _NAMES if self._parquet else ():
+                    write_tables(self._lines(kind), kind)
+                    self._lines(kind).unlink()
                 self._publish()
 
     def _publish(self) -> None:

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from densiflow.cli.ranking_text import ranking_lines
 from densiflow.config.units import duration_text
 from densiflow.formats.suggest.rising import RisingValues
 from densiflow.models.encoded import COUNT, Encoded, decoded
+from densiflow.models.incidents import IncidentRecord, incidents
 from densiflow.models.readings import Decoded
 from densiflow.models.records import (
     AlertRecord,
@@ -30,7 +31,7 @@ from densiflow.models.records import (
 from densiflow.models.rejections import RejectionTally
 from densiflow.models.rules import Rules, Shape
 from densiflow.models.similarity.ranking import Ranking
-from densiflow.terminal import counted, place_and_detail, printable
+from densiflow.terminal import counted, incident_lines, place_and_detail, printable
 from densiflow.web.html_report import About
 
 _LISTED = 20
@@ -72,10 +73,12 @@ class _Outcome:
 
 
 class Summary:
-    """Takes memory for each sensor and, for the ranking, a little for each of its whole windows."""
+    """Takes memory for each sensor and, for the ranking, a little for each of its whole windows.
+    It keeps every alert, for the incidents."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, rules: Rules, incident_gap_s: float, suffix: str) -> None:
+        """`suffix` is that of the files which it refers to."""
+        self._rules, self._gap_s, self._suffix = rules, incident_gap_s, suffix
         self._sensors: dict[str, _Outcome] = {}
         self._shapes: dict[str, Shape] = {}
         self._rejected, self._rising = RejectionTally(), RisingValues(rules)
@@ -88,6 +91,7 @@ class Summary:
         self._notes: list[str] = []
         self._zone: str | None = None
         self.ranking: list[RankRecord] = []
+        self.incidents: list[IncidentRecord] = []
 
     @property
     def accepted(self) -> int:
@@ -131,17 +135,18 @@ class Summary:
                     and len(self._unheard) < _REJECTED_SENSORS
                 ):
                     self._unheard.setdefault(record.sensor, record)
-        elif record.state == "firing":
-            self._sensors[record.sensor].firing.add(record.kind)
-            self._fired[record.kind] += 1
-            self._alerts = [*self._alerts, record][-_LISTED // 2 :]
         else:
-            self._sensors[record.sensor].firing.discard(record.kind)
+            self._alerts.append(record)
+            if record.state == "firing":
+                self._sensors[record.sensor].firing.add(record.kind)
+                self._fired[record.kind] += 1
+            else:
+                self._sensors[record.sensor].firing.discard(record.kind)
 
     def conclude(self, rows: int, notes: list[str], zone: str | None) -> None:
         """The input has ended. It had that many rows, and its reader assumed what the notes say."""
         self._rows, self._notes, self._zone = rows, [*filter(None, [*notes, self._rising.note()])], zone
-        self.ranking = self._windows.records()
+        self.ranking, self.incidents = self._windows.records(), incidents(self._alerts, self._gap_s)
 
     def about(self, files: Sequence[Path]) -> About:
         """What the report says of its input: the same as the terminal does."""
@@ -185,13 +190,19 @@ class Summary:
             for line in ranking_lines(shown, UTC, _AT_EACH_END):
                 say(line)
         if len(compared) > _RANKED_GROUPS:
-            say(f"... and {counted(len(compared) - _RANKED_GROUPS, 'more group')} in ranking.jsonl")
+            say(f"... and {counted(len(compared) - _RANKED_GROUPS, 'more group')} in ranking.{self._suffix}")
         console.print()
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self._fired.most_common())
-        latest = "; the latest" * (self._fired.total() > len(self._alerts))
-        say(f"{counted(self._fired.total(), 'alert')} ({kinds}){latest}:" if kinds else "No alerts.", "bold")
-        for alert in self._alerts:
-            say(f"  {_when(alert.time)}  {alert.sensor}  {alert.kind}: {alert.reason}")
+        listed = self.incidents[-_LISTED // 2 :]
+        heading = (
+            f"{counted(self._fired.total(), 'alert')} ({kinds}) in {counted(len(self.incidents), 'incident')}"
+        )
+        say(
+            heading + ("; the latest:" if listed != self.incidents else ":") if kinds else "No alerts.",
+            "bold",
+        )
+        for line in (line for incident in listed for line in incident_lines(incident, UTC)):
+            say(f"  {line}")
         for advice in self._advice():
             console.print()
             say(advice, "yellow")
@@ -203,7 +214,7 @@ class Summary:
         reason, example = first.reason, printable(place_and_detail(first))
         return (
             f"no reading was accepted; most were rejected as {reason} ({example}). "
-            f"See {out / 'rejected.jsonl'}, and check --value, --sensor and --time: "
+            f"See {out / f'rejected.{self._suffix}'}, and check --value, --sensor and --time: "
             "`densiflow check FILE` suggests them."
         )
 
@@ -268,7 +279,3 @@ class Summary:
         pace_s = statistics.median(paces_s)
         window_s = next((s for s in _ROUND_WINDOWS_S if s >= _ENOUGH_READINGS * pace_s), _ROUND_WINDOWS_S[-1])
         return f"{problem} Try --window {duration_text(window_s)} (about {window_s / pace_s:,.0f} readings)."
-
-
-def _when(time: datetime) -> str:
-    return time.replace(tzinfo=None).isoformat(" ", "seconds")

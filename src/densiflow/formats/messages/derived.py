@@ -45,6 +45,7 @@ class Derivation:
     ) -> tuple[list[Values], Mask, dict[int, Refusal]]:
         """The values with the derived ones; the items that `when` keeps; and those that it cannot judge."""
         source, size, read = self._source, len(items.position), items.values()
+        cells: dict[str, tuple[Column, Ints | None]]
         if source.names_quantities:
             peers = _Quantities(source, items.position, names, time)
             cells = {path: peers.find(path, read[0]) for path in self._screens}

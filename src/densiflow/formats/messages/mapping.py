@@ -26,7 +26,7 @@ from densiflow.models.readings import Readings, Stream
 from densiflow.models.records import RejectedRecord, utc
 from densiflow.models.rejections import Refusal, shown
 
-__all__ = ["BLANK", "Items", "Mapping", "Outcome", "Times", "Values", "name_paths"]
+__all__ = ["BLANK", "Accepted", "Items", "Mapping", "Outcome", "Times", "Values", "name_paths"]
 
 TOO_MANY = Refusal("too_many_samples", f"the message holds more than {SAMPLES_PER_MESSAGE} values")
 LEFT_OUT, _REFUSED = -1, -2
@@ -52,9 +52,12 @@ class Outcome:
     def refuse(self, position: int, refusal: Refusal) -> None:
         self.rejected.append((position, RejectedRecord(reason=refusal.reason, detail=refusal.detail)))
 
+    def in_order(self) -> Accepted:
+        return _in_order(self.accepted)
+
     def readings(self, streams: Sequence[Stream], offsets: Ints) -> Readings:
         """In the order of their messages. `offsets` is by position."""
-        position, stream, time, value, lists = _in_order(self.accepted)
+        position, stream, time, value, lists = self.in_order()
         if lists is None:
             return Readings(streams, stream, time, offsets[position], value)
         parts = [some or [one] for some, one in zip(lists, value.tolist(), strict=True)]

@@ -111,6 +111,7 @@ async function refresh() {
     const fleet = await source.fleet();
     list.update(fleet);
     showFleet(fleet, list);
+    showIncidents(fleet);
     await load();
   } catch (error) {
     if (!source.live) throw error;

@@ -82,8 +82,8 @@ class FleetList {
     const typed = $("#search").value.trim();
     const lower = typed.toLowerCase();
     const words = lower.split(/\s+/).filter(Boolean);
-    const fits = ({ sensor, group, status, kinds, critical }) => {
-      const text = [sensor, group, status, ...kinds, kinds.length ? "alert" : "", critical ? "critical" : ""].join(" ").toLowerCase();
+    const fits = ({ sensor, group, status, kinds, critical, muted }) => {
+      const text = [sensor, group, status, ...kinds, kinds.length ? "alert" : "", critical ? "critical" : "", muted ? "muted" : ""].join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
     };
     // The name itself, then names with it as a whole part, as plant/s-12/temperature has s-12.
@@ -125,7 +125,7 @@ class FleetList {
         .filter((turn) => !turn || (to + turn > ends[0] && from + turn < ends[1]))
         .map((turn) => el("i", { className, style: `left:${place(from + turn)}%;width:${place(to + turn) - place(from + turn)}%` }));
     const kinds = firing.length > 2 ? [firing[0], `+${firing.length - 1}`] : firing;
-    const notes = [group, status !== "live" && status, !firing.length && alerts && counted(alerts, "past alert")];
+    const notes = [row.muted && "muted", group, status !== "live" && status, !firing.length && alerts && counted(alerts, "past alert")];
     return [
       el("span", { className: "name" }, this.names.fit(sensor, $("#rows").clientWidth - BESIDE_NAME_PX, "600 14px")),
       el("div", { className: "line" }, ...kinds.map((kind) => badge(kind, severityOf(row))), el("small", {}, notes.filter(Boolean).join(" · "))),

@@ -49,7 +49,8 @@ function showHeading(row, { density, episodes }) {
   const newest = density && `newest reading ${moment(new Date(density.time))} UTC`;
   const period = density?.period && `wraps at ${density.period}`;
   const weight = density?.weight === "time" && "each value weighted by how long it held";
-  fill($("#about"), [row.group && `Group ${row.group}`, row.status !== "live" && row.status, period, weight, newest].filter(Boolean).join(" · "));
+  const muted = row.muted && `muted until ${moment(1000 * row.muted)} UTC`;
+  fill($("#about"), [row.group && `Group ${row.group}`, row.status !== "live" && row.status, muted, period, weight, newest].filter(Boolean).join(" · "));
   const rank = source.rank(row);
   const standing = rank ? [[`Against its group${source.live ? "" : ", whole period"}`, gapText(rank) + (rank.ratio === null ? "" : ` (${ratioText(rank)})`)]] : [];
   fill($("#figures"), ...(density && row.spread.length ? figuresOf(density, row.spread) : []), ...terms(standing));

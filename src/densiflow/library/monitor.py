@@ -1,0 +1,193 @@
+"""`Monitor`, and `replay`, which is a Monitor that is fed once."""
+
+import math
+import pickle
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, timedelta
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from densiflow.config.settings import Settings, load_settings
+from densiflow.config.sources import Source
+from densiflow.errors import DensiflowError, InputError
+from densiflow.formats.fields.series import library_of
+from densiflow.formats.fields.times import TimeReader
+from densiflow.formats.files.feed import FrameFeed
+from densiflow.library.options import as_setting
+from densiflow.library.pipeline import start_pipeline
+from densiflow.library.results import Results
+from densiflow.local.kernels import load_kernels
+from densiflow.models.encoded import Encoded
+from densiflow.models.incidents import IncidentRecord, asset_of, incidents
+from densiflow.models.records import AlertRecord, DensityRecord, RejectedRecord
+from densiflow.models.rejections import Refusal
+from densiflow.models.stages.replay import FILES
+
+_LOGINS = re.compile(r"security|kafka|registry_.*|webhook.*")
+"""Settings that a Monitor has no use for, and that its pickle must not hold."""
+_FLAG = re.compile(
+    r"(?<!\S)--([a-z-]+)(?:[ =](?!(?:gives|takes|and|or|to|if)\b)('[^']*'|[^\s,;]*[^\s,;.)]))?"
+)
+
+
+class Monitor:
+    """A worker's windows, peers and alerts inside your own program. Feed it frames in order of time.
+
+    The options are those of `replay`. It can be pickled between calls. Calls must not overlap.
+    """
+
+    def __init__(
+        self,
+        window: str | int | timedelta | None = None,
+        *,
+        config: str | Path | None = None,
+        baseline: Any = None,
+        baseline_from: str | date | None = None,
+        baseline_to: str | date | None = None,
+        **options: Any,
+    ) -> None:
+        given = {"window": window, **options}
+        flags = {name: as_setting(value) for name, value in given.items() if value is not None}
+        self._records: list[Any] = []
+        self._windows: list[Encoded[Any]] = []
+        self._alerts: dict[str, list[AlertRecord]] = defaultdict(list)
+        """By asset, those of its last two incidents: a late alert may yet join them."""
+        self._library = "pandas"
+        with _speaking_of_arguments():
+            settings = load_settings(Path(config) if config else None, flags)
+            logins = filter(_LOGINS.fullmatch, Settings.model_fields)
+            settings = settings.model_copy(update=dict.fromkeys(logins))
+            span = _seconds(baseline_from, -math.inf, settings), _seconds(baseline_to, math.inf, settings)
+            if baseline is None and any(map(math.isfinite, span)):
+                raise InputError("baseline_from and baseline_to need a frame as baseline")
+            now, rules = time.time(), settings.rules(live=False)
+            self._feed, self._gap_s = FrameFeed(settings), settings.incident_gap_s
+            load_kernels(rules)
+            good = None if baseline is None else FrameFeed(settings).read(_checked(baseline), now)
+            outputs = self._records.append, self._records.append, self._windows.append
+            self._pipeline = start_pipeline(rules, now, outputs, good, span)
+
+    def feed(self, frame: Any) -> Results:
+        """Add a pandas or polars frame, and return the records that are new."""
+        self._add(frame)
+        return self._take()
+
+    def flush(self) -> Results:
+        """End the present round early, as at the end of a file, and return the records that are new."""
+        self._pipeline.finish()
+        return self._take()
+
+    def __getstate__(self) -> tuple[str, bytes]:
+        return version("densiflow"), pickle.dumps(vars(self), pickle.HIGHEST_PROTOCOL)
+
+    def __setstate__(self, state: tuple[str, bytes]) -> None:
+        if (release := state[0]) != version("densiflow"):
+            raise InputError(f"This Monitor was pickled by densiflow {release}, and loads only there.")
+        vars(self).update(pickle.loads(state[1]))
+
+    def _add(self, frame: Any) -> None:
+        self._library = str(library_of(_checked(frame)))
+        now = time.time()
+        with _speaking_of_arguments():
+            self._pipeline.feed_all(self._feed.read(frame, now), now)
+
+    def _take(self) -> Results:
+        records, windows = self._records.copy(), self._windows.copy()
+        self._records.clear()
+        self._windows.clear()
+        for record in records:
+            if type(record) is RejectedRecord:
+                record.row = record.offset if record.topic == FILES.topic else record.row
+                record.file = record.topic = record.partition = record.offset = None
+        changed = self._changed_incidents([record for record in records if type(record) is AlertRecord])
+        return Results(records + changed, windows, self._library, list(map(_as_arguments, self._feed.notes)))
+
+    def _changed_incidents(self, alerts: list[AlertRecord]) -> list[IncidentRecord]:
+        new, changed = defaultdict(list), []
+        for alert in alerts:
+            new[asset_of(alert)].append(alert)
+        for asset, added in new.items():
+            every = self._alerts[asset] + added
+            before, after = incidents(self._alerts[asset], self._gap_s), incidents(every, self._gap_s)
+            changed += [incident for incident in after if incident not in before]
+            self._alerts[asset] = [one for one in every if (one.since or one.time) >= after[-2:][0].since]
+        return sorted(changed, key=lambda incident: (incident.since, incident.asset))
+
+
+def replay(
+    frame: Any,
+    window: str | int | timedelta | None = None,
+    *,
+    config: str | Path | None = None,
+    baseline: Any = None,
+    baseline_from: str | date | None = None,
+    baseline_to: str | date | None = None,
+    **options: Any,
+) -> Results:
+    """What a worker would publish for the readings in a pandas or polars frame.
+
+    The options are the command's, with underscores for dashes: `sensor="device"`, `wide=True`, and so on.
+    `config` names a settings file. The window is 1h by default. Alerts learn first from `baseline`, a frame
+    of known-good readings, or from a span of that or of `frame`.
+    """
+    if baseline is None and (baseline_from is not None or baseline_to is not None):
+        baseline = frame
+    spans = {"baseline_from": baseline_from, "baseline_to": baseline_to}
+    monitor = Monitor(window, config=config, baseline=baseline, **spans, **options)
+    monitor._add(frame)
+    monitor._pipeline.finish()
+    records = monitor._records.copy()
+    results = monitor._take()
+    if not any(isinstance(some, Encoded) and some.kind is DensityRecord for some in records):
+        raise InputError(_why_nothing([record for record in records if type(record) is RejectedRecord]))
+    return results
+
+
+def _checked(frame: Any) -> Any:
+    if not library_of(frame):
+        raise InputError(f"Give a frame or series of pandas or polars, not a {type(frame).__name__}.")
+    return frame
+
+
+@contextmanager
+def _speaking_of_arguments() -> Iterator[None]:
+    try:
+        yield
+    except DensiflowError as error:
+        raise InputError(_as_arguments(str(error))) from None
+
+
+def _seconds(moment: str | date | None, default_s: float, settings: Settings) -> float:
+    try:
+        return (
+            default_s
+            if moment is None
+            else TimeReader(Source(timezone=settings.timezone)).read(str(moment), 0.0)
+        )
+    except Refusal:
+        raise DensiflowError(f"{moment!r} is not a time, such as '2026-03-10T14:30'") from None
+
+
+def _why_nothing(rejected: list[RejectedRecord]) -> str:
+    if not rejected:
+        return "the frame holds no readings"
+    ((reason, _),) = Counter(record.reason for record in rejected).most_common(1)
+    first = next(record for record in rejected if record.reason == reason)
+    return f"no reading was accepted; most were rejected as {reason} (row {first.row}: {first.detail})"
+
+
+def _as_arguments(advice: str) -> str:
+    """The readers speak of flags and files."""
+
+    def argument(flag: re.Match[str]) -> str:
+        name, value = flag[1].replace("-", "_"), (flag[2] or "").strip("'")
+        if name == "wide":
+            return flag[0].replace("--wide", "wide=True")
+        return f"{name}={value!r}" if value else f"{name}="
+
+    return _FLAG.sub(argument, advice).replace("the file", "the frame").replace("a flag", "an argument")
