@@ -17,6 +17,7 @@ class Relay:
     def __init__(self, target=None):
         self.target, self._loop = target, asyncio.new_event_loop()
         self._cut_off, self._mended, self._refusing, self._open = None, asyncio.Event(), False, set()
+        self._deaf = False
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, HOST, 0))
         self.address = f"{HOST}:{self._server.sockets[0].getsockname()[1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -25,7 +26,12 @@ class Relay:
         """For the clients whose id matches."""
         self._loop.call_soon_threadsafe(self._set, clients)
 
+    def lose_answers(self):
+        """Requests still reach the broker, until `mend`."""
+        self._deaf = True
+
     def mend(self):
+        self._deaf = False
         self._loop.call_soon_threadsafe(self._set, None)
 
     def refuse(self, refusing):
@@ -57,18 +63,18 @@ class Relay:
                 to_broker.write(header + name)  # The broker waits for the rest.
                 await asyncio.gather(
                     self._pass(name.decode(), from_client, to_broker),
-                    self._pass(name.decode(), from_broker, to_client),
+                    self._pass(name.decode(), from_broker, to_client, answers=True),
                 )
             finally:
                 to_broker.close()
         self._open.discard(to_client)
         to_client.close()
 
-    async def _pass(self, client, reader, writer):
+    async def _pass(self, client, reader, writer, answers=False):
         with suppress(OSError):
             while data := await reader.read(1 << 16):
                 while self._cut_off and re.fullmatch(self._cut_off, client):
                     await self._mended.wait()
-                writer.write(data)
+                writer.write(b"" if answers and self._deaf else data)
                 await writer.drain()
         writer.close()

@@ -24,7 +24,7 @@ _REFUSED = {
         "delivery.report.only.error", "queue.buffering.max.*", "queuing.strategy", "isolation.level",
         "group.*", "partition.assignment.strategy", "auto.offset.reset", "enable.auto.*", "auto.commit.*",
         "enable.partition.eof", "check.crcs", "allow.auto.create.topics", "topic.acks",
-        "topic.request.required.acks",
+        "topic.request.required.acks", "max.in.flight*",
         "topic.message.timeout.ms", "topic.delivery.timeout.ms", "topic.partitioner", "topic.auto.*",
         "topic.enable.auto.*", "topic.queuing.strategy", "default.topic.config*", "logger",
     ],

@@ -17,6 +17,8 @@ _WRITING = "writing routed readings"
 _IN_ORDER = {
     "enable.idempotence": True,
     "enable.gapless.guarantee": True,
+    # A restarted broker remembers only a producer's last batch, and refuses the retry of an earlier one.
+    "max.in.flight": 1,
     "message.timeout.ms": 0,
     "queue.buffering.max.messages": 0,
 }
