@@ -39,7 +39,7 @@ class Declared(NamedTuple):
 def declared(kind):
     source = inspect.getsource(kind)
     for node, following in pairwise([*ast.parse(source).body[0].body, None]):
-        if isinstance(node, ast.AnnAssign):
+        if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
             text = following.value.value if isinstance(following, ast.Expr) else ""
             above = "\n".join(source.splitlines()[: node.lineno])
             section = ["", *re.findall(r"^    # (.*)", above, re.MULTILINE)][-1]
