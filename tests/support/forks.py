@@ -1,9 +1,10 @@
-"""Workers forked from a process that has loaded the program, which saves seconds at each start."""
+"""Workers and commands forked from a process that has loaded the program, which saves seconds each."""
 
 import multiprocessing
 import os
 import runpy
 import sys
+import tempfile
 from contextlib import suppress
 
 from testkit.workers import Worker
@@ -17,6 +18,17 @@ class ForkedWorker(Worker):
         process = _Fork(target=_run, args=(module, arguments, env, self._log.name), daemon=True)
         process.start()
         return process
+
+
+def run_command(arguments, env, folder):
+    """`densiflow ARGUMENTS` in a folder. Gives its exit status and all that it printed."""
+    with tempfile.NamedTemporaryFile("r") as log:
+        process = _Fork(target=_run, args=("densiflow", arguments, env, log.name, folder), daemon=True)
+        process.start()
+        try:
+            return process.wait(60), log.read()
+        finally:
+            process.kill()
 
 
 class _Fork(_FORKS.Process):
@@ -36,7 +48,8 @@ class _Fork(_FORKS.Process):
                 os.kill(self.pid, number)
 
 
-def _run(module, arguments, env, log_path):
+def _run(module, arguments, env, log_path, folder="."):
+    os.chdir(folder)
     log = os.open(log_path, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(log, stream)
