@@ -11,7 +11,7 @@ HAVE_HISTORY := $(shell git cat-file -e 9cd693a 2>/dev/null && git cat-file -e 7
 LEFT_OUT := $(strip $(if $(HAVE_CHROMIUM),,browser) $(if $(HAVE_PROMETHEUS),,prometheus) \
 	$(if $(HAVE_ALERTMANAGER),,alertmanager) $(if $(HAVE_HISTORY),,history))
 
-.PHONY: demo install test test-bounds lint faults bench
+.PHONY: demo install test test-bounds lint docs faults bench
 
 demo: install
 	@exec $(BIN)/densiflow demo $(ARGS)
@@ -36,6 +36,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports --no-cache
 
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
+
 faults: .venv/installed-dev
 	$(BIN)/python -m tests.faults.harness $(ARGS)
 
@@ -51,7 +54,7 @@ $(BIN)/python:
 	@$(INSTALL) --editable '.[local-kafka]'
 	@touch $@
 
-.venv/installed-dev .venv/installed-bench: .venv/installed-%: .venv/installed
+.venv/installed-dev .venv/installed-docs .venv/installed-bench: .venv/installed-%: .venv/installed
 	@echo "Installing the $* tools (once) ..."
 	@$(INSTALL) 'pip>=25.1'
 	@$(INSTALL) --group $*
