@@ -1,5 +1,6 @@
 """The default input, paths, names, times and limits."""
 
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -184,10 +185,6 @@ def test_error_codes_are_rejected_only_where_the_settings_name_them():
     assert reasons(decode(GOOD | {"value": -999.9000244140625}, error_codes="-999.9")) == ["error_code"]
 
 
-def nested(depth):
-    return b'{"sensor": "a", "value": 1, "x": ' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
-
-
 def padded(size):
     return b'{"sensor": "a", "value": 1}'.ljust(size)
 
@@ -196,7 +193,6 @@ def padded(size):
     ("make", "limit", "reason"),
     [
         (padded, limits.MESSAGE_BYTES, "too_large"),
-        (nested, limits.NESTING, "too_deep"),
         (lambda n: GOOD | {"value": [1] * n}, limits.SAMPLES_PER_MESSAGE, "too_many_samples"),
         (lambda n: [{"sensor": "a", "value": 1}] * n, limits.SAMPLES_PER_MESSAGE, "too_many_samples"),
         (lambda n: GOOD | {"sensor": "é" * n}, limits.NAME_CHARS, "bad_name"),
@@ -211,9 +207,18 @@ def test_limit_is_allowed_and_one_more_is_refused(make, limit, reason):
     assert len(decoded.rejected[0].original) <= limits.ORIGINAL_BYTES
 
 
-def test_brackets_in_text_are_not_nesting():
-    decoded = decode(GOOD | {"note": '"' + "[" * 100}, nested(100_000))
-    assert (len(decoded.readings), reasons(decoded)) == (1, ["too_deep"])
+@pytest.mark.parametrize("kind", ["json", "connect", "senml"])
+def test_no_depth_of_nesting_costs_more_than_its_message(kind):
+    def forms(depth):
+        deep = b"[" * depth + b"]" * depth
+        schema = b'{"type": "array", "items": ' * depth + b"{}" + b"}" * depth
+        return b'{"value": %s}' % deep, b'[{"v": %s}]' % deep, b'{"schema": %s, "payload": 1}' % schema
+
+    depths = [*range(sys.getrecursionlimit() - 150, sys.getrecursionlimit()), 30_000]
+    messages = [form for depth in depths for form in forms(depth)]
+    decoded = decode(*messages, format=kind)
+    assert [record.offset for record in decoded.rejected] == list(range(len(messages)))
+    assert reasons(decoded)[-3:] == ["too_deep"] * 3
 
 
 def test_many_rejections_of_one_message_do_not_each_repeat_it():

@@ -219,3 +219,9 @@ def test_the_recipes_for_mqtt_bridges():
     plain = message({"temp": 21})
     plain.headers = [("mqtt-topic", b"plant/d1")]
     assert rows(decode(plain, topic="mqtt", file=EXAMPLES / "strimzi.toml")) == [("plant/d1", 21, RECORD_S)]
+
+
+def test_a_faulty_senml_record_costs_itself_and_a_faulty_base_field_its_pack():
+    pack = [{"bn": "d:", "bv": 10, "n": 7, "v": 1}, "x", {"n": "a", "v": 2, "new": 0}, {"n": "b", "vs": "on"}]
+    decoded = decode(pack, [{"n": "c", "v": 1}, {"bt": "noon"}], format="senml")
+    assert (rows(decoded), reasons(decoded), decoded.empty) == ([("d:a", 12, RECORD_S)], ["malformed"] * 3, 1)

@@ -7,12 +7,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from densiflow.formats.codecs.batch import MessageBatch, Parsed, Payloads
 from densiflow.formats.codecs.json_and_numbers import Projection, decode_all, parse_json
 from densiflow.formats.codecs.logical import DECIMAL, TIMES, VARIABLE_DECIMAL, decimal, instant
 from densiflow.formats.fields.columns import Column
+from densiflow.models.limits import NESTING
 from densiflow.models.rejections import Refusal
 
 Convert = Callable[[Any], Any]
@@ -43,15 +43,18 @@ class Envelopes:
             by_schema[bytes(envelope.schema)].append(at)
         for schema, members in by_schema.items():
             payloads, position = [envelopes[at].payload for at in members], read[members]
-            if convert := self._converter(schema):
-                payloads = list(map(convert, payloads))
+            try:
+                payloads = list(map(convert, payloads)) if (convert := self._converter(schema)) else payloads
+            except Refusal:
+                failed += position.tolist()
+                continue
             if (kinds := set(map(type, payloads))) == {dict}:
                 parsed.add(position, Column(payloads))
             elif kinds <= {bytes, str}:
                 self._json.add(parsed, position, Payloads(list(map(_as_bytes, payloads))))
             else:
                 failed += position.tolist()
-        parsed.add_singly(np.sort(np.array(failed, np.int64)).tolist(), lambda at: _open(values[at]))
+        parsed.add_singly(sorted(failed), lambda at: _open(values[at]))
         return parsed
 
 
@@ -76,16 +79,17 @@ def _payload(envelope: Any) -> object:
 def open_key(key: bytes | None) -> object:
     """The key's payload if it has an envelope, else the key."""
     try:
-        document = parse_json(key or b"")
+        if is_envelope(document := parse_json(key or b"")):
+            return _payload(document)
     except Refusal:
         return key
-    if is_envelope(document):
-        return _payload(document)
     return document if isinstance(document, dict | str) else key
 
 
-def _converter(schema: Any) -> Convert | None:
+def _converter(schema: Any, depth: int = 0) -> Convert | None:
     """None if values of this schema need no conversion."""
+    if depth > NESTING:
+        raise Refusal("too_deep", f"the schema is nested more than {NESTING} deep")
     try:
         kind, name = schema.get("type"), schema.get("name")
         if name in TIMES:
@@ -96,12 +100,11 @@ def _converter(schema: Any) -> Convert | None:
             return partial(_guarded, lambda node: decimal(_bytes(node), int(schema["parameters"]["scale"])))
         if kind == "struct":
             named = [one for one in schema["fields"] if type(one) is dict and type(one.get("field")) is str]
-            fields = [(one["field"], convert) for one in named if (convert := _converter(one))]
+            fields = [(one["field"], convert) for one in named if (convert := _converter(one, depth + 1))]
             return partial(_struct, dict(fields)) if fields else None
-        if kind in ("map", "array") and (
-            inner := _converter(schema.get("values" if kind == "map" else "items"))
-        ):
-            return partial(_members, dict if kind == "map" else list, inner)
+        if kind in ("map", "array"):
+            inner = _converter(schema.get("values" if kind == "map" else "items"), depth + 1)
+            return partial(_members, inner) if inner else None
     except (*_MISFITS, AttributeError):
         return None
     return partial(_guarded, _bytes) if kind == "bytes" else None
@@ -125,7 +128,7 @@ def _struct(fields: dict[str, Convert], node: Any) -> object:
     return node
 
 
-def _members(kind: type, convert: Convert, node: Any) -> object:
-    if kind is dict and type(node) is dict:
+def _members(convert: Convert, node: Any) -> object:
+    if type(node) is dict:
         return {key: convert(child) for key, child in node.items()}
-    return list(map(convert, node)) if kind is list and type(node) is list else node
+    return list(map(convert, node)) if type(node) is list else node

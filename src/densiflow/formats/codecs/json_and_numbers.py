@@ -1,61 +1,65 @@
-"""JSON within the limits, and bare numbers."""
+"""JSON, and bare numbers."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress
+from operator import attrgetter
 from types import GenericAlias
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from densiflow.formats.codecs.batch import MessageBatch, Parsed, Payloads
-from densiflow.formats.codecs.brackets import are_lines, opened, surely_shallow, too_deep
 from densiflow.formats.fields.columns import MISSING, Column, Fields, Numbers
 from densiflow.formats.fields.values import parse_number
-from densiflow.models.arrays import Ints
-from densiflow.models.limits import NESTING
+from densiflow.models.arrays import Bytes, Ints
+from densiflow.models.jit import lean_jit
 from densiflow.models.rejections import Refusal, shown
 
 BINARY = {"double": ">f8", "float": ">f4", "int16": ">i2", "int32": ">i4", "int64": ">i8"}
 """Big-endian, as Kafka's own serializers write them."""
 _MOST_FIELDS = 6
 """In a path that structs serve. Any dot may be part of a name, so each doubles the ways to read it."""
-ANYTHING = msgspec.json.Decoder()
+_OPEN, _CLOSE, _NEWLINE = b"{}\n"
 
 
 def parse_json(data: bytes) -> object:
-    if data.count(b"{") + data.count(b"[") > NESTING and len(
-        too_deep(np.frombuffer(data, np.uint8), np.array([0]), np.array([len(data)]))
-    ):
-        raise Refusal("too_deep", f"nested more than {NESTING} deep")
-    try:
+    with suppress(ValueError, RecursionError):
         return msgspec.json.decode(data)
-    except ValueError:
-        pass
     # Producers write NaN and Infinity. Reading those here spoils one reading, and not the whole message.
     try:
         return _LENIENT(data.decode(errors="surrogateescape").removeprefix("\ufeff"))
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise Refusal("malformed", f"not JSON: {error}") from None
+    except RecursionError:
+        raise Refusal("too_deep", "nested too deeply to be parsed") from None
 
 
 _LENIENT = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) < 400 else float(text)).decode
 
 
-def decode_all(
-    payloads: Payloads, decoder: msgspec.json.Decoder[Any], *, objects: bool = False
-) -> tuple[Ints, list[Any], list[int]]:
-    """The positions that `decoder` reads, what it makes of them, and the other positions.
+@lean_jit
+def _are_lines(text: Bytes, count: int) -> bool:
+    """Whether it has that many lines, with } before each break and { after it.
 
-    `objects` says that it reads nothing but objects.
+    JSON allows such a break neither in a string nor in an object or list, so no document can span it.
     """
+    breaks, seams = np.int32(0), np.int32(0)
+    for at in range(len(text) - 2):
+        broken = text[at + 1] == np.uint8(_NEWLINE)
+        seam = broken & (text[at] == np.uint8(_CLOSE)) & (text[at + 2] == np.uint8(_OPEN))
+        breaks, seams = np.int32(breaks + broken), np.int32(seams + seam)
+    return bool(breaks == seams == count - 1 and len(text) > 0 and text[0] == _OPEN and text[-1] == _CLOSE)
+
+
+def decode_all(payloads: Payloads, decoder: msgspec.json.Decoder[Any]) -> tuple[Ints, list[Any], list[int]]:
+    """The positions that `decoder` reads, what it makes of them, and the other positions."""
     count = len(payloads)
     rows: list[Any] = []
     failed: list[int] = []
-    if are_lines(payloads.buffer, count):
+    if _are_lines(payloads.buffer, count):
         with suppress(ValueError, RecursionError):
             rows = decoder.decode_lines(payloads.buffer.data)
     rows, values = (rows, []) if len(rows) == count else ([], payloads.values)
@@ -65,18 +69,7 @@ def decode_all(
             rows.extend(decoded)  # Keeps what it got before an error; `decoded` goes on after it.
         except (ValueError, RecursionError):
             failed.append(len(rows) + len(failed))
-    read = np.delete(np.arange(count), failed) if failed else np.arange(count)
-    # Flat objects leave too few brackets over for any one of them to be too deep.
-    spare = sum(values[at].count(b"{") for at in failed) if failed else 0
-    flat = objects and opened(payloads.buffer) - len(rows) - spare < NESTING
-    if (
-        flat
-        or (not failed and surely_shallow(payloads.buffer))
-        or not len(deep := too_deep(payloads.buffer, *payloads.spans))
-    ):
-        return read, rows, failed
-    kept = ~np.isin(read, deep)
-    return read[kept], list(compress(rows, kept.tolist())), sorted({*failed, *deep.tolist()})
+    return np.delete(np.arange(count), failed) if failed else np.arange(count), rows, failed
 
 
 @dataclass
@@ -101,7 +94,7 @@ class _Node:
             child.add(fields[cut:], kind)
 
     def struct(self, **marks: object) -> Any:
-        """A type whose `getters` give a field of each of a list of its instances."""
+        """A type whose `getters` give an instance's fields by their names."""
         names = {f"f{number}": name for number, name in enumerate(self.children)}
         if self.whole or not all(
             name.isprintable() and not set(name) & set('"\\') for name in names.values()
@@ -116,13 +109,8 @@ class _Node:
                 fields.append((attribute, GenericAlias(list, kind) | kind, MISSING))
             else:
                 fields.append((attribute, kind, kind()))
-        namespace = {"getters": {name: _getter(attribute) for attribute, name in names.items()}, **marks}
+        namespace = {"getters": {name: attrgetter(attribute) for attribute, name in names.items()}, **marks}
         return msgspec.defstruct("Node", fields, rename=names, namespace=namespace, frozen=True, gc=False)
-
-
-def _getter(attribute: str) -> Callable[[list[Any]], list[Any]]:
-    """A comprehension reads slots twice as fast as `attrgetter`. `attribute` is made here, as in f0."""
-    return cast(Callable[[list[Any]], list[Any]], eval(f"lambda rows: [row.{attribute} for row in rows]"))
 
 
 class Projection:
@@ -137,8 +125,7 @@ class Projection:
         for scope in scopes:
             for path in paths:
                 scope.add(path.split("."), float | str | None if path in times else Any)
-        root = scopes[0].struct(alone=True)
-        self._decoder, self._objects = msgspec.json.Decoder(root), root is not Any
+        self._decoder = msgspec.json.Decoder(scopes[0].struct(alone=True))
 
     def parse(self, batch: MessageBatch) -> Parsed:
         self.add(parsed := Parsed(), np.arange(len(batch.messages)), batch.payloads)
@@ -146,7 +133,7 @@ class Projection:
         return parsed
 
     def add(self, parsed: Parsed, position: Ints, payloads: Payloads) -> None:
-        read, rows, failed = decode_all(payloads, self._decoder, objects=self._objects)
+        read, rows, failed = decode_all(payloads, self._decoder)
         parsed.add(position[read] if failed else position, Column(rows))
         if failed:
             rest = {int(position[at]): payloads.values[at] for at in failed}

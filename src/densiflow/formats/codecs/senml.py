@@ -1,90 +1,106 @@
 """SenML in JSON (RFC 8428)."""
 
 import re
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
 
-import numpy as np
+import msgspec
 
 from densiflow.formats.codecs.batch import MessageBatch, Parsed
-from densiflow.formats.codecs.json_and_numbers import ANYTHING, decode_all, parse_json
-from densiflow.formats.fields.columns import MISSING, Column, Fields, Numbers
+from densiflow.formats.codecs.json_and_numbers import parse_json
+from densiflow.formats.fields.columns import MISSING, Column
 from densiflow.formats.fields.memo import Memo
-from densiflow.models.arrays import Ints
 from densiflow.models.limits import NAME_CHARS, SAMPLES_PER_MESSAGE
 from densiflow.models.rejections import Refusal, shown
 
 _RELATIVE_BELOW_S = 2**28
 _VERSION = 10
-_DEFAULTS = {"bn": "", "bu": "", "n": "", "u": "", "bt": 0, "bv": 0, "bver": _VERSION, "t": 0}
+_LARGEST = 1e300
+_Number = Annotated[float, msgspec.Meta(ge=-_LARGEST, le=_LARGEST)]
 _LAST_PART = re.compile(r".*/(.*)|.*:(.*)|.*[-_.](.*)", re.S)
 _ADDRESS = re.compile(r"[\dA-Fa-f.-]*")
 _IMPLIED_UNITS = {"temp": "Cel", "hum": "%RH", "press": "Pa", "volt": "V", "current": "A", "power": "W"}
 """The one unit that a name which begins so need not spell out. Any other is appended to it."""
 
 
+class _Record(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The labels that are read. A base field, such as `bn`, holds until it is replaced or its pack ends."""
+
+    bn: str = MISSING
+    bu: str = MISSING
+    bt: _Number = MISSING
+    bv: _Number = MISSING
+    bver: Annotated[float, msgspec.Meta(le=_VERSION)] = _VERSION
+    n: str = ""
+    u: str = MISSING
+    t: _Number = 0.0
+    v: Any = MISSING
+    # The standard's other labels are named so that a pack with them needs no second look.
+    vs: Any = None
+    vb: Any = None
+    s: Any = None
+    ut: Any = None
+
+
 class Packs:
     """Gives resolved records with `name`, `value`, `time`, `unit` and `quantity`."""
 
     def __init__(self) -> None:
-        self._names = Memo(_names)
+        self._names, self._decoder = Memo(_names), msgspec.json.Decoder(list[_Record])
 
     def parse(self, batch: MessageBatch) -> Parsed:
-        parsed, lenient = Parsed(), Parsed()
-        read, packs, failed = decode_all(batch.payloads, ANYTHING)
-        lenient.add(read, Column(packs))
-        lenient.add_singly(failed, lambda at: parse_json(batch.payloads.values[at]))
-        parsed.refused = lenient.refused
-        for position, column in lenient.parts:
-            packs = column.tolist()
-            if not _all_usual(packs):
-                packs = [_sound(pack, at, parsed) for pack, at in zip(packs, position.tolist(), strict=True)]
-            records = list(chain.from_iterable(packs))
-            self._resolve(batch, position.repeat(list(map(len, packs))), records, parsed)
+        parsed, position, items = Parsed(), [], []
+        for at, (data, record_s) in enumerate(
+            zip(batch.payloads.values, batch.record_s.tolist(), strict=True)
+        ):
+            try:
+                for item in self._resolved(self._pack(data), record_s):
+                    if isinstance(item, Refusal):
+                        parsed.refused.append((at, item))
+                    elif item is None:
+                        parsed.empty.append(at)
+                    else:
+                        position.append(at)
+                        items.append(item)
+            except Refusal as refusal:
+                parsed.refused.append((at, refusal.with_traceback(None)))
+        parsed.add(position, Column(items))
         return parsed
 
-    def _resolve(self, batch: MessageBatch, position: Ints, records: list[Any], parsed: Parsed) -> None:
-        gauge = np.array(["v" in record for record in records], np.bool_)
-        parsed.empty += [
-            at for at, r in zip(position.tolist(), records, strict=True) if "v" not in r and None not in r
-        ]
-        kept, rows = np.flatnonzero(gauge), np.arange(len(records))
-        starts, gauges = np.searchsorted(position, position[kept]), [r for r in records if "v" in r]
+    def _pack(self, data: bytes) -> list[_Record]:
+        try:
+            pack = self._decoder.decode(data)
+        except (ValueError, RecursionError):
+            pack = _salvaged(data)
+        if len(pack) > SAMPLES_PER_MESSAGE:
+            raise Refusal("too_many_samples", f"more than {SAMPLES_PER_MESSAGE} records")
+        return pack
 
-        def base(label: str) -> Column:
-            """A base field holds until it is replaced, or its pack ends."""
-            values = [record.get(label, MISSING) for record in records]
-            given = np.array([value is not MISSING for value in values], np.bool_)
-            latest = np.maximum.accumulate(np.where(given, rows, -1))[kept]
-            stated = [_DEFAULTS[label], *(value for value in values if value is not MISSING)]
-            return Column(stated).take(np.where(latest >= starts, given.cumsum()[kept], 0))
-
-        own = {label: Column([record.get(label, _DEFAULTS[label]) for record in gauges]) for label in "nt"}
-        units = Column([r.get("u", unit) for r, unit in zip(gauges, base("bu").tolist(), strict=True)])
-        names = self._names.over(base("bn"), own["n"], units)
-        time = _floats(base("bt")) + _floats(own["t"])
-        time = np.where(time >= _RELATIVE_BELOW_S, time, batch.record_s[position[kept]] + time)
-        pairs = zip([record["v"] for record in gauges], base("bv").tolist(), strict=True)
-        values = Column(
-            [v + more if more and type(v) in (int, float) and abs(v) < 1e300 else v for v, more in pairs]
-        )
-        fields = {"name": names.child("name"), "quantity": names.child("quantity"), "unit": units}
-        fields |= {"value": values, "time": Numbers(time)}
-        parsed.add(position[kept], Fields.of(len(kept), fields))
+    def _resolved(self, pack: list[_Record], record_s: float) -> Iterator[dict[str, object] | Refusal | None]:
+        """None for a record without a value."""
+        base_name, base_unit, base_s, base_value = "", "", 0.0, 0.0
+        for record in pack:
+            base_name = base_name if record.bn is MISSING else record.bn
+            base_unit = base_unit if record.bu is MISSING else record.bu
+            base_s = base_s if record.bt is MISSING else record.bt
+            base_value = base_value if record.bv is MISSING else record.bv
+            if (value := record.v) is MISSING or type(value) is Refusal:
+                yield value or None
+                continue
+            if base_value and type(value) in (int, float) and abs(value) < _LARGEST:
+                value += base_value
+            unit, time = base_unit if record.u is MISSING else record.u, base_s + record.t
+            name, quantity = self._names[base_name, record.n, unit]
+            time += 0 if time >= _RELATIVE_BELOW_S else record_s
+            yield {"name": name, "quantity": quantity, "unit": unit, "value": value, "time": time}
 
 
-def _floats(column: Column) -> Any:
-    return column.array(lambda base: np.array(base.tolist(), np.float64))
-
-
-def _names(labels: tuple[str, str, str]) -> dict[str, object]:
-    """They rest on the whole name and the unit, so a pack gives the same however it uses base fields."""
+def _names(labels: tuple[str, str, str]) -> tuple[str | Refusal, str]:
+    """The sensor and the quantity, which are the same however a pack uses base fields."""
     base, own, unit = labels
     if len(base) + len(own) + len(unit) > NAME_CHARS:
-        return {
-            "name": Refusal("bad_name", f"the sensor has more than {NAME_CHARS} characters"),
-            "quantity": "",
-        }
+        return Refusal("bad_name", f"the sensor has more than {NAME_CHARS} characters"), ""
     name = base + own
     part = match[match.lastindex or 0] if (match := _LAST_PART.fullmatch(name)) else ""
     # A name that is only a device's address says nothing of the quantity; its unit does.
@@ -93,61 +109,27 @@ def _names(labels: tuple[str, str, str]) -> dict[str, object]:
         unit == usual and (part or name).lower().startswith(word) for word, usual in _IMPLIED_UNITS.items()
     )
     if implied or not unit:
-        return {"name": name, "quantity": part or unit}
-    return {"name": name and f"{name.rstrip('/:')}/{unit}", "quantity": f"{part}/{unit}" if part else unit}
+        return name, part or unit
+    return name and f"{name.rstrip('/:')}/{unit}", f"{part}/{unit}" if part else unit
 
 
-def _all_usual(packs: list[Any]) -> bool:
-    """Whether `_sound` would find nothing wrong."""
-    if set(map(type, packs)) != {list} or max(map(len, packs)) > SAMPLES_PER_MESSAGE:
-        return False
-    records = list(chain.from_iterable(packs))
-    if not set(map(type, records)) <= {dict}:
-        return False
-    for label in set(chain.from_iterable(records)):
-        values: list[Any] = (
-            [record[label] for record in records if label in record] if label in _DEFAULTS else [None]
-        )
-        kinds = set(map(type, values))
-        extremes = (
-            [min(values), max(values)] if kinds <= {int, float} else values[:1] if len(kinds) == 1 else values
-        )
-        if any(_is_wrong(label, value) for value in extremes) or (
-            float in kinds and np.isnan(np.array(values, np.float64)).any()
-        ):
-            return False
-    return True
+def _salvaged(data: bytes) -> list[_Record]:
+    """A pack with unknown labels or faults. Raises Refusal where the rest of it may rest on the fault."""
+    if type(pack := parse_json(data)) is not list:
+        raise Refusal("malformed", "a SenML pack is a list of records")
+    return list(map(_salvaged_record, pack[: SAMPLES_PER_MESSAGE + 1]))
 
 
-def _sound(pack: Any, position: int, parsed: Parsed) -> list[Any]:
-    """The pack's records, with what is wrong refused. A refused record keeps its base fields."""
-    if type(pack) is not list or len(pack) > SAMPLES_PER_MESSAGE:
-        too_many = Refusal("too_many_samples", f"more than {SAMPLES_PER_MESSAGE} records")
-        no_pack = Refusal("malformed", "a SenML pack is a list of records")
-        parsed.refused.append((position, too_many if type(pack) is list else no_pack))
-        return []
-    records: list[Any] = []
-    faults = []
-    for record in pack:
-        if type(record) is not dict:
-            faults.append(f"a SenML record is {shown(record)}")
-            continue
-        wrong = [label for label in record if _is_wrong(label, record[label])]
-        # The rest of the pack rests on the base fields, and may rest on a label that must be understood.
-        if fatal := [label for label in wrong if label[0] == "b" or label.endswith("_")]:
-            records, faults = [], [f"the SenML label {shown(fatal[0])} cannot be understood"]
-            break
-        if wrong:
-            faults.append(f"the SenML label {wrong[0]} is {shown(record[wrong[0]])}")
-            record = {None: None} | {label: record[label] for label in record if label.startswith("b")}
-        records.append(record)
-    parsed.refused += [(position, Refusal("malformed", fault)) for fault in faults]
-    return records
-
-
-def _is_wrong(label: str, value: Any) -> bool:
-    if label not in _DEFAULTS:
-        return label.endswith("_")
-    if _DEFAULTS[label] == "":
-        return type(value) is not str
-    return type(value) not in (int, float) or not abs(value) <= (_VERSION if label == "bver" else 1e300)
+def _salvaged_record(given: object) -> _Record:
+    """A faulty record keeps its base fields, and has a Refusal as its value."""
+    if type(given) is not dict:
+        return _Record(v=Refusal("malformed", f"a SenML record is {shown(given)}"))
+    known = {k: v for k, v in given.items() if k in _Record.__struct_fields__ or k.endswith("_")}
+    try:
+        return msgspec.convert(known, _Record)
+    except ValueError as error:
+        fault = Refusal("malformed", f"not valid SenML: {shown(str(error))}")
+    with suppress(ValueError):
+        lasting = {k: v for k, v in known.items() if k.startswith("b") or k.endswith("_")}
+        return msgspec.convert(lasting | {"v": fault}, _Record)
+    raise fault

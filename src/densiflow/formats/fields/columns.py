@@ -6,7 +6,7 @@ A column has one entry a document or row. Its kinds differ in speed only: each m
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -78,7 +78,7 @@ class Column:
         values = self.tolist()
         if values and hasattr(values[0], "getters"):
             get = values[0].getters.get(name)
-            found = get(values) if get else []
+            found = list(map(get, values)) if get else []
         else:
             try:
                 found = [value.get(name, MISSING) for value in values]
@@ -233,10 +233,6 @@ class Fields(Column):
 
     def __init__(self, size: int, makers: Mapping[str, Callable[[], Column]]) -> None:
         self._size, self._makers = size, makers
-
-    @classmethod
-    def of(cls, size: int, columns: Mapping[str, Column]) -> "Fields":
-        return cls(size, {name: partial(columns.__getitem__, name) for name in columns})
 
     def __len__(self) -> int:
         return self._size

@@ -171,7 +171,9 @@ def _through_lists(found: Places, *, once: bool = False, rows: bool = False) -> 
     if not nodes.may_hold_lists():
         return found
     values = nodes.tolist()
-    while list in set(map(type, values)):
+    for _ in range(NESTING):
+        if list not in set(map(type, values)):
+            break
         lists = [value if type(value) is list else [value] for value in values]
         values = list(chain.from_iterable(lists))
         owner = np.arange(len(lists)).repeat(packed(list(map(len, lists)), np.int64))

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
+import msgspec
 import numpy as np
 
 from densiflow.config.sources import REGISTRY_FORMATS, Format, Source
 from densiflow.formats.codecs import influx
 from densiflow.formats.codecs.batch import Payloads
-from densiflow.formats.codecs.json_and_numbers import ANYTHING, decode_all
+from densiflow.formats.codecs.json_and_numbers import decode_all
 from densiflow.formats.codecs.spans import distinct
 from densiflow.formats.fields.iso import iso_seconds
 from densiflow.formats.fields.times import TimeReader
@@ -16,7 +17,7 @@ from densiflow.formats.fields.times import TimeReader
 def warm_up_decoders(formats: Collection[Format] = ()) -> None:
     """Those of JSON and of times, and the scanners of these formats."""
     iso_seconds(["2020-01-01T00:00:00Z"], TimeReader(Source()))
-    decode_all(Payloads([b"[" * 40 + b"]" * 40]), ANYTHING, objects=True)
+    decode_all(Payloads([b"{}"]), msgspec.json.Decoder())
     framed = any(kind in REGISTRY_FORMATS for kind in formats)
     if framed or "influx" in formats:
         distinct(Payloads([]), np.empty(0, np.int64), np.empty(0, np.int64))
