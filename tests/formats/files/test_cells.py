@@ -204,6 +204,6 @@ def test_rows_are_split_alike_with_and_without_quotes(rows):
     def chunks(last):
         lines = ["time,sensor,value\n", *(",".join(row) + "\n" for row in rows), last]
         table = Delimited(SimpleNamespace(lines=lambda: iter(lines)), ",", ["time", "sensor", "value"])
-        return [(list(chunk.rows), chunk.cells, chunk.broken) for chunk in table.chunks()]
+        return [(list(one.rows), one.side_by_side([0, 1, 2]), list(one.broken)) for one in table.chunks()]
 
     assert chunks("1,a,2\n") == chunks('1,"a",2\n')

@@ -74,7 +74,7 @@ def rows(header, row, count=40):
         (rows("time,value", lambda n: f"{DAY + n if n % 3 else 'soon'},{n}"), "14 of 40 .* bad_time"),
         (rows("time,value", lambda n: f"{DAY + n},{n if n % 3 else 'open'}"), "14 of 40 .* not_a_number"),
         (rows("time,value", lambda n: f"{803_433_600 + n},{n}"), "lies in 1995"),
-        (rows("time,value", lambda n: f"{2_460_843 + n / 48},{n}"), "may count days"),
+        (rows("time,value", lambda n: f"{2_460_843 + n / 48},{n}"), "another unit"),
         (rows("Month,value", lambda n: f"{2015 + n // 12}-{n % 12 + 1:02},{n}"), "no time was found"),
         (rows("time,value", lambda n: f"2025-06-{10 + n // 4} {12 - n % 2 * 6}:00,{n}"), "the times of"),
         (rows("time,unit,value", lambda n: f"{DAY + n},{('lb', 'kg')[n % 2]},{n}"), "sensors or units"),
@@ -91,23 +91,28 @@ def test_each_check_names_its_cause_and_a_flag_that_gets_past_it(write, lines, c
 
 
 @pytest.mark.parametrize(
-    ("header", "spelling"),
+    ("header", "spelling", "time_format"),
     [
-        ("time", "{0:%d.%m.%Y %H:%M}-{1:%H:%M}"),
-        ("time", "{0:%Y-%m-%d %H:%M}-23:59"),
-        ("time", "{0:%Y-%m-%d_%H-%M-%S}"),
-        ("MTU", "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}"),
-        ("Datum,Zeit", "{0:%d.%m.%Y,%H:%M} Uhr"),
-        ("Date,Heure", "{0:%d/%m/%Y,%Hh%M}"),
-        ("time,half", "{0:%Y-%m-%d %I:%M,%p}"),
-        ("time", "{0:%Y-%m-%dT%H:%M:%S}+00:00[Europe/London]"),
+        ("time", "{0:%d.%m.%Y %H:%M}-{1:%H:%M}", "%d.%m.%Y %H:%M*"),
+        ("time", "{0:%Y-%m-%d %H:%M}-23:59", "%Y-%m-%d %H:%M*"),
+        ("time", "{0:%Y-%m-%d_%H-%M-%S}", "%Y-%m-%d_%H-%M-%S"),
+        ("MTU", "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}", "%d.%m.%Y %H:%M*"),
+        ("Datum,Zeit", "{0:%d.%m.%Y,%H:%M} Uhr", "%d.%m.%Y %H:%M Uhr"),
+        ("Date,Heure", "{0:%d/%m/%Y,%Hh%M}", "%d/%m/%Y %Hh%M"),
+        ("time", "{0:%Y-%m-%dT%H:%M:%S}+00:00[Europe/London]", "%Y-%m-%dT%H:%M:%S%z*"),
     ],
 )
-def test_advice_reads_spellings_that_are_not_known(write, header, spelling):
+def test_a_spelling_that_is_not_known_names_the_flag_that_reads_it(write, header, spelling, time_format):
     times = [DAY + 1800 * n for n in range(96)]
     path = write([f"{header},value", *(f"{spelling.format(utc(t), utc(t + 1800))},{t}" for t in times)])
+    assert "--time-format" in str(stop(path))
+    assert read(path, time=header, time_format=time_format).times == times
+
+
+def test_advice_joins_a_column_of_am_and_pm_to_the_time(write):
+    path = write(rows("time,half,value", lambda n: f"{utc(DAY + 1800 * n):%Y-%m-%d %I:%M,%p},{n}", 96))
     (flags,) = advice(stop(path))
-    assert read(path, **flags).times == times
+    assert read(path, **flags).times == [DAY + 1800 * n for n in range(96)]
 
 
 def test_gaps_and_rules_of_the_user_are_no_sign_of_a_wrong_mapping(write):
@@ -225,10 +230,10 @@ def test_ids_that_look_like_dates_are_not_pooled(write):
     assert list(read(path, **advice(stop(path))[0]).groups) == ["1/2/10", "1/2/11"]
 
 
-def test_a_unit_for_each_kind_of_reading_is_no_machine(write):
-    kinds = "light,lux", "noise,dB"
+def test_several_units_of_a_sensor_are_no_machines_if_one_is_common(write):
+    kinds = "light,lux", "heat,°C"
     path = write(rows("time,sensor,type,unit,value", lambda n: f"{DAY + n // 2},a,{kinds[n % 2]},{n}"))
-    assert list(read(path).groups) == ["a/lux", "a/dB"]
+    assert list(read(path).groups) == ["a/lux", "a/°C"]
 
 
 def test_a_number_is_not_offered_as_the_hour_of_a_time_that_has_one(write):

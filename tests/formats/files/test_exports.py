@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from densiflow.errors import DensiflowError
-from tests.formats.files.reading import at, read
+from tests.formats.files.reading import advice, at, read, stop
 
 EXPORTS = Path(__file__).parent / "exports"
 T = at("2024-05-13T10:00")
@@ -65,8 +65,8 @@ def test_annotated_csv_keeps_fields_apart():
 @pytest.mark.parametrize(
     ("name", "flags", "first"),
     [
-        ("year-first.csv", {}, "2024-07-20T00:00"),
-        ("zone-in-header.csv", {}, "2024-05-13T20:00"),
+        ("year-first.csv", {"date_order": "ymd"}, "2024-07-20T00:00"),
+        ("zone-in-header.csv", {"timezone": "-07:00"}, "2024-05-13T20:00"),
         ("edt.csv", {"timezone": "America/New_York"}, "2024-05-13T14:00"),
         ("edt.csv", {"timezone": "-04:00"}, "2024-05-13T14:00"),
         ("air.csv", {}, "2024-05-14T10:00"),
@@ -82,6 +82,8 @@ def test_first_time(name, flags, first):
 @pytest.mark.parametrize(
     ("name", "flags", "flag"),
     [
+        ("year-first.csv", {}, "--date-order ymd"),
+        ("zone-in-header.csv", {}, "--timezone"),
         ("edt.csv", {}, "--timezone"),
         ("edt.csv", {"timezone": "Europe/Berlin"}, "--timezone"),
         ("serial.csv", {"wide": True}, "--time-step"),
@@ -90,27 +92,6 @@ def test_first_time(name, flags, first):
 def test_what_is_open_names_its_flag(name, flags, flag):
     with pytest.raises(DensiflowError, match=flag):
         read(EXPORTS / name, **flags)
-
-
-@pytest.mark.parametrize(
-    ("lines", "hours"),
-    [
-        (["time (UTC+2),value", "2024-05-13 12:00,1"], 0),
-        (["Time zone: Europe/Berlin", "time,value", "2024-05-13 12:00,1"], 0),
-        (["time,value,timezone", "2024-05-13 12:00,1,Europe/Berlin"], 0),
-        (["time (UTC+2),value", "2024-05-13T12:00Z,1"], 2),
-        (["time (PDT),value", "2024-05-13 12:00,1"], None),
-        (["Local time,value", "2024-05-13 12:00,1"], None),
-        (["time,value,tz", "2024-05-13 12:00,1,+01:00", "2024-05-13 13:00,1,+02:00"], None),
-    ],
-)
-def test_a_stated_zone_is_used_or_asked_for(write, lines, hours):
-    if hours is None:
-        with pytest.raises(DensiflowError, match="--timezone"):
-            read(write(lines))
-        assert read(write(lines), timezone="+02:00").times[0] == T
-    else:
-        assert read(write(lines)).times == [T + 3600 * hours]
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -130,8 +111,10 @@ def test_the_repeated_hour_in_either_order_and_format(write, clocks, direction):
     ("days", "first"),
     [
         (["20/07/24", "21/07/24"], "2024-07-20"),
-        (["24-07-20", "24-07-21"], "2024-07-20"),
-        (["24.07.20", "24.07.21"], "2024-07-20"),
+        (["98-07-20", "98-07-21"], "1998-07-20"),
+        (["20.07.24"], "2024-07-20"),
+        (["24-07-20", "24-07-21"], None),
+        (["24.07.20", "24.07.21"], None),
         (["07/20/24", "07/21/24"], "2024-07-20"),
         (["24/07/20"], None),
         (["01/01/24", "01/02/24", "01/03/24"], None),
@@ -266,18 +249,19 @@ def test_without_a_header_no_row_is_taken_for_one(write, name):
 
 
 def test_a_first_column_of_times_is_no_sensor_under_any_name(write):
-    result = read(write(["Zeit,a", *(f"{T + n:.0f},1" for n in range(5))]), wide=True)
+    path = write(["Zeit,a", *(f"{T + n:.0f},1" for n in range(5))])
+    result = read(path, wide=True, **advice(stop(path, wide=True))[0])
     assert (summary(result), result.times[0]) == ({"a": (5, 1)}, T)
     with pytest.raises(DensiflowError, match="--time-step"):
         read(write(["Datum,a", *(f"4536{n}.5,1" for n in range(5))]), wide=True)
 
 
 def test_a_clock_with_a_point_is_joined_to_its_date(write):
-    assert read(write(["Date;Time;T", "13/05/2024;10.00;1,5"])).times == [T]
+    path = write(["Date;Time;T", "13/05/2024;10.00;1,5"])
+    assert read(path, **advice(stop(path))[0]).times == [T]
 
 
-def test_a_zone_in_a_line_of_units_or_in_the_cells(write):
-    assert read(write(["time,temp", "GMT+2,C", "2024-05-13 12:00,1"])).times == [T]
+def test_a_zone_in_the_cells(write):
     assert read(write(["time,temp", "2024-05-13 12:00 GMT+2,1"])).times == [T]
 
 

@@ -14,10 +14,10 @@ NOON = "2024-05-13 12:00"
 @pytest.mark.parametrize(
     ("lines", "time"),
     [
-        (["Time (UTC−05:00),value", f"{NOON},1"], "17:00"),
-        (["# Time zone: Etc/GMT+5", "time,value", f"{NOON},1"], "17:00"),
-        (["# Time zone: America/Port-au-Prince", "time,value", f"{NOON},1"], "16:00"),
-        (["time,offset,value", f"{NOON},+02:00,1"], "10:00"),
+        (["Time (UTC),value", f"{NOON},1"], "12:00"),
+        (["Date/Time (GMT+00:00),value", f"{NOON},1"], "12:00"),
+        (["# Time zone: Etc/UTC", "time,offset,value", f"{NOON},+00:00,1"], "12:00"),
+        (["time (UTC+2),value", "2024-05-13T12:00Z,1"], "12:00"),
         (["date,time,value", "2024-05-13,12:00:00+02:00,1"], "10:00"),
         (["Date,Time,AM/PM,value", "05/13/2024,01:00:00,PM,1"], "13:00"),
         (["date,hour,minute,value", "2024-05-13,1,30,1"], "01:30"),
@@ -39,6 +39,12 @@ def test_an_epoch_time_that_looks_like_a_date_stays_one_once_it_has_passed(write
 @pytest.mark.parametrize(
     "lines",
     [
+        ["Time (UTC−05:00),value", f"{NOON},1"],
+        ["Time [Europe/Berlin],value", f"{NOON},1"],
+        ["time (PDT),value", f"{NOON},1"],
+        ["time,temp", "GMT+2,C", f"{NOON},1"],
+        ["# Time zone: Etc/GMT+5", "time,value", f"{NOON},1"],
+        ["time,offset,value", f"{NOON},+02:00,1"],
         ["# Time zone: UTC+5.5", "time,value", f"{NOON},1"],
         ["# Time zone: (UTC+01:00) Amsterdam, Berlin", "time,value", f"{NOON},1"],
         ["Time (Eastern Time),value", f"{NOON},1"],
@@ -46,10 +52,10 @@ def test_an_epoch_time_that_looks_like_a_date_stays_one_once_it_has_passed(write
         ["LocalTime,value", f"{NOON},1"],
         ["time,tz_cd,value", f"{NOON},EDT,1"],
         ["time,utc_offset,value", f"{NOON},-120,1"],
-        ["time,timezone,value", *[f"{NOON},Europe/Berlin,1"] * 300, f"{NOON},America/Chicago,1"],
+        ["time,timezone,value", *[f"{NOON},UTC,1"] * 300, f"{NOON},America/Chicago,1"],
     ],
 )
-def test_a_zone_that_is_left_open_stops_the_run(write, lines):
+def test_a_zone_other_than_utc_stops_the_run(write, lines):
     with pytest.raises(DensiflowError, match="--timezone"):
         read(write(lines))
     assert read(write(lines), timezone="+02:00").times[0] == T
@@ -61,10 +67,10 @@ def test_a_zone_that_is_left_open_stops_the_run(write, lines):
         (["date,start,end,value", "2024-05-13,01:30,01:45,1"], "--time date,start", {"time": "date,start"}),
         (
             ["date,time,value", "2024-05-13,130,1"],
-            "--time date,time --time-format '%Y-%m-%d %H%M'",
+            "--time with both columns, and --time-format",
             {"time": "date,time", "time_format": "%Y-%m-%d %H%M"},
         ),
-        (["time,value", "240513013000,1"], "--time-format %y%m%d%H%M%S", {"time_format": "%y%m%d%H%M%S"}),
+        (["time,value", "240513013000,1"], "--time-format", {"time_format": "%y%m%d%H%M%S"}),
     ],
 )
 def test_a_time_that_is_left_open_names_flags_that_work(write, lines, advice, flags):

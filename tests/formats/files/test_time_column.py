@@ -53,7 +53,7 @@ def test_split_times_zones_and_counters(write, header, cells, flags):
 def test_day_or_month_first(write, monkeypatch):
     monkeypatch.setattr(cells, "CHUNK_CELLS", 1)
     rows = ["time,value", *["01/02/2024 00:00,1"] * 600]
-    with pytest.raises(DensiflowError, match=r"row 2: .*01/02/2024.*--date-order"):
+    with pytest.raises(DensiflowError, match=r"01/02/2024.*--date-order"):
         read(write(rows))
     assert read(write(rows), date_order="dmy").times[0] == at("2024-02-01T00:00")
     assert read(write([*rows, *["01/13/2024 00:00,1"] * 2])).times[0] == at("2024-01-02T00:00")

@@ -98,7 +98,7 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
 
 def _passes(checks: Checks) -> bool:
     try:
-        checks.run({})
+        checks.run()
     except Doubt as doubt:
         say()
         say(f"A check fails: {doubt}")

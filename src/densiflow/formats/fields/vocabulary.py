@@ -51,9 +51,14 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
+def spaced(name: str) -> str:
+    """With a space between the words of camelCase."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+
+
 def word(name: str) -> str:
     """A name in snake case, without the marks that some exports put before it."""
-    return re.sub(r"[ /-]+", "_", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))).lstrip("_@#")
+    return re.sub(r"[ /-]+", "_", name_key(spaced(name))).lstrip("_@#")
 
 
 def rank(name: str, vocabulary: list[re.Pattern[str]]) -> int | None:

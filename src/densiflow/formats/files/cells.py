@@ -4,16 +4,16 @@ import csv
 import glob
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, islice, zip_longest
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice, pairwise, zip_longest
 from typing import Protocol
 
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.streams import undecodable
 from densiflow.formats.fields.vocabulary import name_key
 from densiflow.formats.files.header import (
-    MOST_UNIT_LINES,
     TableHeader,
     find_header,
     has_date,
@@ -21,7 +21,7 @@ from densiflow.formats.files.header import (
     is_row,
     is_time_name,
     split,
-    unit_lines,
+    with_units,
 )
 from densiflow.formats.files.numbers import is_number
 from densiflow.models.rejections import shown
@@ -30,7 +30,7 @@ CHUNK_CELLS = 65_536
 _ANNOTATION = re.compile(r"#[a-z]+[,;\t](?![^\n]*\d[-/.:]\d)")
 _TELLING_NAMES = 8
 """Names that lines are searched for. Only a line with one of them is tried as a later header."""
-_HEAD_LINES = 200
+_HEAD_LINES, _SEARCHED_LINES = 200, 256
 _LINES_IN_A_ROW = 50
 
 
@@ -40,15 +40,11 @@ class Chunk:
 
     rows: Sequence[int]
     """Line numbers in a text file, from 1."""
-    width: int
-    cells: list[str]
-    """Row after row."""
+    column: Callable[[int], list[str]]
+    """The cells of a column, by its number."""
     originals: Sequence[str]
-    broken: list[tuple[int, str, str]] = field(default_factory=list)
-    """Row, original text and fault of what could not be split into those cells."""
-
-    def column(self, position: int) -> list[str]:
-        return self.cells[position :: self.width]
+    broken: Sequence[tuple[int, str, str]] = ()
+    """Row, original text and fault of what could not be split into cells."""
 
     def side_by_side(self, positions: Sequence[int]) -> list[str]:
         """The cells of these columns, row after row."""
@@ -56,15 +52,6 @@ class Chunk:
         for at, position in enumerate(positions):
             cells[at :: len(positions)] = self.column(position)
         return cells
-
-    def among(self, places: list[int], width: int) -> "Chunk":
-        """With its columns at these places, and the others empty."""
-        if places == list(range(width)):
-            return self
-        cells = [""] * (len(self.rows) * width)
-        for at, place in enumerate(places):
-            cells[place::width] = self.column(at)
-        return replace(self, width=width, cells=cells)
 
 
 class Table(ABC):
@@ -82,8 +69,8 @@ class Table(ABC):
 
     def sample(self, rows: int) -> list[list[str]]:
         """Each column's first cells."""
-        chunk = next((chunk for chunk in islice(self.chunks(), 4) if chunk.rows), Chunk([], 1, [], []))
-        return [chunk.column(at)[:rows] for at in range(len(self.columns))]
+        chunk = next((chunk for chunk in islice(self.chunks(), 4) if chunk.rows), None)
+        return [chunk.column(at)[:rows] if chunk else [] for at in range(len(self.columns))]
 
 
 class Lines(Protocol):
@@ -95,17 +82,17 @@ class Lines(Protocol):
 class Delimited(Table):
     """CSV and its relatives. Later headers may reorder and add columns; `columns` has those of them all."""
 
+    units: list[str]
+
     def __init__(self, file: Lines, separator: str | None, expected: Collection[str]) -> None:
         self._file = file
         head = list(islice(file.lines(), _HEAD_LINES))
         header = find_header(head, separator, expected)
         if any(undecodable(name) or "\0" in name for name in header.columns) or "\0" in head[0]:
             raise DensiflowError(file.encoding_advice)
-        self.separator, self.columns = header.separator, list(header.columns)
-        self._units = _units(head[header.line : header.body], header)
-        self.units = [self._units.get(name_key(name), "") for name in self.columns]
-        self._sections = [header, *self._below_units(list(self._later_headers(header)))]
-        self._places = [self._placed(section.columns) for section in self._sections]
+        self.separator, self._headers = header.separator, [header, *self._later_headers(header)]
+        self.columns, self.units = [], []
+        self._sections = [_Section(one.columns, one.separator, self._placed(one)) for one in self._headers]
         self._strays, self.remarks = [], [line for line in head[header.line : header.body] if line.strip()]
         for row, line in enumerate(head[: header.line - bool(any(header.columns))], 1):
             cells = split(line, self.separator) or []
@@ -117,44 +104,26 @@ class Delimited(Table):
             f"passing over lines that are no rows, such as {shown(line.strip())}"
             for line in self.remarks[-1:]
         ]
-        if later := [section.line for section in self._sections[1:]]:
-            self.notes.append(
-                f"row {later[0]} is a new header (of {len(later) + 1:,}); columns go by their names"
-            )
+        if later := [one.line for one in self._headers[1:]]:
+            self.notes.append(f"row {later[0]} is a new header (of {len(later) + 1:,}); columns go by name")
 
     def _later_headers(self, first: TableHeader) -> Iterator[TableHeader]:
-        """In these, `line` is the first of the annotations that lead up to the header, and `body` its own."""
+        """In these, `line` is the first of the annotations that lead up to the header."""
         names = [name.lower() for name in first.columns if name and not is_number(name)]
         telling = sorted(names, key=lambda name: (not is_time_name(name), name != names[0], -len(name)))
         telling = telling[: min(len(names) // 2 + 1, _TELLING_NAMES)]
         lines, row, before = islice(self._file.lines(), first.body, None), first.body + 1, ""
-        start = row
-        while telling and (block := list(islice(lines, max(CHUNK_CELLS // len(names), 256)))):
+        start, blocks = row, iter(lambda: list(islice(lines, _SEARCHED_LINES)), [])
+        for block, following in pairwise(chain(blocks, [[]])) if telling else ():
             text = "".join(block).lower()
             found = [name for name in telling if name in text]
-            for number, line in enumerate(block if found or "#" in text else (), row):
-                start, before = start if _ANNOTATION.match(before) else number, line
-                cells = split(line, self.separator) if any(map(line.lower().__contains__, found)) else None
+            for at, line in enumerate(block if found or "#" in text else ()):
+                start, before = start if _ANNOTATION.match(before) else row + at, line
+                cells = split(line, first.separator) if any(map(line.lower().__contains__, found)) else None
                 if cells and is_like(cells, first.columns):
-                    yield TableHeader([cell.strip() for cell in cells], self.separator, start, body=number)
+                    header = TableHeader([cell.strip() for cell in cells], first.separator, start, row + at)
+                    yield with_units(header, chain(block[at + 1 :], following)) if first.units else header
             row += len(block)
-
-    def _below_units(self, headers: list[TableHeader]) -> Iterator[TableHeader]:
-        """Where the first header has lines of units, later ones begin below theirs, which must agree."""
-        wanted = (
-            {h.body + 1 + n for h in headers for n in range(MOST_UNIT_LINES + 1)} if self._units else set()
-        )
-        lines = {n: line for n, line in enumerate(self._file.lines(), 1) if n in wanted} if wanted else {}
-        for header in headers:
-            below = [lines.get(header.body + 1 + n, "") for n in range(MOST_UNIT_LINES + 1)]
-            below = below[: unit_lines(below, header)]
-            for name, unit in _units(below, header).items():
-                if self._units.setdefault(name, unit) != unit:
-                    raise DensiflowError(
-                        f"row {header.body + 1}: the unit of {name!r} changes from {self._units[name]} to "
-                        f"{unit}. Give that column another name in the header above this row."
-                    )
-            yield replace(header, body=header.body + len(below))
 
     def sample(self, rows: int) -> list[list[str]]:
         """A column that a later header brings has its first cells further down."""
@@ -167,37 +136,34 @@ class Delimited(Table):
                 break
         return cells
 
-    def _placed(self, names: list[str]) -> list[int]:
-        """Where a section's columns are among all, which it adds to."""
+    def _placed(self, header: TableHeader) -> dict[int, int]:
+        """By its number among all columns, which it adds to, the number of each of a header's own."""
         free: dict[str, list[int]] = {}
         for at, name in enumerate(self.columns):
             free.setdefault(name_key(name), []).append(at)
-        places = []
-        for name in names:
-            if not (known := free.get(name_key(name))):
+        places = {}
+        for own, (name, unit) in enumerate(zip_longest(header.columns, header.units, fillvalue="")):
+            at = known.pop(0) if (known := free.get(name_key(name))) else len(self.columns)
+            if at == len(self.columns):
                 self.columns.append(name)
-            places.append(known.pop(0) if known else len(self.columns) - 1)
+                self.units.append(unit)
+            elif header.units and unit != self.units[at]:
+                raise DensiflowError(
+                    f"row {header.body}: the unit of {name!r} changes from {self.units[at]} to {unit}. "
+                    "Give that column another name in the header above this row."
+                )
+            places[at] = own
         return places
 
     def chunks(self) -> Iterator[Chunk]:
         if self._strays:
-            yield Chunk([], len(self.columns), [], [], self._strays)
+            yield Chunk([], lambda _: [], [], self._strays)
         lines, row = self._file.lines(), 1
-        ends = [section.line for section in self._sections[1:]]
-        for section, places, end in zip_longest(self._sections, self._places, ends):
-            source = islice(lines, section.body + 1 - row, end and end - row)
-            for chunk in _Section(section.columns, self.separator).chunks(source, section.body + 1):
-                yield chunk.among(places, len(self.columns))
+        ends = [header.line for header in self._headers[1:]]
+        for header, section, end in zip_longest(self._headers, self._sections, ends):
+            source = islice(lines, header.body + 1 - row, end and end - row)
+            yield from section.chunks(source, header.body + 1)
             row = end
-
-
-def _units(lines: list[str], header: TableHeader) -> dict[str, str]:
-    rows = [split(line, header.separator) or [] for line in lines if line.strip()]
-    return {
-        name_key(name): " ".join(cells).strip()
-        for name, *cells in zip(header.columns, *rows, strict=False)
-        if cells
-    }
 
 
 @dataclass
@@ -206,15 +172,20 @@ class _Section:
 
     columns: list[str]
     separator: str
+    places: dict[int, int]
 
     def chunks(self, source: Iterator[str], row: int) -> Iterator[Chunk]:
-        width = len(self.columns)
-        while lines := list(islice(source, max(CHUNK_CELLS // width, 256))):
+        while lines := list(islice(source, max(CHUNK_CELLS // len(self.columns), 256))):
             if cells := self._unquoted(lines) or self._regular(lines):
-                yield Chunk(range(row, row + len(lines)), width, cells, lines)
+                yield Chunk(range(row, row + len(lines)), partial(self._column, cells), lines)
             else:
                 yield self._row_by_row(lines, row, source)
             row += len(lines)
+
+    def _column(self, cells: list[str], at: int) -> list[str]:
+        """`cells` go row after row. A column that only other sections have is empty."""
+        width = len(self.columns)
+        return cells[self.places[at] :: width] if at in self.places else [""] * (len(cells) // width)
 
     def _unquoted(self, lines: list[str]) -> list[str] | None:
         """What `_regular` gives, twice as fast, for lines that need only be split."""
@@ -247,7 +218,8 @@ class _Section:
 
     def _row_by_row(self, lines: list[str], first_row: int, source: Iterator[str]) -> Chunk:
         """A quote never closed costs its own line only. What a row needs of `source` is added to `lines`."""
-        rows, kept, originals, broken = [], [], [], []
+        rows, originals, broken = [], [], []
+        kept: list[str] = []
         width, at = len(self.columns), 0
         named = max((n + 1 for n, name in enumerate(self.columns) if name), default=width)
         while at < len(lines):
@@ -268,7 +240,7 @@ class _Section:
                 kept += cells[:width] + [""] * (width - len(cells))
                 originals.append(original)
             at += span
-        return Chunk(rows, width, kept, originals, broken)
+        return Chunk(rows, partial(self._column, kept), originals, broken)
 
     def _quoted_lines(self, lines: Iterator[str]) -> tuple[list[str] | None, int]:
         """The row that starts with these lines and how many it takes."""
@@ -308,8 +280,12 @@ class Parquet(Table):
                 self.columns = [column[0] for column in database.description]
                 row = 1
                 while cells := database.fetchmany(max(CHUNK_CELLS // len(self.columns), 256)):
-                    rows, flat = range(row, row + len(cells)), list(chain.from_iterable(cells))
-                    yield Chunk(rows, len(self.columns), flat, list(map(",".join, cells)))
+                    lines = list(map(",".join, cells))
+                    yield Chunk(range(row, row + len(cells)), partial(_nth, cells), lines)
                     row += len(cells)
         except duckdb.Error as error:
             raise DensiflowError(f"cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _nth(rows: list[tuple[str, ...]], at: int) -> list[str]:
+    return [row[at] for row in rows]

@@ -55,14 +55,14 @@ class Checks:
             self._watched.append((readings.stream[kept], readings.time[kept], readings.value[kept]))
             self._room -= len(kept)
 
-    def run(self, remedies: Mapping[str, Iterable[Flags]]) -> None:
-        """Raises a Doubt. `remedies` are what may be tried for each reason of rejection."""
+    def run(self, remedies: Iterable[Flags] = ()) -> None:
+        """Raises a Doubt. `remedies` are what may be tried if many values are rejected."""
         self._check_rejections(remedies)
         self._check_names()
         self._check_times()
         self._check_values()
 
-    def _check_rejections(self, remedies: Mapping[str, Iterable[Flags]]) -> None:
+    def _check_rejections(self, remedies: Iterable[Flags]) -> None:
         total = self._readings + self._rejected.total()
         for reason, count in self._rejected.most_common(1):
             if count >= max(_ENOUGH, _LARGE_SHARE * total) and "rejections" not in self._source.allow:
@@ -70,7 +70,7 @@ class Checks:
                 place = f"row {first.row}" if first.row is not None else f"offset {first.offset}"
                 raise Doubt(
                     f"{count:,} of {total:,} values are rejected as {reason} ({place}: {first.detail})",
-                    remedies.get(reason, ()),
+                    remedies,
                     self._allowing("rejections") if self._readings else None,
                 )
 

@@ -16,7 +16,6 @@ from densiflow.formats.files.dates import (
     EPOCH_NUMBER,
     PACKED_DATE,
     PACKED_DAY,
-    formats_for,
     is_date,
     looks_like_time,
 )
@@ -25,7 +24,6 @@ from densiflow.formats.files.epochs import is_time_number
 from densiflow.formats.files.numbers import is_number
 from densiflow.formats.files.units import is_unit
 
-_HOURS = re.compile(rf"{CLOCK.pattern}|\d\d?(\.\d\d)?", re.I)
 HALF_DAY = re.compile(r"[ap]\.?\s?m\.?", re.I)
 _LISTED = 40
 _NAMED_VALUES = 4
@@ -47,12 +45,8 @@ class Roles:
         """By a value's column, the one that has its quality, and what is bad there."""
         self.guessed: dict[str, str] = {}
         """By role, the column that was taken without being named."""
-        for what, paths in (
-            ("where", source.where),
-            ("unless", source.unless),
-            ("status", self.source.status),
-        ):
-            for path in paths:
+        for what in ("where", "unless", "status"):
+            for path in getattr(self.source, what):
                 self._claim(path, what)
         self.has = {what for what in ("quantity", "unit", "group", "sensor") if self._stated(what)}
         self._find_time()
@@ -60,10 +54,8 @@ class Roles:
             self.find_sensor()
         texts = [at for at in self.unused() if not columns.mostly(at, is_number)]
         if not source.quantity:
-            self.take(
-                [at for at in self.called(vocabulary.QUANTITY) if at in texts and columns.cells[at]],
-                "quantity",
-            )
+            named = [at for at in self.called(vocabulary.QUANTITY) if at in texts and columns.cells[at]]
+            self.take(named, "quantity")
         if not source.unit:
             named = [at for at in self.called(vocabulary.UNIT, nested=True) if at in texts]
             spelled = self.free(is_unit)
@@ -71,16 +63,11 @@ class Roles:
         self.values = self.find_values()
         """A table's columns by quantity or, if it is wide, by sensor."""
         self._used.update(self.values.values(), self._named)
-        if source.time == "time" and columns.complete:
-            self._refuse_second_time()
 
     def find_sensor(self) -> None:
         for words in vocabulary.SENSOR:
             if self.take(self.called([words]), "sensor"):
                 return
-
-    def find_values(self) -> dict[str, int]:
-        return self._values() if self.columns.complete else self._fields()
 
     def set(self, **paths: Any) -> None:
         self.source = self.source.model_copy(update=paths)
@@ -90,7 +77,7 @@ class Roles:
         """Give the role to the column, if there is one."""
         paths = list(map(self.columns.path, found))
         if len(found) > 1:
-            cause = self._with_columns(f"no column {what!r}, and several could be the {what}")
+            cause = f"no column {what!r}, and these could be the {what}: {', '.join(map(repr, paths))}"
             raise Doubt(cause, ({what: path} for path in paths))
         if found:
             self.notes.append(f"taking {as_flags({what: paths[0]})}")
@@ -153,21 +140,18 @@ class Roles:
     def _column(self, path: str, what: str) -> int:
         found = self.columns.matches(path)
         if not found:
-            raise self._missing(f"no column {path!r} for the {what}", f"Name one with --{what}.")
+            raise self._missing(f"no column {path!r} for the {what}", what)
         if len(found) > 1:
             choices = " or ".join(repr(self.columns.path(at)) for at in found)
             raise DensiflowError(f"{len(found)} columns are named {path!r}. Choose with --{what} {choices}.")
         self._used.add(found[0])
         return found[0]
 
-    def _missing(self, fault: str, advice: str) -> DensiflowError:
-        return DensiflowError(f"{self._with_columns(fault)}. {advice}")
-
-    def _with_columns(self, fault: str) -> str:
+    def _missing(self, fault: str, flag: str) -> DensiflowError:
         names = [name or f"#{at + 1}" for at, name in enumerate(self.columns.names)]
         listed = ", ".join(repr(name[:60]) for name in names[:_LISTED])
         more = f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
-        return f"{fault}. The columns are {listed}{more}"
+        return DensiflowError(f"{fault}. The columns are {listed}{more}. Name one with --{flag}.")
 
     def possible_times(self) -> list[int]:
         """Unused columns that look like times, by their cells or as rising numbers under a time's name."""
@@ -175,97 +159,47 @@ class Roles:
         found = {*self.free(looks_like_time), *self.free(PACKED_DATE.fullmatch)}
         return sorted(found.union(filter(self.columns.runs_on, numbers)) - self._named)
 
-    def time_parts(self) -> list[str]:
-        return PLACEHOLDER.findall(self.source.time) or [self.source.time]
-
-    def has_whole_days(self) -> bool:
-        """Whether the time is one column, and has no time of day."""
-        cells = [cell for at in self.columns.matches(self.source.time) for cell in self.columns.cells[at]]
-        return bool(cells) and all(
-            len(cell) == 8 if cell.isdecimal() else is_date(cell) and ":" not in cell for cell in cells
-        )
+    def time_columns(self) -> list[int]:
+        parts = PLACEHOLDER.findall(self.source.time) or [self.source.time]
+        return [at for part in parts for at in self.columns.matches(part)]
 
     def _find_time(self) -> None:
-        path, cells = self.source.time, self.columns.cells
+        path = self.source.time
         if path == NONE and not self.columns.matches(path):
             self.has.add("time")
-            return
-        if "," in path and "{" not in path and not self.columns.matches(path):
+        elif "," in path and "{" not in path and not self.columns.matches(path):
             self._join([self._column(name.strip(), "time") for name in path.split(",")])
-            return
-        if stated := self._stated("time"):
+        elif not (path == "time" and self._guess_time()) and self._stated("time"):
             self.has.add("time")
-        if path != "time":
-            return
-        dates = self.free(is_date)
-        clocks = [at for at in self.free(CLOCK.fullmatch) if at not in dates]
-        if not dates and (clocks or self.called(TIME_PARTS[3:4]) or (stated and self._has_clock())):
-            dates = self.free(PACKED_DAY.fullmatch)
-        days = [at for at in dates if not any(":" in cell for cell in cells[at])]
-        if stated:
-            clocks = self.columns.matches(self.source.time)
-            counts = self.source.time_step or self.source.time_unit
-            if len(days) != 1 or not self.columns.mostly(clocks[0], (CLOCK if counts else _HOURS).fullmatch):
-                if dates and not (counts or self.source.time_format):
-                    self._refuse_small_times(clocks[0], dates[0])
-                return
-        elif self.take(self._named_as_time(dates, clocks), "time"):
-            return
-        elif days and days == dates and len(days) * len(clocks) > 1:
-            pairs = (self._time_flag([day, clock]) for day in days for clock in clocks)
-            raise Doubt(self._with_columns("several columns could be the date or the time of day"), pairs)
-        if len(days) == len(clocks) == 1:
-            parts = days + clocks + self.free(HALF_DAY.fullmatch)[:1]
-        elif len(dates) == len(days) == 1:
-            parts = days + self._named_parts(TIME_PARTS[3:])
-        else:
-            parts = [] if dates else self._named_parts(TIME_PARTS)
-        if len(parts) >= (2 if dates else 3):
-            self.notes.append(f"taking {as_flags(self._time_flag(parts))}")
-            self._join(parts)
-        else:
-            self.take(dates, "time")
 
-    def _has_clock(self) -> bool:
-        return any(self.columns.mostly(at, CLOCK.fullmatch) for at in self.columns.matches(self.source.time))
+    def _guess_time(self) -> bool:
+        """The surest kind of candidate wins. A column `time` gives way only as the clock of a date."""
+        dates, half_day = self.free(is_date), self.free(HALF_DAY.fullmatch)[:1]
+        clocks = [[at, *half_day] for at in self.free(CLOCK.fullmatch) if at not in dates]
+        days = [at for at in dates or self.free(PACKED_DAY.fullmatch) if ":" not in self.columns.cells[at][0]]
+        hours = clocks or [parts for parts in [self._named_parts(TIME_PARTS[3:])] if parts]
+        split = [[day, *clock] for day in days for clock in hours]
+        if own := self.columns.matches("time"):
+            return self._take_parts([parts for parts in split if parts[1] in own])
+        moments = {*dates, *self.free(EPOCH_NUMBER.fullmatch)}
+        named = [at for at in self.called(vocabulary.TIME[:1]) if at in moments or not (dates or clocks)]
+        numbers = [at for at in self.called(vocabulary.TIME) if self.columns.mostly(at, is_time_number)]
+        calendar = self._named_parts(TIME_PARTS)
+        return (
+            self.take(named, "time")
+            or self._take_parts(split)
+            or self.take(dates or numbers, "time")
+            or self._take_parts([calendar] if len(calendar) >= 3 else [])
+        )
 
-    def _time_flag(self, parts: list[int]) -> Flags:
-        return {"time": ",".join(map(self.columns.path, parts))}
-
-    def _refuse_small_times(self, time: int, date: int) -> None:
-        if self.columns.complete and self.columns.mostly(time, re.compile(r"\d{1,6}").fullmatch):
-            both, cells = self._time_flag([date, time]), self.columns.cells
-            example = f"{cells[date][0]} {max(cells[time], key=len):0>4}"
-            raise Doubt(
-                f"the time holds small numbers, and {self.columns.path(date)!r} holds dates. The numbers "
-                "may be times of day, such as 1305, or a count",
-                ({**both, **spelling} for spelling in formats_for(example)),
-                {"time_step": "1s"},
-            )
-
-    def _refuse_second_time(self) -> None:
-        """Series that are pasted side by side each have their own column of times."""
-        first, values = self.columns.matches(self.source.time), self.values.values()
-        for at in self.free(is_date) if first and len(values) > 1 else ():
-            if (
-                first[0] < min(values) < at < max(values)
-                and self.columns.cells[at] != self.columns.cells[first[0]]
-            ):
-                raise Doubt(
-                    f"the column {self.columns.path(at)!r} may hold the times of the values after it. "
-                    "Read each part with its own --time and --value",
-                    waiver={"time": f"#{first[0] + 1}"},
-                )
-
-    def _named_as_time(self, dates: list[int], clocks: list[int]) -> list[int]:
-        """Beside a column of dates, or under a vaguer name, numbers must look like recent times."""
-        epochs = self.free(EPOCH_NUMBER.fullmatch)
-        sure = self.called(vocabulary.TIME[:1])
-        named = [at for at in sure if at in dates + epochs or not (dates or at in clocks)]
-        likely = [] if dates else self.free(is_time_number)
-        steady = 0 in likely and self.columns.runs_on(0) and len(set(self.columns.cells[0])) > 2
-        first = [0] if steady and 0 not in self._named else []
-        return named or [at for at in self.called(vocabulary.TIME) if at in likely] or first
+    def _take_parts(self, ways: list[list[int]]) -> bool:
+        flags = [{"time": ",".join(map(self.columns.path, parts))} for parts in ways]
+        if len(ways) > 1:
+            raise Doubt("several columns could be the date or the time of day", flags)
+        if ways:
+            self.notes.append(f"taking {as_flags(flags[0])}")
+            self._join(ways[0])
+        return bool(ways)
 
     def _named_parts(self, sequence: Words) -> list[int]:
         """A column for each of these parts of a time, up to the first that is not there."""
@@ -291,60 +225,24 @@ class Roles:
         self.set(time="".join(f"{mark}{{{path}}}" for mark, path in pairs))
         self._used.update(parts)
 
-    def _fields(self) -> dict[str, int]:
-        """Lines have their values at paths. Only the default one is looked for under another name."""
-        if self.source.value == ["value"] and "value" not in self.columns.names:
-            found = self.columns.matches("value") or [at for at in self.numeric() if self.columns.cells[at]]
-            if len(found) > 1:
-                raise self.which_value(found)
-            if found:
-                self._take_value(found[0])
-            if "value" in self.guessed:
-                self._refuse_other_numbers()
-        patterns = [path for path in self.source.value_paths().values() if "*" in path]
-        self._used.update(at for path in patterns for at in self._matching(path))
-        return {}
-
-    def _refuse_other_numbers(self) -> None:
-        """The only plain number of a line may be a signal's strength, beside a value in another form."""
-        columns, taken, keys = self.columns, self.guessed["value"], self.called(vocabulary.KEY)
-        others = [
-            f"{columns.path(at)!r} holds {columns.cells[at][0]!r}, and in JSON a value cannot have a unit"
-            for at in self.unused()
-            if columns.have_units(at) and at not in keys
-        ]
-        lists = sorted(columns.lists)
-        others += [f"{path!r} holds a list of samples (--value) or of readings (--each)" for path in lists]
-        if others:
-            raise Doubt(
-                f"{taken!r} may not be the value, since {others[0]}",
-                ({"value": [path]} for path in lists),
-                {"value": [taken]},
-            )
-
-    def _take_value(self, at: int) -> None:
-        self.take([at], "value")
-        self.set(value=[f"value={self.columns.path(at)}"])
-        self._named.add(at)
-        if self.columns.keys[at] == "value":
-            del self.guessed["value"]
-
-    def _values(self) -> dict[str, int]:
+    def find_values(self) -> dict[str, int]:
+        """Those of a table. Lines have theirs at paths, and only the default one is looked for elsewhere."""
         source, columns = self.source, self.columns
-        if source.value == ["value"] and not columns.matches("value"):
-            return self._guess_values()
+        if source.value == ["value"] and not (columns.matches("value") and columns.complete):
+            return {} if "value" in columns.names else self._guess_values()
         values: dict[str, int] = {}
         for name, path in source.value_paths().items():
             if "*" in path and not columns.matches(path):
-                if not (found := self._matching(path)):
-                    raise self._missing(f"no column of numbers matches {path!r}", "Name one with --value.")
+                self._used.update(found := self._matching(path))
+                if columns.complete and not found:
+                    raise self._missing(f"no column of numbers matches {path!r}", "value")
                 values |= self._by_name(found)
-            elif columns.matches(path) or not source.sparse:
+            elif columns.complete and (columns.matches(path) or not source.sparse):
                 at = self._column(path, "value")
                 values[columns.path(at) if source.wide and path in source.value else name] = at
-        if not values:
-            raise self._missing("none of the value columns is there", "Name one with --value.")
-        return values
+        if columns.complete and not values:
+            raise self._missing("none of the value columns is there", "value")
+        return values if columns.complete else {}
 
     def _matching(self, path: str) -> list[int]:
         pattern = re.compile(".*".join(map(re.escape, name_key(path).split("*"))), re.S)
@@ -388,17 +286,21 @@ class Roles:
         return [at for at in found if at not in counters] or found
 
     def _guess_values(self) -> dict[str, int]:
-        if self.source.wide and (found := self.numeric() or self._switches()):
+        columns, table = self.columns, self.columns.complete
+        if table and self.source.wide and (found := self.numeric() or self._switches()):
             return self._by_name(found)
-        found = self.called(vocabulary.VALUE[:1]) or self.measurements()
-        if len(found) == 1 and not is_number(self.columns.names[found[0]]):
-            self._take_value(found[0])
-            return {"value": found[0]}
-        if found:
+        found = columns.matches("value") or self.called(vocabulary.VALUE[:1]) or self.measurements()
+        if len(found) > 1 or (found and is_number(columns.names[found[0]])):
             raise self.which_value(found)
-        one = len(self.columns.names) == 1
-        advice = "If this is more than one column, add --separator." if one else "Name one with --value."
-        raise self._missing("no column 'value'", advice)
+        if table and not found:
+            advice = " (if a line has several cells, add --separator)" * (len(columns.names) == 1)
+            raise self._missing(f"no column 'value'{advice}", "value")
+        if self.take(found, "value"):
+            self.set(value=[f"value={columns.path(found[0])}"])
+            self._named.update(found)
+            if columns.matches("value"):
+                del self.guessed["value"]
+        return {"value": found[0]} if table else {}
 
     def which_value(self, candidates: list[int]) -> Doubt:
         paths, table = list(map(self.columns.path, candidates)), self.columns.complete
@@ -412,3 +314,8 @@ class Roles:
             f"quantities{', or with --wide as sensors' * table}",
             [*remedies, *({"value": [path]} for path in paths[:_NAMED_VALUES])],
         )
+
+    def joined(self, what: str, path: str) -> str:
+        """The role's path, with this column added."""
+        before = getattr(self.source, what) if what in self.has else None
+        return f"{before if '{' in before else f'{{{before}}}'}/{{{path}}}" if before else path

@@ -7,16 +7,16 @@ row, so the fields of a date are put in order here, as the whole file shows.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta, timezone
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone
 from functools import lru_cache
-from itertools import islice, product
 
+import numpy as np
 from dateutil import parser
 
-from densiflow.formats.fields.times import strptime
-from densiflow.formats.files.doubts import Doubt, Flags
+from densiflow.formats.files.doubts import Doubt
 from densiflow.models.limits import CLOCK_AHEAD_S
+from densiflow.models.records import utc
 
 _PARTS = re.compile(
     r"(?:[a-z]{3,9},?\s+)??"
@@ -42,27 +42,18 @@ _TIME_LIKE = re.compile(
     r"|(19|20)\d\d[-/](0\d|1[0-2])$"
 )
 """A time of day, but no address such as N7:10 or a MAC; a date with its year first or last; or a month."""
-_DAY_FORMATS = (
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%Y%m%d",
-    "%d.%m.%Y",
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d-%m-%Y",
-    "%Y年%m月%d日",
-)
-_CLOCK_FORMATS = ("%H:%M:%S%z", "%H:%M:%S", "%H:%M", "%Hh%M", "%H-%M-%S")
 _ABBREVIATED = re.compile(r"(.{1,60}:\d\d.{0,14}?) (?![AP]M$|UTC$|GMT$)([A-Z]{3,5})")
+_PATTERN = re.compile(r"\b([dmy])+[-/.]([dm])+[-/.]([dy])+\b", re.I)
 _ORDERS = ("dmy", "mdy", "ymd")
-_ENOUGH_VOTES = 1000
+_ENOUGH_PROOFS = 1000
 _WIDER = 20
 """Read in the wrong order, days become years. Dates spread this much wider are not what was meant."""
+UNORDERED = re.compile(r"\s*(?:[a-z]{3,9},?\s+)?(\d\d?)[-/.\s]\s?(\d\d?)[-/.,\s]\s?(\d{1,4})", re.I)
+"""A date in which neither a leading year nor a month's name says which number is which."""
 EPOCH_NUMBER = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")
 PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2}(?:(?<=\d{14})[.,]\d+)?)?")
 PACKED_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 CLOCK = re.compile(r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d)\s*([ap]\.?\s?m\.?|z|[+-]\d\d:\d\d)?", re.I)
-_PATTERN = re.compile(r"\b(dd?|yy|yyyy|mm?)[-/.](dd?|mm?)[-/.](dd?|yy|yyyy)\b", re.I)
 
 
 @lru_cache(maxsize=4096)
@@ -73,23 +64,6 @@ def is_date(text: str) -> bool:
 def looks_like_time(text: str) -> bool:
     """Whether it holds a date or a time of day, even if neither can be read."""
     return is_date(text) or bool(_TIME_LIKE.match(text))
-
-
-def formats_for(text: str) -> Iterator[Flags]:
-    """For each order of the date that fits, the `time_format` that reads the most of a time's start."""
-    clocks = _CLOCK_FORMATS + ("%H%M", "%H%M%S") * bool(re.search(r" \d{3,6}$", text))
-    for day in _DAY_FORMATS:
-        spellings = (f"{day}{mark}{clock}{rest}" for rest, clock, mark in product(("", "*"), clocks, " T_"))
-        yield from islice(({"time_format": one} for one in spellings if _fits(text, one)), 1)
-    yield from ({"time_format": one} for one in ("%Y-%m", "%Y/%m") if _fits(text, one))
-
-
-def _fits(text: str, spelling: str) -> bool:
-    try:
-        strptime(text, spelling)
-    except ValueError:
-        return False
-    return True
 
 
 def have_false_offsets(texts: list[str], dates: list[datetime]) -> bool:
@@ -109,18 +83,12 @@ def without_abbreviation(text: str) -> tuple[str, str]:
 
 def stated_order(heading: str) -> str | None:
     """The order that a heading such as `Date (DD/MM/YYYY)` spells out."""
-    order = "".join(part[0] for part in match.groups()).lower() if (match := _PATTERN.search(heading)) else ""
+    order = "".join(match.groups()).lower() if (match := _PATTERN.search(heading)) else ""
     return order if order in _ORDERS else None
 
 
-def needs_order(text: str) -> bool:
-    """Whether neither a leading year nor a month's name says which number is which."""
-    match = _PARTS.fullmatch(text.strip())
-    return bool(match and match[2] and len(match[2]) <= 2 and (match[2] + match[3]).isdecimal())
-
-
 def parse_date(text: str, order: str) -> datetime | None:
-    """`order` (dmy, mdy or ymd) applies where the text `needs_order`."""
+    """`order` (dmy, mdy or ymd) applies where the text is `UNORDERED`."""
     if not (match := _PARTS.fullmatch(text.strip())):
         return None
     date, first, second, third, hour, minute, seconds, rest = match.groups("")
@@ -150,14 +118,18 @@ def _parsed(fields: tuple[str, str, str], order: str, hour: int, rest: str) -> d
     elif second.isalpha() and order == "mdy":
         order = "dmy"
     year, month, day = fields[order.index("y")], fields[order.index("m")], fields[order.index("d")]
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-    if len(year) not in (2, 4) or not (clock := _spelled("2000-01-01", hour, rest)):
+    if not (clock := _spelled("2000-01-01", hour, rest)):
         return None
     number = int(month) if month.isdecimal() else _WORDS.month(month) or 0
     try:
-        return datetime(century + int(year), number, int(day), clock.hour, 0, 0, 0, clock.tzinfo)
+        return datetime(_year(year), number, int(day), clock.hour, 0, 0, 0, clock.tzinfo)
     except ValueError:
         return None
+
+
+def _year(digits: str) -> int:
+    """0 if they are no year."""
+    return int(digits) if len(digits) == 4 else 1969 + (int(digits) - 69) % 100 if len(digits) == 2 else 0
 
 
 @lru_cache(maxsize=4096)
@@ -179,52 +151,43 @@ def _zone(name: str | None, offset_s: int | None) -> timezone | None:
     return None if offset_s is None else timezone(timedelta(seconds=offset_s))
 
 
-def find_order(texts: Iterable[tuple[int, str]], now: float) -> str:
-    """The order that a column's dates prove, given them with their rows; else a Doubt."""
-    votes: Counter[str] = Counter()
-    example = None
-    days: dict[str, dict[str, datetime]] = {}
-    for row, text in texts:
-        text = without_abbreviation(text)[0].strip()
-        day = re.split("[ T_]", text)[0]
-        if day not in days and needs_order(text):
-            read = {order: date.replace(tzinfo=UTC) for order in _ORDERS if (date := parse_date(text, order))}
-            days[day] = {
-                order: date
-                for order, date in read.items()
-                if order != "ymd" or 0 <= date.timestamp() <= now + CLOCK_AHEAD_S
-            }
-        if fits := days.get(day):
-            example = example or (row, text)
-            votes.update(fits.keys())
-            if len(fits) == 1 and votes.total() >= _ENOUGH_VOTES and _lead(votes) >= _ENOUGH_VOTES:
-                break
-    if not example:
-        return "dmy"
-    known = [fits for fits in days.values() if fits]
-    if votes["ymd"] == votes[rival := max("dmy", "mdy", key=votes.__getitem__)]:
-        first, other = (_span([fits[order] for fits in known if order in fits]) for order in ("ymd", rival))
-        if _WIDER * first < other and votes["dmy"] != votes["mdy"]:
-            return "ymd"
-        # Dates with points are written with the day first, unless their spread says otherwise.
-        votes["ymd"] *= not (_WIDER * other < first or "." in example[1][:3])
-    best, second = votes.most_common(1)[0][0], max(votes.values()) - _lead(votes)
+def find_order(texts: Iterable[str], now: float) -> str:
+    """The order that a column's dates prove; else a Doubt."""
+    rows: Counter[tuple[str, ...]] = Counter()
+    days: dict[tuple[str, ...], dict[str, int]] = {}
+    example, this_year = "", utc(now + CLOCK_AHEAD_S).year
+    for match in filter(None, map(UNORDERED.match, texts)):
+        example = example or match.string.strip()
+        if (fields := match.groups()) not in days:
+            days[fields] = _day_numbers(fields, this_year)
+        rows[fits := tuple(days[fields])] += 1
+        if len(fits) == 1 and rows[fits] >= _ENOUGH_PROOFS:
+            break
+    misfits = {order: sum(n for fits, n in rows.items() if fits and order not in fits) for order in _ORDERS}
+    spans = {order: np.ptp([day[order] for day in days.values() if order in day] or [0]) for order in _ORDERS}
+    rival = min("dmy", "mdy", key=lambda order: (misfits[order], spans[order]))
+    # Dates with points have their year last, unless their spread says otherwise.
+    last = spans["ymd"] >= spans[rival] if "." in example[:3] else spans["ymd"] > _WIDER * spans[rival]
+    if last and misfits[rival] <= misfits["ymd"]:
+        del misfits["ymd"]
+    best, second, *_ = sorted(misfits, key=misfits.__getitem__)
     # A single row proves little against very many: it may be mistyped.
-    misfits = sum(best not in fits for fits in known)
-    proofs = sum(best in fits and len(fits.keys() & {"dmy", "mdy", best}) == 1 for fits in known)
-    if _lead(votes) > (second > 100) and proofs >= 5 * misfits:
+    if misfits[second] > 5 * misfits[best] + (rows.total() > 100) or not any(rows):
         return best
     raise Doubt(
-        f"row {example[0]}: the file does not show whether the day (d), the month (m) or the year (y) comes "
-        f"first in {example[1]}",
+        f"the file does not show whether the day (d), the month (m) or the year (y) comes first in {example}",
         ({"date_order": order} for order in _ORDERS),
     )
 
 
-def _lead(votes: Counter[str]) -> int:
-    first, second, *_ = [*sorted(votes.values(), reverse=True), 0]
-    return first - second
-
-
-def _span(dates: list[datetime]) -> float:
-    return (max(dates) - min(dates)).days
+def _day_numbers(fields: tuple[str, ...], this_year: int) -> dict[str, int]:
+    """By each order that fits, a rough count of days. A year that is yet to come is not put first."""
+    (first, second, third), found = map(int, fields), {}
+    for order, year, month, day in (
+        ("dmy", _year(fields[2]), second, first),
+        ("mdy", _year(fields[2]), first, second),
+        ("ymd", _year(fields[0]), second, third),
+    ):
+        if year and 1 <= month <= 12 and 1 <= day <= 31 and (order != "ymd" or year <= this_year):
+            found[order] = 31 * (12 * year + month) + day
+    return found

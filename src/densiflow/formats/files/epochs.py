@@ -1,6 +1,5 @@
 """Times that are written as numbers, and the clocks that they may count by."""
 
-import re
 from datetime import datetime
 
 from densiflow.config.units import parse_seconds
@@ -28,7 +27,6 @@ _SMALL_S = 1e8
 """A count of under about three years is taken for the time since something began, and for no date."""
 _FAR_FROM_START = 100
 """Seconds since something began are seldom so many times as large as the stretch that they cover."""
-_SHORT_PACKED_DATE = re.compile(r"\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){2}")
 
 
 def count_of(cell: str) -> float:
@@ -49,36 +47,21 @@ def is_time_number(cell: str) -> bool:
     return bool(EPOCH_NUMBER.fullmatch(cell) or PACKED_DATE.fullmatch(cell) or other_clocks(cell))
 
 
-def is_small(cell: str) -> bool:
-    return count_of(cell) < _SMALL_S
-
-
-def check_small(cells: list[str]) -> None:
-    """Raises a Doubt if they are more like days or years since some epoch than seconds since a start."""
-    counts = list(map(count_of, cells))
-    if len(set(counts)) > 2 and min(counts) > _FAR_FROM_START * max(max(counts) - min(counts), 1):
-        raise Doubt(
-            f"the times begin at {cells[0]} and change little, so they may count days or the like. "
-            "Give their unit with --time-step and their start with --time-start, or give --time-format",
-            waiver={"time_step": "1s"},
-        )
-
-
-def check_unix(cells: list[str], latest_s: float) -> None:
-    """Raises a Doubt if the numbers, as Unix times, lie before 2001 or fit another clock better."""
-    cell = cells[len(cells) // 2]
+def check_counts(cells: list[str], latest_s: float) -> bool:
+    """Whether the times are small: seconds since some start. A Doubt if they are no Unix times either."""
+    counts, cell = list(map(count_of, cells)), cells[len(cells) // 2]
     count = count_of(cell)
     seconds = count / PER_SECOND[unit_of(count)]
-    remedies = other_clocks(cell, latest_s)
-    if remedies and 2 * sum(bool(other_clocks(one, latest_s)) for one in cells) <= len(cells):
-        remedies = []  # A counter that starts at 0 only passes through the numbers of a spreadsheet's days.
-    if _SHORT_PACKED_DATE.fullmatch(cell):
-        remedies.insert(0, {"time_format": "%y%m%d%H%M%S"})
-    early = _SMALL_S <= seconds < _YEAR_2001_S
-    if early or (remedies and not _YEAR_2001_S <= seconds <= latest_s):
+    if _YEAR_2001_S <= seconds <= latest_s:
+        return False
+    # A counter that starts at 0 only passes through the numbers of a spreadsheet's days.
+    other = 2 * sum(bool(other_clocks(one, latest_s)) for one in cells) > len(cells)
+    settled = len(set(counts)) > 2 and min(counts) > _FAR_FROM_START * max(max(counts) - min(counts), 1)
+    if other or (settled if seconds < _SMALL_S else seconds < _YEAR_2001_S):
         raise Doubt(
             f"as a Unix time, {cell} lies in {utc(min(seconds, LATEST_S)).year}, so it may count from "
-            "another start (--time-start) or in another unit (--time-step)",
-            remedies,
+            "another start (--time-start) or in another unit (--time-step), or be a date (--time-format)",
+            other_clocks(cell, latest_s),
             {"time_unit": unit_of(count)},
         )
+    return seconds < _SMALL_S

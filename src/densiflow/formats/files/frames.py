@@ -34,7 +34,9 @@ class FrameTable(Table):
 
     def chunks(self) -> Iterator[Chunk]:
         rows, step = range(len(self._series[0])), max(CHUNK_CELLS // len(self.columns), _FEWEST_ROWS)
-        return (_FrameChunk(self, rows[start : start + step]) for start in rows[::step])
+        for start in rows[::step]:
+            lines = _Rows(self, some := rows[start : start + step])
+            yield Chunk(some, lines.column, lines)
 
     def texts(self, position: int, rows: range) -> list[str]:
         series = self._series[position]
@@ -56,16 +58,6 @@ class _Rows(Sequence[str]):
 
     def __getitem__(self, at: Any) -> Any:
         return ",".join(self.column(position)[at] for position in range(self._width))
-
-
-class _FrameChunk(Chunk):
-    originals: _Rows
-
-    def __init__(self, table: FrameTable, rows: range) -> None:
-        super().__init__(rows, len(table.columns), [], _Rows(table, rows))
-
-    def column(self, position: int) -> list[str]:
-        return self.originals.column(position)
 
 
 class FrameRecording(Recording):

@@ -3,9 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.vocabulary import name_key, rank
@@ -15,7 +15,7 @@ from densiflow.formats.files.numbers import is_number
 _SEPARATORS = ",;\t|"
 _FITS, _FITS_WITH_ROW_NAMES = 1.5, 1.0
 """To have the width of the rows counts for more than one known name, and for less than two."""
-MOST_UNIT_LINES = 3
+_MOST_UNIT_LINES = 3
 _LOOKED_AT = 40
 """Cells of a line that decide what it is, so that a very wide table costs no more."""
 
@@ -26,9 +26,11 @@ class TableHeader:
     separator: str
     line: int
     """From 1. If the columns have no names, the line before the first row."""
+    body: int
+    """The last line before the rows."""
+    units: Sequence[str] = ()
+    """By column, what the lines between the names and the rows say."""
     merit: tuple[float, ...] = ()
-    body: int = 0
-    """The last line before the rows, which is `line` unless lines of units follow it."""
 
 
 def split(line: str, separator: str) -> list[str] | None:
@@ -46,7 +48,7 @@ def find_header(head: Sequence[str], separator: str | None, expected: Collection
         spaced = _best(head, " ", keys)
         if any(spaced.columns) and spaced.merit[0] >= max(_FITS, found.merit[0]):
             found = spaced
-    return replace(found, body=found.line + unit_lines(head[found.line :], found))
+    return with_units(found, head[found.line :])
 
 
 def is_time_name(name: str) -> bool:
@@ -126,13 +128,13 @@ def _best(head: Sequence[str], separator: str, keys: set[str]) -> TableHeader:
     named = any(_is_word(a) and not _is_word(b) for a, b in zip(cells, below, strict=False))
     unnamed = below and not named and any(map(is_number, cells)) and merit(best)[0] <= _FITS
     if has_date(cells) or line in alike or unnamed:
-        return TableHeader([""] * len(cells), separator, line - 1, merit(best))
+        return TableHeader([""] * len(cells), separator, line - 1, line - 1, merit=merit(best))
     names = [""] * _has_row_names(cells, [row for n, row in rows if n > line]) + cells
-    return TableHeader([name.strip() for name in names], separator, line, merit(best))
+    return TableHeader([name.strip() for name in names], separator, line, line, merit=merit(best))
 
 
 def _leads_rows(lines: Sequence[str], cells: list[str], separator: str) -> bool:
-    below = (split(line, separator) or [] for line in lines[: MOST_UNIT_LINES + 1])
+    below = (split(line, separator) or [] for line in lines[: _MOST_UNIT_LINES + 1])
     first = next((row for row in below if any(map(is_number, row))), [])
     return (
         len(first) == len(cells)
@@ -153,12 +155,16 @@ def _has_row_names(cells: list[str], body: list[list[str]]) -> bool:
     )
 
 
-def unit_lines(lines: Sequence[str], header: TableHeader) -> int:
-    """How many lines with no number and no date stand between the header and rows that have them."""
-    for count, line in enumerate(lines[: MOST_UNIT_LINES + 1]):
+def with_units(header: TableHeader, below: Iterable[str]) -> TableHeader:
+    """Lines of units have no number and no date, and stand between the header and rows that have them."""
+    rows: list[list[str]] = []
+    for count, line in enumerate(islice(below, _MOST_UNIT_LINES + 1)):
         cells = split(line, header.separator) or []
-        if has_date(cells) or any(map(is_number, cells)):
-            return count if is_row(cells) else 0
-        if line.strip() and len(cells) != len(header.columns):
+        if is_row(cells):
+            units = [" ".join(some).strip() for some in zip(*rows, strict=True)]
+            return replace(header, body=header.body + count, units=units)
+        misfit = line.strip() and len(cells) != len(header.columns)
+        if misfit or has_date(cells) or any(map(is_number, cells)):
             break
-    return 0
+        rows += [cells] * bool(line.strip())
+    return header

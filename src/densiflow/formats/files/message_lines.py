@@ -38,13 +38,12 @@ class LineContent:
         self.units: list[str] = []
         self._file, self._settings, self._now = file, settings, now
         self._key: bytes | None = as_bytes(stem)
-        self._whole: bytes | None = None
+        self._whole: str | None = None
         first = next(self._lines())[1]
         if b"\0" in first:
             raise DensiflowError(file.encoding_advice)
-        whole_line = len(first) <= MESSAGE_BYTES and _parsed(first) is not None
-        if source.format in ("json", "connect", "senml") and not whole_line:
-            self._whole = self._one_document(first)
+        if source.format in ("json", "connect", "senml") and _parsed(first) is None:
+            self._whole = self._one_document(first.strip())
         lines = self._telling_lines() if source.format == "json" else []
         self.names = fields_of(list(map(_parsed, lines)), source.each)
         if source.sensor == "sensor" and "sensor" in self.names.names:
@@ -53,35 +52,32 @@ class LineContent:
     def _telling_lines(self) -> list[bytes]:
         """The first lines, and one for each other number of fields: a quality may be written only if bad."""
         first = [line for _, line in islice(self._lines(), SAMPLE_ROWS)]
-        by_fields = {} if self._whole else {line.count('":'): line for line in self._file.lines()}
+        by_fields = {line.count('":'): line for line in self._texts()}
         known = {line.count(b'":') for line in first}
         return first + [as_bytes(line) for n, line in by_fields.items() if n not in known][:SAMPLE_ROWS]
 
-    def _one_document(self, first: bytes) -> bytes | None:
-        """The file, if it is one message spread over several lines."""
-        whole, long = bytearray(), len(first) > MESSAGE_BYTES
-        for _, line in self._lines():
-            whole += line + b"\n"
+    def _one_document(self, first: bytes) -> str | None:
+        """The file as one line, if it is one message spread over several."""
+        whole = ""
+        for line in self._file.lines():
+            whole += line
             if len(whole) > MESSAGE_BYTES:
-                if first.strip() in (b"[", b"{") or (
-                    first.startswith(b"[") and (long or first.endswith(b","))
-                ):
+                array = first.startswith(b"[") and (len(first) > MESSAGE_BYTES or first.endswith(b","))
+                if array or first in (b"[", b"{"):
                     raise DensiflowError(
                         "this is one large JSON document, not JSON Lines. `jq -c '.[]'` converts an array."
                     )
                 return None
-        return None if _parsed(bytes(whole)) is None else bytes(whole)
+        return None if _parsed(as_bytes(whole)) is None else whole.replace("\n", " ")
+
+    def _texts(self) -> Iterator[str]:
+        return iter([self._whole]) if self._whole else self._file.lines()
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
-        if self._whole:
-            return iter([(1, self._whole)])
-        return ((row, as_bytes(line)) for row, line in enumerate(self._file.lines(), 1) if not line.isspace())
+        return ((row, as_bytes(line)) for row, line in enumerate(self._texts(), 1) if not line.isspace())
 
     def _batches(self) -> Iterator[MessageBatch]:
-        if self._whole:
-            yield MessageBatch(Origin(DEFAULT_GROUP), [Record(self._whole, self._key, 1)], self._now)
-            return
-        source, size, row = self._file.lines(), SAMPLE_ROWS, 1
+        source, size, row = self._texts(), SAMPLE_ROWS, 1
         while lines := list(islice(source, size)):
             data = as_bytes("".join(lines))
             records = list(map(Record, data.split(b"\n"), repeat(self._key), count(row)))

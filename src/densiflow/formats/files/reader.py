@@ -2,23 +2,24 @@
 
 import shlex
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 
 from densiflow.config.settings import Settings
-from densiflow.config.sources import Source
+from densiflow.config.sources import NONE, Source
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.streams import Naming, StreamTable
 from densiflow.formats.files.checks import Checks
 from densiflow.formats.files.column_roles import Roles
 from densiflow.formats.files.dates import stated_order
-from densiflow.formats.files.doubts import Flags
+from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.message_lines import DEFAULT_GROUP, LineContent
-from densiflow.formats.files.numbers import EMPTY, is_number
+from densiflow.formats.files.numbers import is_number
 from densiflow.formats.files.survey import Survey
 from densiflow.formats.files.tables import TableContent
 from densiflow.formats.files.time_column import TimeColumn
-from densiflow.formats.files.zones import OFFSET_CELL, stated_zone
+from densiflow.formats.files.units import is_unit
 from densiflow.formats.messages.mapping import Items, Mapping
 from densiflow.models.readings import Decoded
 
@@ -49,12 +50,12 @@ class FileReader:
     ) -> None:
         self.content, self._now, self._batches = content, now, batches
         self._roles = roles = Roles(source, content.names)
-        if not roles.source.date_order:
-            roles.set(date_order=stated_order(" ".join(self._time_headings())))
-        self._clock, self._table = self._times(), StreamTable()
-        if "timezone" not in source.model_fields_set and self._clock.is_local:
-            self._find_zone()
-        Survey(roles).run(self._items, self._clock)
+        names, units = content.names.names, content.units
+        headings = [text for at in roles.time_columns() for text in (names[at], *units[at : at + 1])]
+        roles.set(date_order=roles.source.date_order or stated_order(" ".join(headings)))
+        self._clock = TimeColumn(roles.source, partial(content.items, roles.source), now)
+        self._table = StreamTable()
+        Survey(roles, self._clock, headings, content.remarks).run(self._items)
         self._clock.rewind(roles.source)
         naming = Naming(settings, roles.source, DEFAULT_GROUP)
         wide = source.wide and isinstance(content, TableContent)
@@ -62,32 +63,6 @@ class FileReader:
 
     def _items(self, source: Source, also: Collection[str]) -> Iterator[Items]:
         return islice(self.content.items(source, also), self._batches)
-
-    def _times(self) -> TimeColumn:
-        source = self._roles.source
-        return TimeColumn(source, lambda: self.content.items(source), self._now)
-
-    def _time_headings(self) -> list[str]:
-        columns = self.content.names
-        found = [at for part in self._roles.time_parts() for at in columns.matches(part)]
-        return [" ".join([columns.names[at], *self.content.units[at : at + 1]]) for at in found]
-
-    def _find_zone(self) -> None:
-        roles = self._roles
-        cells: dict[str, None] = {}
-        paths = list(
-            map(roles.columns.path, {*roles.called(vocabulary.ZONE), *roles.free(OFFSET_CELL.fullmatch)})
-        )
-        for items in self._items(roles.source, paths) if paths else ():
-            cells |= {
-                str(cell): None for path in paths for cell in items.get(path).tolist() if cell or cell == 0
-            }
-        if zone := stated_zone(
-            self._time_headings(), self.content.remarks, [c for c in cells if c not in EMPTY]
-        ):
-            roles.notes.append(f"taking --timezone {zone}, as the file says")
-            roles.set(timezone=zone)
-            self._clock = self._times()
 
     def __iter__(self) -> Iterator[Decoded]:
         guessed = dict(self._roles.guessed)
@@ -100,19 +75,23 @@ class FileReader:
             rejected = sorted((record for _, record in out.rejected), key=lambda record: record.row or 0)
             checks.add(decoded := Decoded(out.readings(self._table.streams, rows), rejected, out.empty))
             yield decoded
-        checks.run(self._remedies())
-
-    def _remedies(self) -> dict[str, list[Flags]]:
-        """By the reason for which many values are rejected."""
         roles, path = self._roles, self.content.names.path
         times: list[Flags] = [{"time": path(at)} for at in roles.possible_times()]
-        values: list[Flags] = [{"value": [path(at)]} for at in roles.measurements()]
-        return {
-            "bad_time": self._clock.formats() + times,
-            "future": times,
-            "not_a_number": values,
-            "no_value": values,
-        }
+        checks.run(times + [{"value": [path(at)]} for at in roles.measurements()])
+        self._check_units()
+
+    def _check_units(self) -> None:
+        """A column named `unit` may as well name machines, if one sensor has several and none is known."""
+        path, table = self._roles.guessed.get("unit"), self._table
+        named = [stream for stream, unit in zip(table.streams, table.units, strict=True) if unit]
+        units = sorted(set(table.units) - {""})
+        known = any(map(is_unit, units)) or set(units) <= set("CFK")
+        if path and not known and len(set(named)) < len(named):
+            raise Doubt(
+                f"{units[0]} and {units[1]} in the column {path!r} may be sensors or units",
+                [{"sensor": self._roles.joined("sensor", path), "unit": NONE}],
+                {"unit": path},
+            )
 
     def kind(self, stream: int) -> tuple[str, str]:
         """What the stream must share with its peers: the name of a column that was guessed, and its unit."""
@@ -121,7 +100,9 @@ class FileReader:
     def notes(self) -> list[str]:
         """Complete once the file has been read."""
         roles, columns = self._roles, self.content.names
-        notes = [*self.content.notes, *roles.notes, *self._clock.notes]
+        notes = [*self.content.notes, *roles.notes]
+        if self._clock.is_small:
+            notes.append("times are small numbers, read as seconds; --time-step gives another unit")
         words = [at for at in roles.unused() if columns.cells[at] and not columns.mostly(at, is_number)]
         if words and roles.source.wide and roles.given.value == ["value"]:
             listed = ", ".join(repr(columns.path(at)) for at in words)

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from densiflow.formats.files.dates import is_date, looks_like_time
 from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.numbers import EMPTY, is_number
 from densiflow.formats.files.quality import MOST_CODES, bad_marks
-from densiflow.formats.files.units import is_unit
-from densiflow.formats.messages.mapping import Items, Times
+from densiflow.formats.files.time_column import TimeColumn
+from densiflow.formats.files.zones import OFFSET_CELL, check_zone
+from densiflow.formats.messages.mapping import Items
 from densiflow.models.arrays import Floats, Ints
 
 _KEPT_ROWS = 50_000
@@ -37,8 +38,10 @@ _Read = Callable[[Source, Collection[str]], Iterator[Items]]
 class Survey:
     """Heeds columns of quality, takes a column of ids or of kinds, and raises a Doubt about the rest."""
 
-    def __init__(self, roles: Roles) -> None:
+    def __init__(self, roles: Roles, clock: TimeColumn, headings: list[str], remarks: Sequence[str]) -> None:
+        """`headings` are those of the time, and `remarks` the lines around the header."""
         self._roles, columns, given = roles, roles.columns, roles.given
+        self._clock, self._headings, self._remarks = clock, headings, remarks
         self._marks = {} if NONE in given.status else roles.quality_columns()
         free = [] if given.quantity == NONE or given.sensor == "@key" else roles.unused()
         named = [at for at in free if at not in self._marks and self._rank(at) is not None]
@@ -53,66 +56,73 @@ class Survey:
             late += [at for at in self._texts if len(set(columns.cells[at])) == 1 and at not in named]
         self._late = [at for at in late if at not in self._marks]
         """Columns that begin empty or with one word, and may yet be other candidates for the value."""
-        self._units = columns.matches(roles.guessed["unit"]) if "unit" in roles.guessed else []
-        self._seen: dict[int, set[str]] = {at: set() for at in (*self._marks, *self._late, *self._units)}
+        self._zoned = clock.is_local and "timezone" not in given.model_fields_set
+        self._zones = roles.called(vocabulary.ZONE) + roles.free(OFFSET_CELL.fullmatch) if self._zoned else []
+        self._seen: dict[int, set[str]] = {at: set() for at in (*self._marks, *self._late, *self._zones)}
         self._time, self._labels = np.empty(0), np.empty((1 + len(self._keys), 0), np.int64)
 
-    def run(self, items: _Read, times: Callable[[Items], Times]) -> None:
-        self._check_unused_times()
-        paths = {at: self._roles.columns.path(at) for at in (*self._seen, *self._keys)}
-        for some in items(self._roles.source, paths.values()) if paths else ():
+    def run(self, items: _Read) -> None:
+        roles, columns = self._roles, self._roles.columns
+        self._check_unused_times(roles.time_columns())
+        paths = {at: columns.path(at) for at in (*self._seen, *self._keys)}
+        for some in items(roles.source, paths.values()) if paths else ():
             for at, seen in self._seen.items():
                 if len(seen) <= MOST_CODES:
                     cells = some.get(paths[at]).tolist()
                     seen |= {str(cell) for cell in cells if cell is not MISSING and cell is not None} - EMPTY
             if self._keys:
-                self._add(some, [some.get(paths[at]) for at in self._keys], times(some)[0])
-        self._check_late_values()
+                self._add(some, [some.get(paths[at]) for at in self._keys], self._clock(some)[0])
+        if self._zoned:
+            zones = sorted(cell for at in self._zones for cell in self._seen[at])
+            check_zone(self._headings, self._remarks, zones)
+        self._check_values()
         for at in self._marks:
             self._heed(at, self._seen[at])
         self._check_keys()
-        for at in self._units:
-            self._check_unit(paths[at], self._seen[at], items)
 
-    def _check_unused_times(self) -> None:
-        roles = self._roles
+    def _check_unused_times(self, used: list[int]) -> None:
+        """Another column may be the time, its date, or the time of series that are pasted beside it."""
+        roles, columns, values = self._roles, self._roles.columns, self._roles.values.values()
         if "time" not in roles.has and (found := roles.possible_times()):
-            paths, example = list(map(roles.columns.path, found)), roles.columns.cells[found[0]][0]
+            paths, example = list(map(columns.path, found)), columns.cells[found[0]][0]
+            cause = f"no time was found, though the column {paths[0]!r} holds {example[:60]!r}"
+            raise Doubt(cause, ({"time": path} for path in paths), {"time": NONE})
+        for at in roles.free(is_date) if used and values and roles.given.time == "time" else ():
+            path = columns.path(at)
+            if self._clock.is_small:
+                raise Doubt(
+                    f"the time holds small numbers, and {path!r} holds dates. The numbers may be a count, "
+                    "or times of day; one such as 1305 needs --time with both columns, and --time-format",
+                    [{"time": f"{path},{columns.path(used[0])}"}],
+                    {"time_step": "1s"},
+                )
+            if used[0] < min(values) < at < max(values) and columns.cells[at] != columns.cells[used[0]]:
+                raise Doubt(
+                    f"the column {path!r} may hold the times of the values after it. "
+                    "Read each part with its own --time and --value",
+                    waiver={"time": f"#{used[0] + 1}"},
+                )
+
+    def _check_values(self) -> None:
+        """Other candidates may begin further down or, in a line, hold their numbers in another form."""
+        roles, columns, taken = self._roles, self._roles.columns, self._roles.guessed.get("value", "")
+        if late := [at for at in self._late if any(map(is_number, self._seen[at]))]:
+            found = list(roles.values.values()) or columns.matches(taken)
+            raise roles.which_value([at for at in found if columns.cells[at]] + late)
+        others = [columns.path(at) for at in self._texts if self._rank(at) is None and columns.have_units(at)]
+        if taken and not columns.complete and (others := others + sorted(columns.lists)):
             raise Doubt(
-                f"no time was found, though the column {paths[0]!r} holds {example[:60]!r}",
-                ({"time": path} for path in paths),
-                {"time": NONE},
+                f"{taken!r} may not be the value, since {others[0]!r} holds a list of samples (--value) or "
+                "of readings (--each), or text with a unit, which JSON cannot have",
+                ({"value": [path]} for path in others),
+                {"value": [taken]},
             )
 
-    def _check_late_values(self) -> None:
-        if late := [at for at in self._late if any(map(is_number, self._seen[at]))]:
-            roles = self._roles
-            taken = list(roles.values.values()) or roles.columns.matches(roles.guessed["value"])
-            raise roles.which_value([at for at in taken if roles.columns.cells[at]] + late)
-
-    def _check_unit(self, path: str, seen: set[str], items: _Read) -> None:
-        """A column named `unit` may as well name machines, if one sensor has several and none is known."""
-        if len(seen) < 2 or any(map(is_unit, seen)) or seen <= set("CFK"):
-            return
-        units: dict[int, str] = {}
-        names = self._paths("sensor", "group", "quantity")
-        names += map(self._roles.columns.path, self._roles.called(vocabulary.KIND))
-        for some in items(self._roles.source, names):
-            sensors = _joint_hashes(some, names).tolist()
-            for sensor, unit in zip(sensors, map(str, some.get(path).tolist()), strict=True):
-                if unit in seen and units.setdefault(sensor, unit) != unit:
-                    raise Doubt(
-                        f"{units[sensor]} and {unit} in the column {path!r} may be sensors or units",
-                        [{"sensor": self._joined("sensor", path), "unit": NONE}],
-                        {"unit": path},
-                    )
-
-    def _paths(self, *roles: str) -> list[str]:
-        return [getattr(self._roles.source, what) for what in roles if what in self._roles.has]
-
     def _add(self, items: Items, keys: list[Column], time: Floats) -> None:
-        stream = _joint_hashes(items, self._paths("sensor", "group", "quantity", "unit"))
-        kept = admitted(self._roles.source.where, items.get, len(time))
+        source, stream = self._roles.source, np.zeros(len(time), np.int64)
+        for what in self._roles.has & {"sensor", "group", "quantity", "unit"}:
+            stream = stream * _MIX + _hashes(items.get(getattr(source, what)))
+        kept = admitted(source.where, items.get, len(time))
         self._time = np.append(self._time, time[kept])
         self._labels = np.hstack([self._labels, np.stack([stream, *map(_hashes, keys)])[:, kept]])
         if len(self._time) > 4 * _KEPT_ROWS:
@@ -180,27 +190,14 @@ class Survey:
     def _doubt(self, at: int, cause: str) -> Doubt:
         """The column may be a part of the time, of the sensor's name or of the quantity."""
         roles, path = self._roles, self._roles.columns.path(at)
-        remedies: list[Flags] = [{what: self._joined(what, path)} for what in ("sensor", "quantity")]
-        in_time = {"time": ",".join([*roles.time_parts(), path])}
+        remedies: list[Flags] = [{what: roles.joined(what, path)} for what in ("sensor", "quantity")]
+        in_time = {"time": ",".join(map(roles.columns.path, [*roles.time_columns(), at]))}
         clock = roles.columns.mostly(at, looks_like_time) and not roles.columns.mostly(at, is_date)
         if clock or roles.columns.mostly(at, HALF_DAY.fullmatch):
             remedies = [in_time]
-        elif roles.columns.mostly(at, str.isdecimal) and roles.has_whole_days():
+        elif roles.columns.mostly(at, str.isdecimal) and len(np.unique(self._time % 86_400)) <= 2:
             remedies.insert(0, in_time)
         return Doubt(cause.format(repr(path)), remedies, {"quantity": NONE})
-
-    def _joined(self, what: str, path: str) -> str:
-        """The role's path, with this column added."""
-        before = getattr(self._roles.source, what) if what in self._roles.has else None
-        return f"{before if '{' in before else f'{{{before}}}'}/{{{path}}}" if before else path
-
-
-def _joint_hashes(items: Items, paths: list[str]) -> Ints:
-    """Equal for items that have the same cells at all these paths."""
-    hashes = np.zeros(len(items.position), np.int64)
-    for path in paths:
-        hashes = hashes * _MIX + _hashes(items.get(path))
-    return hashes
 
 
 def _hashes(column: Column) -> Ints:

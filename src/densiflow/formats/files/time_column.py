@@ -16,15 +16,14 @@ from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S, TimeReader, epoch_seconds
 from densiflow.formats.files.dates import (
     PACKED_DATE,
+    UNORDERED,
     find_order,
-    formats_for,
     have_false_offsets,
-    needs_order,
     parse_date,
     without_abbreviation,
 )
-from densiflow.formats.files.doubts import Doubt, Flags
-from densiflow.formats.files.epochs import check_small, check_unix, is_small
+from densiflow.formats.files.doubts import Doubt
+from densiflow.formats.files.epochs import check_counts
 from densiflow.formats.files.numbers import MARKS, is_number, number
 from densiflow.formats.messages.mapping import Items, Times, name_paths
 from densiflow.models.arrays import Floats
@@ -33,11 +32,8 @@ from densiflow.models.records import utc
 from densiflow.models.rejections import Refusal, shown
 
 _SAMPLE = 2000
-_COMMON_ZONES = [
-    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles")),
-    *(f"Europe/{city}" for city in ("London", "Berlin", "Athens")),
-    *("Asia/Kolkata", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney", "Pacific/Auckland"),
-]
+_JUDGED = 200
+"""So many times, spread over the sample, show what kind of number they are."""
 
 
 def _counter_start_s(source: Source) -> float:
@@ -67,25 +63,21 @@ class TimeColumn:
         self._decimal = MARKS[source.decimal]
         self._passes: dict[object, tuple[float, int]] = {}
         self._known = Memo(self._meanings)
-        self._packed, self._unread = False, ""
-        self.notes: list[str] = []
+        self._packed = self.is_small = False
         first = [time for some in islice(items(), 2) for time in some.get(source.time).tolist()[:_SAMPLE]]
         self._timed = any(time is not MISSING and time is not None for time in first)
         self._sample = [text for time in first if type(time) is not Instant and (text := _text(time))]
         texts = list(dict.fromkeys(self._sample))[:10]
         dates = [date for text in texts for order in ("dmy", "mdy") if (date := parse_date(text, order))]
         if not source.time_format and have_false_offsets(texts, dates):
-            cause = f"the time {shown(texts[0])} does not end in an offset, so it needs --time-format"
-            raise Doubt(cause, formats_for(texts[0]))
+            raise Doubt(f"the time {shown(texts[0])} does not end in an offset, so it needs --time-format")
         self.is_local = any(not date.tzinfo for date in dates) or bool(source.time_format)
         """Whether its times need a zone."""
-        numeric = [cell for cell in self._sample if is_number(cell)]
-        if 2 * len(numeric) > len(first) and not (source.time_step or source.time_unit or source.time_format):
+        step = len(first) // _JUDGED + 1
+        numeric = list(filter(is_number, self._sample[::step]))
+        stated = source.time_step or source.time_unit or source.time_format
+        if 2 * len(numeric) > len(first[::step]) and not stated:
             self._question(numeric)
-
-    def formats(self) -> list[Flags]:
-        """What may read the times if they are not understood."""
-        return list(formats_for(self._unread)) if not self._source.time_format else []
 
     def _question(self, cells: list[str]) -> None:
         """Numbers that are unlikely to be epoch times."""
@@ -94,11 +86,8 @@ class TimeColumn:
         epoch = len(middle) == 10 and self._number(middle) <= self._now + CLOCK_AHEAD_S
         if 2 * sum(bool(PACKED_DATE.fullmatch(cell)) for cell in cells) > len(cells) and not epoch:
             self._packed = self.is_local = True
-            return
-        check_unix(cells, self._now + CLOCK_AHEAD_S)
-        if is_small(middle):
-            check_small(cells)
-            self.notes.append("times are small numbers, read as seconds; --time-step gives another unit")
+        else:
+            self.is_small = check_counts(cells, self._now + CLOCK_AHEAD_S)
 
     def __call__(self, items: Items) -> Times:
         """NaN, with no refusal, throughout a file without times."""
@@ -161,11 +150,6 @@ class TimeColumn:
         found = (number(text, mark) for mark in self._decimal or ".,")
         return next((value for value in found if value is not None), np.nan)
 
-    def _cells(self) -> Iterator[tuple[int, str]]:
-        for items in self._items():
-            times = items.get(self._source.time).tolist()
-            yield from ((items.row(at), time) for at, time in enumerate(times) if type(time) is str)
-
     def _meanings(self, time: str | Instant) -> tuple[float, float]:
         """The earliest and the latest moment that it can mean. Raises Refusal."""
         if isinstance(time, Instant):
@@ -181,8 +165,9 @@ class TimeColumn:
         if self._packed:
             read = f"{text[:8]}T{text[8:] or '00'}"
         elif not self._clock.spelling:
-            if not self._order and needs_order(spelled):
-                self._order = find_order(self._cells(), self._now)
+            if not self._order and UNORDERED.match(spelled):
+                times = (time for items in self._items() for time in items.get(self._source.time).tolist())
+                self._order = find_order((time for time in times if type(time) is str), self._now)
             date = parse_date(spelled, self._order or "dmy")
             read = date or (self._number(text) if is_number(text) else text)
         try:
@@ -190,7 +175,6 @@ class TimeColumn:
         except Refusal:
             if self._clock.spelling or read is not text:
                 raise
-            self._unread = max(self._unread, text, key=len)
             raise Refusal(
                 "bad_time", f"the time is {shown(text)}, which is no date; see --time-format"
             ) from None
@@ -210,8 +194,7 @@ class TimeColumn:
                 return moment
         raise Doubt(
             f"the time {shown(text)} is in {abbreviation}, not in {self._source.timezone}. "
-            "It needs --timezone, with a zone's name or an offset",
-            ({"timezone": zone} for zone in _COMMON_ZONES),
+            "It needs --timezone, with a zone's name such as America/New_York, or an offset"
         )
 
 

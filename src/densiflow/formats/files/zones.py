@@ -1,55 +1,31 @@
-"""The time zone that a file states in a heading, a title line or a column."""
+"""Whether a file says that its times are in another zone than UTC."""
 
 import re
-from collections.abc import Sequence
-from zoneinfo import available_timezones
+from collections.abc import Iterable
 
-from densiflow.formats.fields.vocabulary import word
+from densiflow.formats.fields.vocabulary import spaced
 from densiflow.formats.files.doubts import Doubt
 
-_ABBREVIATION = re.compile(
-    r"\b(?:[ecmp][sd]t|a[kecw]?[sd]t|[cewm]es?[tz]|[bhijkn]st|nz[sd]t|sast|msk|sgt|hkt"
-    r"|local|lst|eastern|central|mountain|pacific)\b"
-)
-"""Several zones share some of these, and none says when its clocks change."""
-_OFFSET = re.compile(
-    r"(?:(?<![A-Za-z])(?:UTC|GMT)\s*|^|(?<=[(\[]))([+-])(\d\d(?=\d\d)|\d\d?(?!\d)):?([0-5]\d)?(?!\.?\d)", re.I
-)
 OFFSET_CELL = re.compile(r"[+-][01]\d:[0-5]\d")
-_UTC = re.compile(r"(?<![A-Za-z])(?:UTC|GMT)(?![A-Za-z])", re.I)
-_NAME = re.compile(r"[A-Z][A-Za-z]+(?:/[A-Za-z_]+(?:-[A-Za-z]+)*(?:[+-]\d+)?)+")
-_WINDOWS_NAME = re.compile(r"\((?:UTC|GMT)[^)]*\) [A-Z][a-z]")
-"""As in (UTC+01:00) Amsterdam. Its offset is that of winter."""
 _ABOUT_ZONE = re.compile(r"time[ _]?zone|\btz\b|utc[ _]?offset|times? (?:are|is|in)\b", re.I)
+_UTC = re.compile(r"(?<![a-z])(utc|gmt)(?![a-z])|^[-+]00:?00$", re.I)
+_OTHER_ZONE = re.compile(
+    r"(utc|gmt|^|[(\[])\s*[-+−–]0*[1-9]|utc[ _]?offset|(utc|gmt)[^)]*\) [a-z]"
+    r"|\b(africa|america|(ant)?arctica?|asia|atlantic|australia|brazil|canada|chile|europe|indian|mexico|us)/"
+    r"|(?<![a-z])(local|[ecmp][sd]t|a[kecw]?[sd]t|[cewm]es?[tz]|[bhijkn]st|nz[sd]t|sast|msk|sgt|hkt"
+    r"|lst|eastern|central|mountain|pacific)(?![a-z])",
+    re.I,
+)
+"""An offset, a name such as Europe/Berlin or (UTC) London, an abbreviation, or a word such as local."""
 
 
-def stated_zone(headings: Sequence[str], remarks: Sequence[str], cells: Sequence[str]) -> str | None:
-    """As the `timezone` setting. Raises a Doubt if the file speaks of a zone and leaves it open."""
-    found: dict[str | None, str] = {}
-    for text in [*cells, *(line for line in remarks if _ABOUT_ZONE.search(line))]:
-        found[_zone_in(text)] = text
-    for text in headings:
-        zone = _zone_in(text)
-        if zone or _UTC.search(text) or _ABBREVIATION.search(word(text).replace("_", " ")):
-            found[zone] = text
-    zones = found.keys() - {None}
-    if len(zones) == 1 and (None not in found or found[None] not in cells):
-        return zones.pop()
-    if found:
-        said = " and ".join(repr(text.strip()[:60]) for text in list(found.values())[:2])
+def check_zone(headings: Iterable[str], remarks: Iterable[str], cells: Iterable[str]) -> None:
+    """Takes the time's headings, the lines around the header, and the cells of a column of zones."""
+    stated = [*cells, *filter(_ABOUT_ZONE.search, remarks)]
+    said = [text for text in stated if not _UTC.search(text)]
+    if said := said + [text for text in (*stated, *headings) if _OTHER_ZONE.search(spaced(text))]:
         raise Doubt(
-            f"the file says {said} of its times, and so needs their zone, of which this is only an example",
-            [{"timezone": "Europe/Berlin"}],
+            f"the file says {said[0].strip()[:60]!r} of its times. Give their zone, as in "
+            "--timezone Europe/Berlin or --timezone=-07:00",
+            waiver={"timezone": "UTC"},
         )
-    return None
-
-
-def _zone_in(text: str) -> str | None:
-    if name := next((name for name in _NAME.findall(text) if name in available_timezones()), None):
-        return str(name)
-    text = re.sub("[−–]", "-", text)
-    if _WINDOWS_NAME.search(text):
-        return None
-    if (offset := _OFFSET.search(text)) and int(offset[2]) <= 14:
-        return f"{offset[1]}{int(offset[2]):02}:{offset[3] or '00'}"
-    return "UTC" if _UTC.search(text) and not re.search(r"offset|(utc|gmt)\s*[+-]\s*\d", text, re.I) else None

@@ -136,7 +136,7 @@ def _try(
     checks = Checks(Source(allow=settings.allow), guessed)
     checks.add(decoded := decode())
     try:
-        checks.run({})
+        checks.run()
     except Doubt as doubt:
         return Suggestion(notes=[f"With the likeliest mapping, {doubt.cause}. Name --sensor and --value."])
     return Suggestion(source, decoded, notes)
