@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, islice, repeat
 
-import numpy as np
-
 from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
 from densiflow.errors import DensiflowError
@@ -107,7 +105,7 @@ class LineContent:
             out = documents.read(batch, mapping, times)
             for position, record in with_originals(out, batch.messages):
                 record.row = batch.messages[position].offset
-            yield out, np.array([line.offset for line in batch.messages], np.int64)
+            yield out, batch.offsets()
 
     def originals(self, rows: Collection[int]) -> dict[int, bytes]:
         return {row: line for row, line in self._lines() if row in rows}

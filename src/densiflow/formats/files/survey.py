@@ -202,7 +202,7 @@ class Survey:
 
 def _hashes(column: Column) -> Ints:
     """Equal for equal cells. Nothing rests on their order, which differs from run to run."""
-    return column.array(lambda base: packed(list(map(hash, map(str, base.tolist()))), np.int64))
+    return column.array(lambda base: packed([hash(f"{cell}") for cell in base.tolist()], np.int64))
 
 
 def _count(labels: Ints) -> int:
