@@ -24,7 +24,6 @@ NOON = "2024-05-13 12:00"
         (["Datum,value", "2024051310,1"], "10:00"),
         (["TIMESTAMP_START,TA", "202405131030,1"], "10:30"),
         (["itemid,clock,value", f"7,{T:.0f},1"], "10:00"),
-        (["Date (YY.MM.DD),value", "24.05.13,1"], "00:00"),
     ],
 )
 def test_a_time_is_read_as_the_file_says(write, lines, time):

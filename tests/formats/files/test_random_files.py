@@ -12,7 +12,7 @@ from densiflow.formats.files.doubts import Doubt
 from tests.formats.files.reading import advice, read
 
 DATES = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d/%m/%y", "%m/%d/%y"]
-DATES += ["%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y", "%Y%m%d"]
+DATES += ["%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y", "%Y%m%d", "%d.%m.%y", "%y.%m.%d", "%y/%m/%d"]
 CLOCKS = [
     lambda time: f"{time:%H:%M}",
     lambda time: f"{time:%H:%M:%S}.000",

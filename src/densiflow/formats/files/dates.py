@@ -43,7 +43,6 @@ _TIME_LIKE = re.compile(
 )
 """A time of day, but no address such as N7:10 or a MAC; a date with its year first or last; or a month."""
 _ABBREVIATED = re.compile(r"(.{1,60}:\d\d.{0,14}?) (?![AP]M$|UTC$|GMT$)([A-Z]{3,5})")
-_PATTERN = re.compile(r"\b([dmy])+[-/.]([dm])+[-/.]([dy])+\b", re.I)
 _ORDERS = ("dmy", "mdy", "ymd")
 _ENOUGH_PROOFS = 1000
 _WIDER = 20
@@ -79,12 +78,6 @@ def without_abbreviation(text: str) -> tuple[str, str]:
     """A time, and the name of a zone that follows it, such as EDT."""
     match = text.rstrip()[-1:].isupper() and _ABBREVIATED.fullmatch(text.strip())
     return (match[1], match[2]) if match else (text, "")
-
-
-def stated_order(heading: str) -> str | None:
-    """The order that a heading such as `Date (DD/MM/YYYY)` spells out."""
-    order = "".join(match.groups()).lower() if (match := _PATTERN.search(heading)) else ""
-    return order if order in _ORDERS else None
 
 
 def parse_date(text: str, order: str) -> datetime | None:
@@ -166,9 +159,7 @@ def find_order(texts: Iterable[str], now: float) -> str:
     misfits = {order: sum(n for fits, n in rows.items() if fits and order not in fits) for order in _ORDERS}
     spans = {order: np.ptp([day[order] for day in days.values() if order in day] or [0]) for order in _ORDERS}
     rival = min("dmy", "mdy", key=lambda order: (misfits[order], spans[order]))
-    # Dates with points have their year last, unless their spread says otherwise.
-    last = spans["ymd"] >= spans[rival] if "." in example[:3] else spans["ymd"] > _WIDER * spans[rival]
-    if last and misfits[rival] <= misfits["ymd"]:
+    if misfits[rival] <= misfits["ymd"] and spans["ymd"] > _WIDER * spans[rival]:
         del misfits["ymd"]
     best, second, *_ = sorted(misfits, key=misfits.__getitem__)
     # A single row proves little against very many: it may be mistyped.

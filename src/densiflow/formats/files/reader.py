@@ -12,7 +12,6 @@ from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.streams import Naming, StreamTable
 from densiflow.formats.files.checks import Checks
 from densiflow.formats.files.column_roles import Roles
-from densiflow.formats.files.dates import stated_order
 from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.message_lines import DEFAULT_GROUP, LineContent
 from densiflow.formats.files.numbers import is_number
@@ -50,12 +49,9 @@ class FileReader:
     ) -> None:
         self.content, self._now, self._batches = content, now, batches
         self._roles = roles = Roles(source, content.names)
-        names, units = content.names.names, content.units
-        headings = [text for at in roles.time_columns() for text in (names[at], *units[at : at + 1])]
-        roles.set(date_order=roles.source.date_order or stated_order(" ".join(headings)))
         self._clock = TimeColumn(roles.source, partial(content.items, roles.source), now)
         self._table = StreamTable()
-        Survey(roles, self._clock, headings, content.remarks).run(self._items)
+        Survey(roles, self._clock, content.remarks, content.units).run(self._items)
         self._clock.rewind(roles.source)
         naming = Naming(settings, roles.source, DEFAULT_GROUP)
         wide = source.wide and isinstance(content, TableContent)
