@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -86,3 +87,10 @@ def test_the_default_names_match_in_any_letter_case(write):
     line = '{"Sensor": "a", "TIME": 1700000000, "Value": 2.5, "Group": "pumps"}'
     result = read(write([line], "data.jsonl"))
     assert (result.readings, result.groups) == ([("a", 1_700_000_000, 2.5)], {"a": "pumps"})
+
+
+def test_no_depth_of_nesting_costs_more_than_its_line(write):
+    depths = range(sys.getrecursionlimit() - 150, sys.getrecursionlimit())
+    deep = [f'{{"value": 1, "x": {"[" * depth}{"]" * depth}}}' for depth in depths]
+    result = read(write(['{"value": 1}', *deep], "a.jsonl"))
+    assert len(result.readings) > 1 and {record.reason for record in result.rejected} == {"too_deep"}

@@ -14,6 +14,7 @@ from densiflow.formats.fields.vocabulary import name_key
 from densiflow.formats.files.epochs import count_of
 from densiflow.formats.files.numbers import is_number, with_unit
 from densiflow.models.records import utc
+from densiflow.models.rejections import shown
 
 SAMPLE_ROWS = 200
 _MOSTLY = 4
@@ -106,10 +107,10 @@ def fields_of(documents: Sequence[Any], each: str | None) -> ColumnNames:
 
 def _begins_with_number(items: list[Any]) -> bool:
     """Whether the first item is a number, or has one inside it."""
-    return any(is_number(str(value)) for first in items[:1] for _, value in leaves(first, "0."))
+    return any(is_number(_spelled(value)) for first in items[:1] for _, value in leaves(first, "0."))
 
 
 def _spelled(value: object) -> str:
     if isinstance(value, Instant):
         return utc(min(max(value.micros / 1e6, EARLIEST_S), LATEST_S)).isoformat()
-    return "" if value is None else str(value)
+    return "" if value is None else shown(value) if type(value) in (list, dict) else str(value)
