@@ -12,10 +12,10 @@ from densiflow.kafka.firing import firing_key, list_earlier_alerts
 from densiflow.kafka.setup import ensure_topics
 from densiflow.kafka.topics import Topics
 from densiflow.local.kafka import free_port
+from testkit.receivers import StandIn, alertmanager
 from testkit.topics import send, wait_for_totals
 from testkit.workers import wait_for
 from tests.support.forks import ForkedWorker
-from tests.support.receivers import StandIn, alertmanager
 from tests.support.records import START, alert, renamed
 
 SENSORS = [f"pump-{i}" for i in range(8)]

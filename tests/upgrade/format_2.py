@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from densiflow.local.kafka import LocalKafka
+from testkit.receivers import StandIn
 from testkit.topics import create_topic, newest, records, send, wait_for_totals
 from testkit.traffic import field, sparkplug
 from testkit.workers import wait_for
-from tests.support.receivers import StandIn
 from tests.support.releases import RELEASES, environment_of, released_worker
 from tests.upgrade import recording
 

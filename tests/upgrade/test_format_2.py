@@ -6,10 +6,10 @@ from datetime import datetime
 import pytest
 from confluent_kafka import TopicPartition
 
+from testkit.receivers import StandIn
 from testkit.topics import admin_client, records, send, wait_for_totals
 from testkit.workers import wait_for
 from tests.support.forks import ForkedWorker
-from tests.support.receivers import StandIn
 from tests.upgrade import format_2, recording
 from tests.upgrade.format_2 import APP, END, FIRING, REPAIRED, ROUTED, START_S, WINDOW, totals_at
 

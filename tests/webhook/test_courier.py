@@ -16,8 +16,8 @@ from densiflow.local.kafka import free_port
 from densiflow.webhook.courier import Courier
 from densiflow.webhook.notices import DELIVERING, STARTING, Notices
 from densiflow.webhook.receiver import Receiver
+from testkit.receivers import StandIn, alertmanager
 from testkit.workers import wait_for
-from tests.support.receivers import StandIn, alertmanager
 from tests.support.records import alert, renamed
 
 

@@ -34,6 +34,7 @@ def compare(
 
     from densiflow.cli.pairs import judge, paired_history, sentence
     from densiflow.cli.spans import figures, heading, histogram, parse_when, record_for
+    from densiflow.models.records import to_json
     from densiflow.models.similarity.verdict import Bounds
     from densiflow.terminal import printable
 
@@ -48,7 +49,8 @@ def compare(
     summary = sentence(*records, scores, paired)
     if json:
         found = {name: value for name, value in asdict(scores).items() if value is not None}
-        typer.echo(msgspec.json.encode({"summary": summary, **found, "a": records[0], "b": records[1]}))
+        sides = {side: msgspec.Raw(to_json(record)) for side, record in zip("ab", records, strict=True)}
+        typer.echo(msgspec.json.encode({"summary": summary, **found, **sides}))
         return
     lines = [
         printable(summary),

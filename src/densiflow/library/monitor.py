@@ -1,10 +1,12 @@
 """`Monitor`, and `replay`, which is a Monitor that is fed once."""
 
+import copyreg
+import io
 import math
 import pickle
 import re
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
@@ -19,14 +21,14 @@ from densiflow.formats.fields.series import library_of
 from densiflow.formats.fields.times import TimeReader
 from densiflow.formats.files.feed import FrameFeed
 from densiflow.library.options import as_setting
-from densiflow.library.pipeline import start_pipeline
+from densiflow.library.pipeline import RowPipeline
 from densiflow.library.results import Results
 from densiflow.local.kernels import load_kernels
 from densiflow.models.encoded import Encoded
 from densiflow.models.incidents import IncidentRecord, asset_of, incidents
+from densiflow.models.ragged import REDUCERS
 from densiflow.models.records import AlertRecord, DensityRecord, RejectedRecord
-from densiflow.models.rejections import Refusal
-from densiflow.models.stages.replay import FILES
+from densiflow.models.rejections import Refusal, RejectionTally
 
 _LOGINS = re.compile(r"security|kafka|registry_.*|webhook.*")
 """Settings that a Monitor has no use for, and that its pickle must not hold."""
@@ -69,8 +71,15 @@ class Monitor:
             self._feed, self._gap_s = FrameFeed(settings), settings.incident_gap_s
             load_kernels(rules)
             good = None if baseline is None else FrameFeed(settings).read(_checked(baseline), now)
-            outputs = self._records.append, self._records.append, self._windows.append
-            self._pipeline = start_pipeline(rules, now, outputs, good, span)
+            self._pipeline = RowPipeline(
+                rules,
+                now,
+                output=self._records.append,
+                output_all=self._records.append,
+                on_history=self._windows.append,
+                good=good,
+                span=span,
+            )
 
     def feed(self, frame: Any) -> Results:
         """Add a pandas or polars frame, and return the records that are new."""
@@ -83,7 +92,10 @@ class Monitor:
         return self._take()
 
     def __getstate__(self) -> tuple[str, bytes]:
-        return version("densiflow"), pickle.dumps(vars(self), pickle.HIGHEST_PROTOCOL)
+        pickler = pickle.Pickler(state := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = copyreg.dispatch_table | REDUCERS
+        pickler.dump(vars(self))
+        return version("densiflow"), state.getvalue()
 
     def __setstate__(self, state: tuple[str, bytes]) -> None:
         if (release := state[0]) != version("densiflow"):
@@ -102,8 +114,7 @@ class Monitor:
         self._windows.clear()
         for record in records:
             if type(record) is RejectedRecord:
-                record.row = record.offset if record.topic == FILES.topic else record.row
-                record.file = record.topic = record.partition = record.offset = None
+                record.file = None
         changed = self._changed_incidents([record for record in records if type(record) is AlertRecord])
         return Results(records + changed, windows, self._library, list(map(_as_arguments, self._feed.notes)))
 
@@ -176,9 +187,10 @@ def _seconds(moment: str | date | None, default_s: float, settings: Settings) ->
 def _why_nothing(rejected: list[RejectedRecord]) -> str:
     if not rejected:
         return "the frame holds no readings"
-    ((reason, _),) = Counter(record.reason for record in rejected).most_common(1)
-    first = next(record for record in rejected if record.reason == reason)
-    return f"no reading was accepted; most were rejected as {reason} (row {first.row}: {first.detail})"
+    tally = RejectionTally()
+    tally.add(rejected)
+    _, first = tally.by_reason()[0]
+    return f"no reading was accepted; most were rejected as {first.reason} (row {first.row}: {first.detail})"
 
 
 def _as_arguments(advice: str) -> str:

@@ -3,7 +3,6 @@
 Python reaches it through these functions alone. The list's own methods would compile at every start.
 """
 
-import copyreg
 from typing import Any
 
 import numba
@@ -110,10 +109,10 @@ def _of_rows(example: NDArray[Any], rows: list[NDArray[Any]]) -> Ragged:
 
 
 def _reduce(ragged: Ragged) -> tuple[Any, ...]:
-    """numba's lists cannot be pickled as they are."""
     kind = numba.typeof(ragged).item_type
     example = np.empty((0,) * kind.ndim, numba.np.numpy_support.as_dtype(kind.dtype))
     return _of_rows, (example, [get_row(ragged, row) for row in range(_length(ragged))])
 
 
-copyreg.pickle(List, _reduce)
+REDUCERS = {List: _reduce}
+"""For a pickler's `dispatch_table`: numba's lists cannot be pickled as they are."""

@@ -50,7 +50,7 @@ def replay(
     from densiflow.cli.replay.summary import Summary
     from densiflow.cli.spans import parse_when
     from densiflow.formats.files import read_files
-    from densiflow.library.pipeline import start_pipeline
+    from densiflow.library.pipeline import RowPipeline
     from densiflow.local.kernels import load_kernels
 
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
@@ -64,8 +64,15 @@ def replay(
             load_kernels(rules, lambda: progress.update(task, description="Compiling (first run only)"))
             progress.update(task, description="Learning the baselines")
             with read_files(baseline, settings, now) if baseline else nullcontext(span and recording) as good:
-                outputs = results.add, results.add_all, summary.note_history
-                pipeline = start_pipeline(rules, now, outputs, good, span or ())
+                pipeline = RowPipeline(
+                    rules,
+                    now,
+                    output=results.add,
+                    output_all=results.add_all,
+                    on_history=summary.note_history,
+                    good=good,
+                    span=span or (),
+                )
             progress.update(task, description="Replaying", total=recording.rows)
             for decoded in recording:
                 check_signals()

@@ -12,14 +12,7 @@ from densiflow.cli.replay.summary import Summary
 from densiflow.errors import DensiflowError
 from densiflow.library.results import KINDS
 from densiflow.models.encoded import Encoded
-from densiflow.models.records import (
-    AlertRecord,
-    HistoryRecord,
-    OutputRecord,
-    RejectedRecord,
-    to_json,
-)
-from densiflow.models.stages.replay import FILES
+from densiflow.models.records import AlertRecord, HistoryRecord, OutputRecord, RejectedRecord, to_json
 from densiflow.web.html_report import Report
 
 _NAMES = {kind: name for name, kind in KINDS.items()}
@@ -30,12 +23,8 @@ class Results:
     ones only on a clean exit, by which time the summary must be concluded."""
 
     def __init__(self, folder: Path, inputs: Sequence[Path], summary: Summary, suffix: str) -> None:
-        self._folder, self._inputs, self._summary, self._parquet = (
-            folder,
-            inputs,
-            summary,
-            suffix == "parquet",
-        )
+        self._folder, self._inputs, self._summary = folder, inputs, summary
+        self._parquet = suffix == "parquet"
         self._files: dict[type, BinaryIO] = {}
         self._report, self._open = Report(), ExitStack()
         names = [*_NAMES.values()]
@@ -58,9 +47,8 @@ class Results:
         return self._draft / f"{_NAMES[kind]}.jsonl"
 
     def add(self, record: OutputRecord) -> None:
-        if isinstance(record, RejectedRecord) and record.topic == FILES.topic:
-            record.row, record.topic, record.partition, record.offset = record.offset, None, None, None
-            record.file = str(self._inputs[0]) if len(self._inputs) == 1 else None
+        if isinstance(record, RejectedRecord) and not record.file and len(self._inputs) == 1:
+            record.file = str(self._inputs[0])
         with self._writing():
             self._files[type(record)].write(to_json(record) + b"\n")
         if isinstance(record, AlertRecord):
