@@ -79,6 +79,16 @@ def test_an_alert_comes_back_within_two_sub_windows_and_needs_no_flush():
     assert frame.time[start] - alerts["time"].iloc[0] <= pd.Timedelta(minutes=12)
 
 
+@pytest.mark.parametrize("form", ["long", "polars"])
+def test_changing_an_empty_result_changes_no_other(form):
+    frame, options = FORMS[form](plant(4))
+    monitor = Monitor(**options)
+    alerts = monitor.feed(frame[:8]).alerts
+    columns = list(alerts.columns)
+    alerts.columns = [name.upper() for name in columns]
+    assert list(monitor.feed(frame[8:]).alerts.columns) == columns
+
+
 def test_another_process_goes_on_from_the_pickle_which_holds_no_password(monkeypatch):
     frame = plant()
     monkeypatch.setenv("DENSIFLOW_WEBHOOK_TOKEN", "hunter2")

@@ -1,7 +1,8 @@
 """Output records as data frames, with a column for each field."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from copy import copy
+from functools import cache, cached_property
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -90,16 +91,32 @@ class Results:
         return self._frame_of(KINDS[output], list(chain.from_iterable(self._records[KINDS[output]])))
 
     def _frame_of(self, record_type: type, records: list[Any]) -> Any:
-        layout = inspect.type_info(record_type)
-        assert isinstance(layout, inspect.StructType)
-        columns = [(one.name, one.type, list(map(attrgetter(one.name), records))) for one in layout.fields]
-        if self._library == "pandas":
-            import pandas as pd
+        if records:
+            return _new_frame(self._library, record_type, records)
+        return copy(_empty_frame(self._library, record_type))
 
-            return pd.DataFrame({name: _pandas_series(kind, cells) for name, kind, cells in columns})
-        import polars as pl
 
-        return pl.DataFrame({name: _polars_series(kind, cells) for name, kind, cells in columns})
+def _new_frame(library: str, record_type: type, records: Sequence[Any] = ()) -> Any:
+    columns = [
+        (one.name, one.type, list(map(attrgetter(one.name), records))) for one in fields_of(record_type)
+    ]
+    if library == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame({name: _pandas_series(kind, cells) for name, kind, cells in columns})
+    import polars as pl
+
+    return pl.DataFrame({name: _polars_series(kind, cells) for name, kind, cells in columns})
+
+
+_empty_frame = cache(_new_frame)
+"""Most feeds of a Monitor bring no alert, and making a frame costs as much as hundreds of readings."""
+
+
+def fields_of(record_type: type) -> tuple[inspect.Field, ...]:
+    layout = inspect.type_info(record_type)
+    assert isinstance(layout, inspect.StructType)
+    return layout.fields
 
 
 def present(kind: inspect.Type) -> inspect.Type:

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import inspect
 
 from densiflow.errors import DensiflowError
-from densiflow.library.results import keys_of, present
+from densiflow.library.results import fields_of, keys_of, present
 
 _SQL_TYPES = {
     inspect.IntType: "BIGINT",
@@ -25,30 +25,24 @@ _Fields = tuple[inspect.Field, ...]
 
 
 def table_names(output: str, kind: type) -> list[str]:
-    return [name for name, _ in _queries(output, _fields(kind))]
+    return [name for name, _ in _queries(output, fields_of(kind))]
 
 
 def write_tables(lines: Path, kind: type) -> None:
     """Beside a file of JSON Lines."""
     import duckdb
 
-    types = ", ".join(f"'{field.name}': '{_sql_type(field.type)}'" for field in _fields(kind))
+    types = ", ".join(f"'{field.name}': '{_sql_type(field.type)}'" for field in fields_of(kind))
     records = f"FROM read_json($lines, format = 'nd', hive_partitioning = false, columns = {{{types}}})"
     try:
         with duckdb.connect(config={**_LOCAL, "temp_directory": ""}) as database:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            for name, query in _queries(lines.stem, _fields(kind)):
+            for name, query in _queries(lines.stem, fields_of(kind)):
                 options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 20_000"
                 paths = {"lines": glob.escape(str(lines)), "table": str(lines.with_name(f"{name}.parquet"))}
                 database.execute(f"COPY (WITH records AS ({records}) {query}) TO $table ({options})", paths)
     except duckdb.Error as error:
         raise DensiflowError(f"cannot write {lines.stem}.parquet: {str(error).splitlines()[0]}") from None
-
-
-def _fields(kind: type) -> _Fields:
-    layout = inspect.type_info(kind)
-    assert isinstance(layout, inspect.StructType)
-    return layout.fields
 
 
 def _items_of(field: inspect.Field) -> _Fields:
