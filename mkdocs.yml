@@ -27,6 +27,9 @@ nav:
       - docs/guides/fleet.md
       - docs/guides/machine.md
       - docs/guides/seasons.md
+      - docs/derived.md
+      - docs/incidents.md
+      - docs/sql.md
       - docs/deployment.md
       - docs/clusters.md
       - docs/security.md

@@ -18,7 +18,7 @@ import typer
 from densiflow.cli.main import app
 from densiflow.config.settings import Settings
 from densiflow.config.units import Span, duration_text
-from densiflow.models import records
+from densiflow.models import incidents, records
 from densiflow.monitoring.catalogue import markdown_table
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -90,7 +90,7 @@ def settings(class_name, section=""):
 
 def record(class_name):
     """Neighbouring fields with the same description share a row."""
-    kind = getattr(records, class_name)
+    kind = getattr(records, class_name, None) or getattr(incidents, class_name)
     texts = {
         field.name: field.text.replace("None", "Null") + choices(kind.__annotations__[field.name])
         for field in declared(kind)

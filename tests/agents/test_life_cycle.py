@@ -88,6 +88,11 @@ def test_a_quantity_with_the_same_path_is_not_taken_for_the_first_one_renamed():
     assert names == ["temp", "temp", "temp", "heat"]
 
 
+def test_a_quantity_that_becomes_a_derived_one_keeps_its_bare_names():
+    note = updated_note(None, Settings(value=["temp"], when="rpm > 100"))
+    assert updated_note(note, Settings(derived={"temp": "temp - 0.4"})).name == "temp"
+
+
 def test_adding_or_removing_a_quantity_leaves_the_others_sensors_as_they_are(broker, unique):
     app, topic, admin, totals = unique("app"), unique("in"), admin_client(broker), Counter()
     sensors, both = {"t": "a", "humidity": "a/humidity", "wind": "a/wind"}, ["temp=t", "humidity"]

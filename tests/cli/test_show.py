@@ -112,7 +112,7 @@ def test_show_merges_a_span_in_the_zone_that_is_given(app):
     record = json.loads(run(app, *span, "--json"))
     assert (record["windows"], record["count"], record["min"], record["max"]) == (24, 240, 23, 47)
     assert (record["mean"], record["stddev"]) == pytest.approx((35, 24 / 12**0.5))
-    assert (record["window_start"], record["beyond"]) == ("2026-01-01T23:00:00Z", {"high": 0.5})
+    assert (record["window_start"], record["beyond"]) == ("2026-01-01T23:00:00.000Z", {"high": 0.5})
     assert Density.from_record(record).cdf([29, 41]) == pytest.approx(np.array([0.25, 0.75]), abs=1e-3)
     text = run(app, *span)
     assert text.startswith(

@@ -191,7 +191,7 @@ def test_a_table_gives_what_the_same_lines_do_with_its_decimal_mark_and_its_qual
     assert [one for one in rejected if one[0] == "m/power"] == expected
     document = {"time": T, "sensor": "m", "volts": 1230.5, "Current (A)": 2, "rpm": 900}
     assert read(write([json.dumps(document)], "a.jsonl"), **flags) == ([("m/power", 2461)], [], 0)
-    with pytest.raises(DensiflowError, match="no column 'amps'"):
+    with pytest.raises(DensiflowError, match=r"no column 'amps', which derived\.power names"):
         read(write(lines), derived=POWER)
 
 

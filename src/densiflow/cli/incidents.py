@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from densiflow.cli.options import INCIDENTS, KAFKA, with_settings
-from densiflow.cli.show import ZONE, From, To
+from densiflow.cli.show import ZONE
 from densiflow.errors import DensiflowError
 
 if TYPE_CHECKING:
@@ -21,8 +21,12 @@ def incidents(
     file: Annotated[
         Path | None, typer.Argument(help="An alerts.jsonl of replay. Default: the app's alerts topic.")
     ] = None,
-    start: From = None,
-    end: To = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Leave out those that ended before this.")
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar="TIME", help="Only those that began before this.")
+    ] = None,
     firing: Annotated[bool, typer.Option("--firing", help="Only those that have not ended.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print each as a line of JSON.")] = False,
 ) -> None:

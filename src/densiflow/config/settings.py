@@ -152,10 +152,10 @@ class Settings(BaseSettings, Source):
         for source in self.active_sources():
             if source.format in REGISTRY_FORMATS and not self.registry_url:
                 raise ValueError(f"the format {source.format} needs registry_url")
-            twice = sorted(source.derived.keys() & source.plain_paths().keys())
+            twice = sorted(source.derived.keys() & source.value_paths().keys())
             if twice and not source.names_quantities:
                 raise ValueError(f"value and derived both name {twice[0]}; take it out of value")
-            if source.format in BARE_FORMATS and set(source.value_paths().values()) != {"value"}:
+            if source.format in BARE_FORMATS and set(source.number_paths().values()) != {"value"}:
                 raise ValueError(
                     f"the format {source.format} is only a number, so value cannot be a path; "
                     'to name the quantity, write value = "NAME=value"'
@@ -184,7 +184,7 @@ class Settings(BaseSettings, Source):
     def only_quantity(self, *more: Source) -> tuple[str, str] | None:
         """Its name and a path of it, if there is just one. SenML names hold their quantity already."""
         sources = [*more, *(source for source in self.active_sources() if source.format != "senml")]
-        paths = {name: path for source in sources for name, path in source.plain_paths().items()}
+        paths = {name: path for source in sources for name, path in source.value_paths().items()}
         found = len(paths) == 1 and not any(source.finds_quantities() for source in sources)
         return next(iter(paths.items())) if found else None
 

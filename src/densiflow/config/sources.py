@@ -358,7 +358,7 @@ class Source(Treatment):
 
     @model_validator(mode="after")
     def _check_quantities(self) -> Self:
-        if len(self.plain_paths()) < len(self.value):
+        if len(self.value_paths()) < len(self.value):
             raise ValueError("value names one quantity twice")
         return self
 
@@ -372,20 +372,24 @@ class Source(Treatment):
         """Whether a message has an item for each quantity. Its expressions then name those, not fields."""
         return self.format in ("senml", "sparkplug") or bool(self.each and self.quantity not in (None, NONE))
 
-    def operands(self) -> list[str]:
-        """What the expressions read. A name that an earlier line of `derived` defines is not among them."""
+    def operands(self) -> dict[str, str]:
+        """What the expressions read, each with the first setting that names it. A name that an earlier line
+        of `derived` defines is not among them."""
         if not (self.derived or self.when):
-            return []
+            return {}
         from densiflow.config.expressions import names_in
 
-        found, texts = [], [*self.derived.values(), *filter(None, [self.when])]
-        for line, text in enumerate(texts):
-            found += [name for name in names_in(text) if name not in list(self.derived)[:line]]
-        return list(dict.fromkeys(found))
+        texts = {f"derived.{name}": text for name, text in self.derived.items()} | {"when": self.when}
+        found: dict[str, str] = {}
+        for line, (setting, text) in enumerate(texts.items()):
+            for name in names_in(text) if text else ():
+                if name not in list(self.derived)[:line]:
+                    found.setdefault(name, setting)
+        return found
 
     def value_name(self, path: str) -> str | None:
         """The quantity that the field at this path is read as, if it is one."""
-        for name, own in self.plain_paths().items():
+        for name, own in self.value_paths().items():
             if fnmatchcase(path, own) if "*" in own else own == path:
                 return path[own.rfind(".") + 1 :] if "*" in own else name
         return None
@@ -398,14 +402,14 @@ class Source(Treatment):
         return treatment.overlaid(own) if own else treatment
 
     def quantity_names(self) -> list[str]:
-        return [*self.plain_paths(), *self.derived]
+        return [*self.value_paths(), *self.derived]
+
+    def number_paths(self) -> dict[str, str]:
+        """Every path at which numbers are read: those of `value`, and the fields that expressions name."""
+        fields = {} if self.names_quantities else self.operands()
+        return self.value_paths() | {operand_name(path): path for path in fields}
 
     def value_paths(self) -> dict[str, str]:
-        """Every path at which numbers are read: those of `value`, and the fields that expressions name."""
-        fields = [] if self.names_quantities else self.operands()
-        return self.plain_paths() | {operand_name(path): path for path in fields}
-
-    def plain_paths(self) -> dict[str, str]:
         """Each quantity's name and path. Unless `name=path` gives one, the name is the path's last field."""
         names, paths = [], []
         for entry in self.value:

@@ -31,11 +31,11 @@ class IncidentRecord(msgspec.Struct, kw_only=True, gc=False):
     alerts: int
     """How many alerts it has."""
     sensors: list[str]
-    """In the order in which they first alerted."""
+    """In the order in which they first alerted. Alerts of the same moment stand in order of their score."""
     kinds: list[AlertKind]
-    """Of its alerts, in the same order."""
+    """The kinds of its alerts, in order of onset."""
     reason: str
-    """That of its first alert."""
+    """The reason of its first alert."""
 
 
 @dataclass

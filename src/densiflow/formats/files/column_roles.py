@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from densiflow.config.sources import NONE, Source
+from densiflow.config.sources import NONE, Source, operand_name
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.paths import PLACEHOLDER, plain_paths
@@ -40,7 +40,7 @@ class Roles:
         unset = {what: None for what in ("quantity", "unit") if getattr(source, what) == NONE}
         self.source = source.model_copy(update=unset | {"status": [p for p in source.status if p != NONE]})
         self._used: set[int] = set()
-        self._named = {at for path in source.value_paths().values() for at in columns.matches(path)}
+        self._named = {at for path in source.number_paths().values() for at in columns.matches(path)}
         self.own_marks: dict[int, tuple[str, set[str]]] = {}
         """By a value's column, the one that has its quality, and what is bad there."""
         self.guessed: dict[str, str] = {}
@@ -147,11 +147,12 @@ class Roles:
         self._used.add(found[0])
         return found[0]
 
-    def _missing(self, fault: str, flag: str) -> DensiflowError:
+    def _missing(self, fault: str, flag: str | None = None) -> DensiflowError:
         names = [name or f"#{at + 1}" for at, name in enumerate(self.columns.names)]
         listed = ", ".join(repr(name[:60]) for name in names[:_LISTED])
         more = f" and {len(names) - _LISTED} more" * (len(names) > _LISTED)
-        return DensiflowError(f"{fault}. The columns are {listed}{more}. Name one with --{flag}.")
+        advice = f" Name one with --{flag}." if flag else ""
+        return DensiflowError(f"{fault}. The columns are {listed}{more}.{advice}")
 
     def possible_times(self) -> list[int]:
         """Unused columns that look like times, by their cells or as rising numbers under a time's name."""
@@ -231,13 +232,15 @@ class Roles:
         if source.value == ["value"] and not (columns.matches("value") and columns.complete):
             return {} if "value" in columns.names else self._guess_values()
         values: dict[str, int] = {}
-        for name, path in source.value_paths().items():
+        for name, path in source.number_paths().items():
             if "*" in path and not columns.matches(path):
                 self._used.update(found := self._matching(path))
                 if columns.complete and not found:
                     raise self._missing(f"no column of numbers matches {path!r}", "value")
                 values |= self._by_name(found)
             elif columns.complete and (columns.matches(path) or not source.sparse):
+                if name == operand_name(path) and not columns.matches(path):
+                    raise self._missing(f"no column {path!r}, which {source.operands()[path]} names")
                 at = self._column(path, "value")
                 values[columns.path(at) if source.wide and path in source.value else name] = at
         if columns.complete and not values:

@@ -61,7 +61,7 @@ def open_content(
         magic = file.read(4)
     if magic == b"PAR1" or suffix == ".parquet":
         return TableContent(Parquet(str(stored.absolute())), stem)
-    names = [source.sensor, source.group, *source.time.split(","), *source.value_paths().values()]
+    names = [source.sensor, source.group, *source.time.split(","), *source.number_paths().values()]
     # Loggers also give the name .xls to plain text.
     if magic in _WORKBOOK_MAGIC or suffix in _WORKBOOKS:
         from densiflow.formats.files.workbook import Sheet

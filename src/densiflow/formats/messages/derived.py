@@ -1,6 +1,6 @@
 """Works out `[derived]` and `when` for some items.
 
-A field that an expression names is among the source's `value_paths`, so it has been read as a value is,
+A field that an expression names is among the source's `number_paths`, so it has been read as a value is,
 with a file's decimal mark and its columns of quality. Where each item names its own quantity, as in
 Sparkplug, an expression names quantities instead, and takes them from the other items of the message.
 """

@@ -24,7 +24,7 @@ from densiflow.models.rejections import Refusal
 def projection(settings: Settings, source: Source, also: Collection[str] = ()) -> Projection:
     """The fields that the source's paths can reach. Those of `also` are needed as they are written."""
     layers = [source, *settings.quantities.values(), *settings.groups.values()]
-    named = [source.sensor, *source.value_paths().values(), source.time, source.group, source.quantity]
+    named = [source.sensor, *source.number_paths().values(), source.time, source.group, source.quantity]
     named += [source.unit, *source.status, *source.where, *also]
     named += [path for layer in layers for path in layer.unless]
     paths = [part for path in named if path for part in plain_paths(path)]
@@ -47,8 +47,8 @@ class Documents:
 
     def __init__(self, source: Source, codec: Codec) -> None:
         self.source, self._codec = source, codec
-        self.value_paths = source.value_paths()
-        self._rows = any(path.isdecimal() for path in source.value_paths().values())
+        self.number_paths = source.number_paths()
+        self._rows = any(path.isdecimal() for path in source.number_paths().values())
         taken = [source.time, source.sensor, source.group, source.quantity, source.unit, *source.status]
         self._taken = {
             part for path in [*taken, *source.unless, *source.where] if path for part in plain_paths(path)
@@ -160,7 +160,7 @@ class _Items:
 
     def values(self) -> list[Values]:
         found = []
-        for name, path in self._documents.value_paths.items():
+        for name, path in self._documents.number_paths.items():
             parent, _, last = path.rpartition(".")
             column = self._found.get((parent or ".") if "*" in last else path, self._record, outward=False)
             if "*" in last:
