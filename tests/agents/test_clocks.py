@@ -3,13 +3,21 @@
 import time
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from testkit.topics import create_topic, records, send, wait_for_totals
 from testkit.workers import wait_for
-from tests.models.window.test_detours import jumping, uploading
+from tests.models.window.test_wrong_clocks import jumping
 from tests.support.forks import ForkedWorker
 from tests.support.replay import replay
+
+
+def uploading(end, live):
+    """Three buffered days, with so many live readings after each hundred."""
+    old, places = end - 3 * 86_400 + 60.0 * np.arange(-100, 4300), np.arange(100, 4400, 100).repeat(live)
+    times = np.insert(old, places, end - 100 + np.arange(len(places)) / live)
+    return times, np.random.default_rng(0).normal(size=len(times))
 
 
 def test_a_worker_and_replay_agree(broker, unique, tmp_path):

@@ -3,15 +3,16 @@
 import pytest
 
 from densiflow.agents.commands import Commands
-from densiflow.agents.density import GUARD_KEY, SensorWindows, Shared
+from densiflow.agents.density import SensorWindows, Shared
 from densiflow.agents.outputs import Leave, Outputs, read_digest_record
 from densiflow.config.settings import Settings
 from densiflow.errors import IncompatibleStateError
 from densiflow.kafka.topics import Topics
+from densiflow.models.migrations import upgrade_pack
 from densiflow.models.readings import Origin, Stream
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import SensorBudget
-from densiflow.models.stages.route import OffsetGuard
+from densiflow.models.stages.inbox import GUARD_KEY, Inbox
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.client.catalogue import NO_TOPIC_ID
@@ -38,9 +39,9 @@ def load(header=HEADER, partitions=2, log_id="log"):
 
 
 def test_a_stored_guard_admits_only_the_new_part_of_a_waiting_pack():
-    new = OffsetGuard(GUARD_AT_OFFSET_7).admit(PACK_OF_OFFSETS_7_AND_8)
-    readings = new.readings
-    assert (new.origin, new.repeats, [*readings.streams]) == (
+    new = Inbox({GUARD_KEY: GUARD_AT_OFFSET_7}).receive(upgrade_pack(PACK_OF_OFFSETS_7_AND_8), 0)
+    readings = new.released.readings
+    assert (new.released.origins.at(0), new.repeats, [*readings.streams]) == (
         Origin("in", 2, "id"),
         1,
         [Stream("a", "g", True)],

@@ -13,7 +13,8 @@ from densiflow.formats.messages.decoder import Decoder
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import DensityStage, SensorBudget
-from densiflow.models.stages.route import OffsetGuard, Router
+from densiflow.models.stages.inbox import Inbox
+from densiflow.models.stages.route import Router
 from densiflow.runtime.memory import sensors_allowed, within_budget
 from testkit.messages import message
 from testkit.sensors import Collected
@@ -62,14 +63,16 @@ def test_a_worker_beside_another_takes_half_of_what_fits(broker, unique):
 )
 def test_the_memory_of_names_levels_off_under_a_flood(document):
     decoder = Decoder(load_settings(flags={"value": "*"}), max_sensors=400)
-    router, guard, sizes = Router(1), OffsetGuard(), []
+    router, inbox, sizes = Router(1), Inbox({}), []
     gc.disable()  # A worker seldom collects.
     tracemalloc.start()
     try:
         for first in range(0, 20_000, 500):
             messages = [message(document(n), offset=n) for n in range(first, first + 500)]
-            for _, pack in router.route(Origin("in"), decoder.decode(Origin("in"), messages, START_S)):
-                guard.admit(pack, sensors=100)
+            for _, pack in router.route(
+                Origin("in"), decoder.decode(Origin("in"), messages, START_S), prompt=True
+            ):
+                inbox.receive(pack, sensors=100)
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

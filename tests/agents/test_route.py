@@ -52,10 +52,11 @@ def test_three_formats_and_a_registry_outage(broker, unique, registry, tmp_path)
         send(broker, f"{app}_{topic}", [(sample(name).key, sample(name).value)] * 5)
     send(broker, f"{app}_avro", [b"\0\0\0\0\7unknown"])
     registry.status = 503
-    with ForkedWorker(broker, app, "-c", tmp_path / "s.toml") as worker:
+    with ForkedWorker(broker, app, "-c", tmp_path / "s.toml", max_skew="3s") as worker:
         worker.ready()
         wait_for(lambda: "HTTP 503" in worker.log, "the outage to be logged", timeout_s=60)
         wait_for_totals(broker, app, {"p7/json": 5, "p7/influx": 5})
+        assert worker.metric("densiflow_stuck_partitions") >= 1 and "for max_skew" in worker.log
         registry.status = None
         means = {"p7/json": 3.62, "p8/json": 4.05, "p7/influx": 3.62, "p8/influx": -0.15, "p7/avro": 0.62}
         snapshots = wait_for_totals(broker, app, dict.fromkeys(means, 5))

@@ -22,7 +22,9 @@ from tests.support.memory_kafka import singly
 def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten):
     metrics, scoring = Metrics(Settings()), []
     density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
-    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, scoring.append, outputs, {})
+    groups = PeerGroups(
+        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, outputs, {}
+    )
     made = snapshots([[1.0, 2.0], [2.0, 3.0], [3.0, 5.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)
@@ -43,7 +45,9 @@ def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten
 def test_a_sensor_that_moves_to_another_workers_group_takes_its_series_along():
     metrics, scoring = Metrics(Settings(metrics_sensors=["*"])), []
     density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
-    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, scoring.append, outputs, {})
+    groups = PeerGroups(
+        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, outputs, {}
+    )
     made = snapshots([[1.0, 2.0], [2.0, 3.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)

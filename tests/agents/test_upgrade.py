@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from densiflow.models import layouts
 from testkit.topics import read_all, records, send, wait_for_totals
 from testkit.workers import wait_for
 from tests.models.alerts.fleets import START_S, WINDOW, healthy
@@ -40,7 +41,7 @@ def test_a_release_is_taken_over_whole_with_its_firing_alerts(broker, unique, st
 
     def formats(topic):
         latest = {message.key(): message.value() for message in read_all(broker, topic)}
-        return {value[0] for key, value in latest.items() if value and key[0]}
+        return {value[0] for key, value in latest.items() if value and key[:1] not in (b"\0", layouts.PREFIX)}
 
     with released_worker(released, broker, app, "--topic", topic, *FLAGS) as old:
         send(broker, topic, readings[:half])
@@ -61,7 +62,7 @@ def test_a_release_is_taken_over_whole_with_its_firing_alerts(broker, unique, st
         wait_for(lambda: alerts("resolved") == firing, "the alerts to resolve")
         assert new.stop() == 0
     assert alerts("firing") == firing
-    assert list(map(formats, changelogs)) == [{2}, {2}]
+    assert list(map(formats, changelogs)) == [{3}, {3}]
     densities, _ = replay(readings, tmp_path, *FLAGS)
     for sensor, expected in densities.items():
         assert snapshots[sensor] | {"status": None} == expected | {"status": None}

@@ -4,11 +4,11 @@ import json
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from confluent_kafka import Producer
 
-START_S = 1_767_225_600
+START_S, WINDOW_S = 1_767_225_600, 500
 KEYED, TRANSACTIONAL, UNKEYED, FLEETING = (
     [f"{kind}-{i}" for i in range(count)]
     for kind, count in (("keyed", 24), ("transactional", 8), ("unkeyed", 8), ("fleeting", 6))
@@ -23,6 +23,8 @@ class Feeder(threading.Thread):
         self.totals = Counter()
         self.ordered = []
         """The readings of sensors that keep to one partition, whose order is therefore known."""
+        self.windows = defaultdict(list)
+        """Every sensor's values, by its name and the start of their whole window."""
         self.unreadable = 0
         self.between_transactions = threading.Lock()
         """Hold it to keep transactions back. Their readings wait, and the others go on."""
@@ -93,6 +95,7 @@ class Feeder(threading.Thread):
     def _count(self, sensor, group):
         reading = self._reading(sensor, group)
         self.totals[sensor] += 1
+        self.windows[sensor, reading["time"] // WINDOW_S * WINDOW_S].append(reading["value"])
         if group == "ordered":
             self.ordered.append(reading)
         return reading

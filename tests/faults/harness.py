@@ -13,22 +13,25 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from datetime import datetime
 from itertools import pairwise, zip_longest
 from pathlib import Path
+
+import pytest
 
 from densiflow.kafka.topics import RECORD_BYTES, Topics
 from densiflow.local.kafka import LocalKafka
 from testkit.topics import configure_topic, create_topic, newest, read_all, records, wait_for_totals
 from testkit.workers import wait_for
 from tests.faults.cluster_faults import CLUSTER_FAULTS, LOSSY, ClusterFaults, RelayedCluster
-from tests.faults.feeder import FLEETING, Feeder
+from tests.faults.feeder import FLEETING, WINDOW_S, Feeder
 from tests.support.brokers import quota
 from tests.support.forks import ForkedWorker
 from tests.support.replay import replay, without_status
 
 APP = "faults"
 TOPICS = ["faults.three", "faults.five"]
-WINDOW = ["--window", "500s", "--sub-windows", "10"]
+WINDOW = ["--window", f"{WINDOW_S}s", "--sub-windows", "10"]
 CHANGELOG = f"{APP}-density-changelog"
 GROUP_TIMEOUT_S = 3
 PARTITIONS = 3
@@ -305,6 +308,7 @@ def check(broker, feeder, probes, folder, patience_s):
     miscounted = {name: totals[name] for name, total in probes.items() if totals[name][-1] != total}
     assert not miscounted, f"probes, which may be forgotten by now, were miscounted: {miscounted}"
 
+    check_history(broker, feeder, patience_s)
     check_alerts(broker, folder, densities.keys(), patience_s)
     states = defaultdict(lambda: ["resolved"])
     for alert in records(broker, f"{APP}.alerts"):
@@ -317,6 +321,29 @@ def check(broker, feeder, probes, folder, patience_s):
     print(
         f"{sum(map(len, states.values())) - len(states)} alerts, {feeder.unreadable} rejections, none twice"
     )
+
+
+def check_history(broker, feeder, patience_s):
+    """Each window that has ended has exactly its readings, whichever partitions they came by."""
+    filling = max(start for _, start in feeder.windows)
+    expected = {
+        key: (len(values), pytest.approx(statistics.fmean(values)))
+        for key, values in feeder.windows.items()
+        if key[1] < filling
+    }
+
+    def wrong():
+        last = {
+            (one["sensor"], datetime.fromisoformat(one["window_start"]).timestamp()): (
+                one["count"],
+                one["mean"],
+            )
+            for one in records(broker, f"{APP}.history")
+        }
+        return {key: last.get(key) for key, figures in expected.items() if last.get(key) != figures}
+
+    wait_for(lambda: not wrong(), lambda: f"history with all readings, not {wrong()}", patience_s)
+    print(f"{len(expected)} windows of history, all exact")
 
 
 def check_alerts(broker, folder, sensors, patience_s):

@@ -27,7 +27,7 @@ def test_partitions_topics_and_events_are_kept_apart_although_their_offsets_run_
 
 def test_a_batch_has_one_epoch_and_rising_offsets():
     places = [(5, 1), (7, 1), (8, 2), (9, 4), (10, 4), (0, 0), (1, 0), (1, 5)]
-    batches = _batches(Cursor(TP("a", 0)), [record("a", 0, *place) for place in places], 0)
+    batches = _batches(Cursor(TP("a", 0)), [record("a", 0, *place) for place in places], 0, 100)
     assert [(batch.offsets.tolist(), batch.stop, batch.epoch) for batch in batches] == [
         ([5, 7], 8, 1), ([8], 9, 2), ([9, 10], 11, 4), ([0, 1], 2, 0), ([1], 2, 5),
     ]  # fmt: skip

@@ -1,5 +1,6 @@
 """The density agent: packs of readings to windows, snapshots and digests."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,10 +14,12 @@ from densiflow.agents.forgetting import Cutoff, Cutoffs, SentBefore
 from densiflow.agents.outputs import Outputs
 from densiflow.models.alerts.commands import Forget
 from densiflow.models.density.quadruples import Quadruple
+from densiflow.models.migrations import upgrade_pack, upgrade_sensors
 from densiflow.models.patterns import matching
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import DensityStage, SensorBudget, Silences
-from densiflow.models.stages.route import OffsetGuard
+from densiflow.models.stages.inbox import Inbox
+from densiflow.models.stages.reorder import Released
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.client.cursor import Batch
@@ -26,7 +29,8 @@ from densiflow.runtime.state.contents import Contents, LogRecord
 from densiflow.runtime.state.outbox import Outbox
 from densiflow.runtime.worker import Worker
 
-GUARD_KEY = b"\0guard"
+_ORPHANED_S = 15.0
+"""Readings that have waited for so long while the fleet was caught up have no router left to release them."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class _Decision(msgspec.Struct, array_like=True):
     orders: list[Order]
     silences: Silences
     cutoffs: list[Cutoff] = []
+    released_at: float | None = None
+    """When all the readings that waited were counted, before the rest of this."""
 
 
 def add_density_agent(worker: Worker, commands: Commands) -> None:
@@ -75,8 +81,8 @@ class SensorWindows(Contents[list[Quadruple]]):
     def __init__(self, shared: Shared, outputs: Outputs, stored: dict[bytes, bytes]) -> None:
         self._shared, self._metrics, self._outputs = shared, shared.metrics, outputs
         self._obeyed, self._cutoffs = Obeyed(shared.commands, stored), Cutoffs(stored)
-        self._guard = OffsetGuard(stored.pop(GUARD_KEY, None))
-        self._stored_guard = self._guard.encode()
+        self._inbox, self._rewrites = Inbox(stored), upgrade_sensors(stored)
+        self._oldest, self._oldest_since = self._inbox.waiting.oldest(), math.inf
         self._stage = DensityStage(shared.rules, shared.budget)
         self._stage.restore(stored)
 
@@ -90,43 +96,63 @@ class SensorWindows(Contents[list[Quadruple]]):
         return len(self._stage)
 
     def apply(self, record: LogRecord, now: float, quiet: bool) -> None:
-        """Drop a pack's repeats and count the rest. A round that closes gives a snapshot and a digest."""
-        admitted, outputs = self._guard.admit(record.value, len(self._stage)), self._outputs
-        rejected_before = outputs.published["rejected"]
-        if len(readings := self._cutoffs.without_forgotten(admitted.origin, admitted.readings)):
-            # Times are judged by the clock of their routing, which is the same when the log is applied again.
-            routed_s = record.timestamp / 1000
-            with self._timing_snapshots():
-                self._stage.apply(
-                    readings, admitted.origin, now, outputs, quiet, wall_s=routed_s, flush=False
-                )
-        if quiet:
+        """Drop a pack's repeats, and count what is due. A round that closes gives a snapshot and a digest."""
+        delivery = self._inbox.receive(upgrade_pack(record.value), len(self), self._cutoffs.without_forgotten)
+        # Times are judged by the clock of their routing, which is the same when the log is applied again.
+        self._count(delivery.released, now, record.timestamp / 1000, quiet)
+        if not quiet:
+            if delivery.repeats:
+                self._metrics.duplicates.inc(delivery.repeats)
+            for rejection in delivery.rejected:
+                self._outputs.publish(rejection)
+
+    def _count(self, released: Released | None, now: float, wall_s: float, quiet: bool) -> None:
+        if released is None:
             return
-        refused = outputs.published["rejected"] - rejected_before
-        accepted = max(0, len(admitted.readings) - refused)
-        self._shared.watch.count(accepted, refused, outputs.last_rejection if refused else None)
-        self._metrics.readings.inc(accepted)
-        if admitted.repeats:
-            self._metrics.duplicates.inc(admitted.repeats)
-        for rejection in admitted.rejected:
-            outputs.publish(rejection)
+        (readings, origins, vouched), outputs = released, self._outputs
+        rejected_before = outputs.published["rejected"]
+        with self._timing_snapshots():
+            self._stage.apply(
+                readings, origins, now, outputs, quiet, wall_s=wall_s, vouched=vouched, flush=False
+            )
+        if not quiet:
+            refused = outputs.published["rejected"] - rejected_before
+            accepted = max(0, len(readings) - refused)
+            self._shared.watch.count(accepted, refused, outputs.last_rejection if refused else None)
+            self._metrics.readings.inc(accepted)
+
+    def _release_orphans(self, now: float, caught_up: bool) -> float | None:
+        """Their topic may have been deleted. Returns the time, if there were any."""
+        waiting = self._inbox.waiting
+        if not (caught_up and waiting) or waiting.oldest() != self._oldest:
+            self._oldest, self._oldest_since = waiting.oldest(), now
+        if now - self._oldest_since < _ORPHANED_S:
+            return None
+        self._count(waiting.release(waiting.all_due()), now, now, quiet=False)
+        return now
 
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Publish what waits or has moved, mark silent sensors stale, and forget those that are due."""
         sent_before, forgotten, cutoffs = self._shared.sent_before, list[str](), list[Cutoff]()
+        released_at = self._release_orphans(now, caught_up)
         for order in (orders := self._obeyed.take(sent_before.is_known)):
             if isinstance(order.command, Forget):
                 names = list(matching(order.command.pattern, self._stage))
                 self._stage.forget(names, now, self._outputs)
                 forgotten += names
                 cutoffs.append(Cutoff(order.command.pattern, sent_before.ends(order), now))
-        self._cutoffs.standing += cutoffs
+        self._cut_off(cutoffs)
         if caught_up:
             self._cutoffs.expire(now)
         with self._timing_snapshots():
             stale, old = self._stage.tick(now, self._outputs, caught_up, self._shared.beat_s())
-        decision = _Decision(orders, (stale, forgotten + old), cutoffs)
-        return msgspec.msgpack.encode(decision) if orders or stale or old else None
+        decision = _Decision(orders, (stale, forgotten + old), cutoffs, released_at)
+        return msgspec.msgpack.encode(decision) if orders or stale or old or released_at else None
+
+    def _cut_off(self, cutoffs: list[Cutoff]) -> None:
+        if cutoffs:
+            self._cutoffs.standing += cutoffs
+            self._inbox.waiting.keep_only(self._cutoffs.without_forgotten)
 
     @property
     def needs_tick(self) -> bool:
@@ -135,8 +161,10 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     def redo(self, decision: bytes) -> None:
         made = msgspec.msgpack.decode(decision, type=_Decision)
+        if at := made.released_at:
+            self._count(self._inbox.waiting.release(self._inbox.waiting.all_due()), at, at, quiet=True)
         self._obeyed.note(made.orders)
-        self._cutoffs.standing += made.cutoffs
+        self._cut_off(made.cutoffs)
         self._stage.redo(made.silences)
 
     def flush(self, now: float) -> None:
@@ -145,15 +173,14 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     @property
     def unsaved_bytes(self) -> int:
-        return self._stage.unsaved_bytes
+        return self._stage.unsaved_bytes + self._inbox.unsaved_bytes + self._rewrites.size
 
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
+        yield from self._rewrites.take()
         yield from self._stage.changes()
         yield from self._obeyed.changes()
         yield from self._cutoffs.changes()
-        if (guard := self._guard.encode()) != self._stored_guard:
-            self._stored_guard = guard
-            yield GUARD_KEY, guard
+        yield from self._inbox.changes()
 
     @property
     def needs_checkpoint(self) -> bool:

@@ -1,7 +1,6 @@
 """`forget` covers all that was sent before it, also what still waits in the source topics."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from densiflow.agents.commands import Order
 from densiflow.models.alerts.commands import Forget
 from densiflow.models.patterns import matching
-from densiflow.models.readings import Origin, Readings
+from densiflow.models.readings import Origin, Readings, select
 from densiflow.runtime.source_partition import is_same_origin
 
 CUTOFFS_KEY = b"\0cutoffs"
@@ -58,13 +57,13 @@ class Cutoffs:
     def without_forgotten(self, origin: Origin, readings: Readings) -> Readings:
         for cutoff in self.standing:
             end = next((end for source, end in cutoff.ends if is_same_origin(source, origin)), 0)
-            if len(readings) and readings.offset[0] < end:
+            if len(readings) and readings.offset.min() < end:
                 sensors = {
                     number: readings.streams[number].sensor for number in set(readings.stream.tolist())
                 }
                 forgotten = set(matching(cutoff.pattern, set(sensors.values())))
                 streams = [number for number, sensor in sensors.items() if sensor in forgotten]
-                readings = _select(readings, (readings.offset >= end) | ~np.isin(readings.stream, streams))
+                readings = select(readings, (readings.offset >= end) | ~np.isin(readings.stream, streams))
         return readings
 
     def expire(self, now: float) -> None:
@@ -75,15 +74,3 @@ class Cutoffs:
         if (encoded := msgspec.msgpack.encode(self.standing) if self.standing else None) != self._stored:
             self._stored = encoded
             yield CUTOFFS_KEY, encoded
-
-
-def _select(readings: Readings, kept: np.ndarray) -> Readings:
-    samples = readings.samples
-    return replace(
-        readings,
-        stream=readings.stream[kept],
-        time=readings.time[kept],
-        offset=readings.offset[kept],
-        value=readings.value[kept if samples is None else kept.repeat(samples)],
-        samples=None if samples is None else samples[kept],
-    )

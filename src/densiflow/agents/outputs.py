@@ -11,6 +11,7 @@ from densiflow.errors import IncompatibleStateError, UnreadableRecordError
 from densiflow.kafka.firing import firing_key
 from densiflow.kafka.topics import Topics
 from densiflow.models.encoded import Encoded
+from densiflow.models.migrations import upgrade_digests
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.records import (
     OUTPUTS,
@@ -21,17 +22,16 @@ from densiflow.models.records import (
     key_of,
 )
 from densiflow.models.rules import Rules
-from densiflow.models.stages.peers_format_1 import migrate_digest
 from densiflow.models.stages.route import LATER_FORMAT
-from densiflow.models.window.digest import Digests
+from densiflow.models.window.digest import VERSION, Digests
 from densiflow.monitoring.metrics import Metrics
 from densiflow.runtime.state.outbox import Outbox
 
 _DIGESTS_BYTES = 900_000
 """A record of digests is split above this, to stay within a broker's default limit."""
 
-# The first byte of a record on the digests topic gives its kind and its format version.
-_DIGEST_1, _DIGESTS, _LEAVE = b"\x01", b"\x02", b"\x81"
+_LEAVE = b"\x81"
+"""The first byte of a record on the digests topic gives its kind and its format."""
 
 _OUTPUT_OF = {kind: output for output, kind in OUTPUTS.items()}
 _json = msgspec.json.Encoder().encode
@@ -44,11 +44,10 @@ class Leave(msgspec.Struct, array_like=True):
 
 
 def read_digest_record(record: bytes, rules: Rules) -> Digests | Leave:
+    record = upgrade_digests(record, rules)
     try:
-        if record[:1] == _DIGESTS:
-            return Digests.decode(memoryview(record)[1:])
-        if record[:1] == _DIGEST_1:
-            return migrate_digest(memoryview(record)[1:], rules)
+        if record[:1] == VERSION:
+            return Digests.decode(record)
         if record[:1] == _LEAVE:
             return msgspec.msgpack.decode(record[1:], type=Leave)
     except (ValueError, RecursionError) as error:
@@ -127,7 +126,7 @@ class Outputs:
         self._metrics.drop_partition(self._series)
 
     def _add_digests(self, digests: Digests, partition: int) -> None:
-        record = _DIGESTS + digests.encode()
+        record = digests.encode()
         if len(record) <= _DIGESTS_BYTES or len(digests) == 1:
             self.outbox.add(self._digests, None, record, partition)
         else:

@@ -42,7 +42,7 @@ def add_route_agent(worker: Worker, decoder: Decoder) -> None:
             log.warning("%s; trying again in %g s", error, RETRY_S)
             sources.pause(partition, RETRY_S)
             return
-        sources.send(batch, topics.log("density"), router.route(origin, decoded, batch.epoch))
+        sources.send(batch, origin, decoded, router)
         worker.beat.count(count)
         metrics.messages.inc(count)
         worker.decoding_watch.count(

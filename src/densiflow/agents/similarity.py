@@ -1,7 +1,9 @@
 """The similarity agent: a peer group's digests to neighbours and alerts."""
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,6 +12,7 @@ from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
 from densiflow.agents.outputs import Leave, Outputs, read_digest_record
+from densiflow.models.migrations import upgrade_groups
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import SensorBudget
 from densiflow.models.stages.peers import Decisions, PeerStage, Round
@@ -29,7 +32,8 @@ def add_similarity_agent(worker: Worker, commands: Commands) -> None:
 
     def open_groups(number: int, outbox: Outbox, stored: dict[bytes, bytes]) -> PeerGroups:
         outputs = Outputs(topics, metrics, topics.partitions + number, outbox)
-        return PeerGroups(rules, load, commands, metrics, worker.spawn, outputs, stored)
+        watermark = partial(worker.watermark_of, groups.log_topic, number)
+        return PeerGroups(rules, load, commands, metrics, worker.spawn, watermark, outputs, stored)
 
     groups = worker.table("similarity", open_groups)
 
@@ -50,12 +54,14 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         commands: Commands,
         metrics: Metrics,
         spawn: Spawn,
+        watermark: Callable[[], float],
         outputs: Outputs,
         stored: dict[bytes, bytes],
     ) -> None:
         self._rules, self._metrics, self._spawn, self._outputs = rules, metrics, spawn, outputs
         self._scoring: asyncio.Task[None] | None = None
         self._obeyed, self._stage = Obeyed(commands, stored), PeerStage(rules, load)
+        self._watermark, self._rewrites = watermark, upgrade_groups(stored, rules)
         self._stage.restore(stored)
         self._ticked = False
 
@@ -85,7 +91,7 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         orders = self._obeyed.take()
         for order in orders:
             self._stage.obey(order.command, self._outputs)
-        decisions = self._stage.tick(now, self._outputs, caught_up)
+        decisions = self._stage.tick(now, self._outputs, math.inf if caught_up else self._watermark())
         if (self._scoring is None or self._scoring.done()) and (rounds := self._stage.due_rounds(now)):
             self._scoring = self._spawn(self._score(rounds))
         return msgspec.msgpack.encode((orders, decisions)) if orders or decisions else None
@@ -112,10 +118,10 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
 
     @property
     def unsaved_bytes(self) -> int:
-        return self._stage.unsaved_bytes
+        return self._stage.unsaved_bytes + self._rewrites.size
 
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
-        return [*self._stage.changes(), *self._obeyed.changes()]
+        return [*self._rewrites.take(), *self._stage.changes(), *self._obeyed.changes()]
 
     def close(self) -> None:
         self._stage.close()

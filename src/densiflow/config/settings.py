@@ -118,6 +118,8 @@ class Settings(BaseSettings, Source):
     """Kafka's session timeout: how long a dead worker keeps its partitions."""
     stall_timeout: Seconds = 120.0
     """How long work may make no progress before `/healthz` fails."""
+    max_skew: Seconds = 300.0
+    """How long a source partition that cannot be read [holds back the others](windows.md#watermarks)."""
     max_sensors: PositiveInt = 1_000_000
     """The most sensors that a worker holds. Readings of further ones are rejected as `too_many_sensors`."""
     max_group: PositiveInt = 1_000_000

@@ -16,6 +16,8 @@ from densiflow.models.rules import Shape
 EVERY_S = 2.0
 SILENCE_S = 3 * EVERY_S
 """A worker that has said nothing for this long is taken to be gone."""
+PROGRESS_KEY = b"progress"
+"""Under this key, workers tell each other how far they have routed their source partitions."""
 
 _OWN_CHOICE = {
     "broker", "security", "kafka", "compression", "http", "memory", "carry_over", "partitions", "checkpoint",

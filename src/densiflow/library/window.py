@@ -18,10 +18,12 @@ from densiflow.library.readings import epoch_seconds, flatten, one_sensor, witho
 from densiflow.models.density.distribution import Density
 from densiflow.models.encoded import Encoded
 from densiflow.models.limits import LONGEST_WINDOW, MAGNITUDE, SHORTEST_WINDOW_S, YEAR_1_S, YEAR_9999_END_S
+from densiflow.models.migrations import upgrade_sensors
 from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.records import DensityRecord, RejectedRecord
 from densiflow.models.rules import Duplicates, Estimator, Kernel, Profile, Rules, Weight
 from densiflow.models.stages.density import DensityStage, SensorBudget
+from densiflow.models.stages.reorder import order_keys, vouched_for
 from densiflow.models.stages.sink import Discard, KeepRejections
 from densiflow.models.window.digest import Digests
 
@@ -82,6 +84,7 @@ class Window:
         self._profile, self._saved, self._fed = state
         self._streams = [Stream("window", "")]
         self._stage = DensityStage(Rules({"": self._profile}), SensorBudget(1))
+        upgrade_sensors(self._saved)
         self._stage.restore(self._saved)
 
     def feed(self, values: Any, times: Any = None) -> list[RejectedRecord]:
@@ -106,7 +109,9 @@ class Window:
         sink, streams = KeepRejections(), np.zeros(len(places), np.int64)
         readings = Readings(self._streams, streams, stamps, self._fed + places, flat, samples)
         self._fed += count
-        self._stage.apply(readings, _ORIGIN, now, sink)
+        if len(readings):
+            vouched = vouched_for(readings, order_keys(readings, np.empty(1)))
+            self._stage.apply(readings, _ORIGIN, now, sink, vouched=vouched)
         return sink.rejected
 
     def snapshot(self) -> DensityRecord:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import msgspec
+import numpy as np
 
-from densiflow.models.arrays import Floats, Ints
+from densiflow.models.arrays import Bools, Floats, Ints
 from densiflow.models.records import RejectedRecord
 
 
@@ -28,9 +30,24 @@ class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Tells a topic from an earlier one of the same name."""
 
 
+class Origins(NamedTuple):
+    """Of a batch of readings."""
+
+    known: Sequence[Origin]
+    numbers: Ints
+    """Index into `known`, for each reading or one for all."""
+
+    @classmethod
+    def of_one(cls, origin: Origin) -> Self:
+        return cls([origin], np.zeros(1, np.int64))
+
+    def at(self, place: int) -> Origin:
+        return self.known[int(self.numbers[min(place, len(self.numbers) - 1)])]
+
+
 @dataclass(frozen=True)
 class Readings:
-    """Valid readings of one origin, in order. Values and times are finite.
+    """Valid readings, in order. Values and times are finite.
 
     `stream`, `time`, `offset` and `samples` have one entry a reading. An uncertain reading has several
     samples, which stand side by side in `value`; it still counts as one reading.
@@ -50,6 +67,33 @@ class Readings:
 
     def __len__(self) -> int:
         return len(self.stream)
+
+
+def select(readings: Readings, chosen: Bools | Ints) -> Readings:
+    """By a mask, or by their places."""
+    places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+    samples, of_values = readings.samples, places
+    if samples is not None:
+        firsts, samples = (samples.cumsum() - samples)[places], samples[places]
+        of_values = (firsts - samples.cumsum() + samples).repeat(samples) + np.arange(samples.sum())
+    stream, time, offset = readings.stream[places], readings.time[places], readings.offset[places]
+    return Readings(readings.streams, stream, time, offset, readings.value[of_values], samples)
+
+
+def joined(parts: Sequence[Readings]) -> Readings:
+    """At least one batch, all with the same list of streams, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    stream, time, offset, value = (
+        np.concatenate([getattr(part, column) for part in parts])
+        for column in ("stream", "time", "offset", "value")
+    )
+    samples = None
+    if len(value) > len(stream):
+        samples = np.concatenate(
+            [np.ones_like(one.stream) if one.samples is None else one.samples for one in parts]
+        )
+    return Readings(parts[0].streams, stream, time, offset, value, samples)
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,14 @@ THROTTLED = _metric(
 CHECKPOINT_BYTES = _metric("checkpoint_bytes_total", "counter", "State written to the changelogs.")
 
 LAG = _metric("lag_records", "gauge", "Records waiting for route, density or similarity.", "stage")
+WATERMARK = _metric(
+    "watermark_timestamp_seconds",
+    "gauge",
+    "Event time of the slowest source partition, while any has unread messages.",
+    "topic",
+    "partition",
+)
+STUCK_PARTITIONS = _metric("stuck_partitions", "gauge", "Source partitions that are no longer waited for.")
 SENSORS = _metric("sensors", "gauge", "Sensors whose windows this worker holds.")
 PARTITIONS = _metric("partitions", "gauge", "State partitions this worker owns.")
 READY = _metric("ready", "gauge", "1 when /readyz passes.")

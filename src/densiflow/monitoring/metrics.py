@@ -35,6 +35,8 @@ class Metrics:
         self.checkpoint_bytes = self._counter(catalogue.CHECKPOINT_BYTES)
 
         self.lag = self._gauge(catalogue.LAG)
+        self.stuck_partitions = self._gauge(catalogue.STUCK_PARTITIONS)
+        self._watermark = self._gauge(catalogue.WATERMARK)
         self.sensors = self._gauge(catalogue.SENSORS)
         self.partitions = self._gauge(catalogue.PARTITIONS)
         self.ready = self._gauge(catalogue.READY)
@@ -79,6 +81,12 @@ class Metrics:
     def set_firing(self, partition: int, firing: Iterable[tuple[str, str, str]]) -> None:
         """Replace a partition's alerts with these (sensor, group, kind), as after recovery."""
         self._series.set_firing(partition, firing)
+
+    def set_watermark(self, slowest: tuple[tuple[str, int], float] | None) -> None:
+        """The topic and number of the slowest partition, and its progress."""
+        self._watermark.clear()
+        if slowest:
+            self._watermark.labels(*slowest[0]).set(slowest[1])
 
     def set_alerting(self, sensors: Collection[str]) -> None:
         """Name the sensors that are alerting on any worker, so that their densities are exported first."""

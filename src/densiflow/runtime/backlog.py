@@ -1,10 +1,13 @@
 """How far the workers are behind their input, by where the brokers say that it ends."""
 
+import math
 from collections import deque
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from faust.types import TP
 
+from densiflow.runtime.alignment import Alignment
 from densiflow.runtime.client.catalogue import Catalogue
 from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.client.cursor import Cursor, shown
@@ -16,10 +19,24 @@ _HELD = "reading past an open transaction"
 _Offsets = dict[TP, int]
 
 
+@dataclass
+class _Passage:
+    """A watermark on its way through the density stage."""
+
+    time: float = math.inf
+    log_ends: _Offsets | None = None
+    """Of the readings' log, once that had the watermark's releases."""
+    applied: bool = False
+    """Whether the whole fleet has got that far."""
+
+
 class Backlog:
     """It asks apart from fetching, so it also knows of a partition that is paused, stuck or not open."""
 
-    def __init__(self, connection: Connection, catalogue: Catalogue, group: Group) -> None:
+    def __init__(
+        self, connection: Connection, catalogue: Catalogue, group: Group, alignment: Alignment
+    ) -> None:
+        self._alignment = alignment
         self._connection, self._catalogue, self._group = connection, catalogue, group
         self._health, self._clock = connection.health, connection.clock
         self._patience_s = connection.settings.stall_timeout
@@ -33,6 +50,9 @@ class Backlog:
         self._positions: _Offsets = {}
         """Of the partitions that had something to fetch, when they were last looked at."""
         self._cleared_at = -CAUGHT_UP_WITHIN_S
+        self._watermark = _Passage()
+        self._passed: deque[tuple[float, _Offsets]] = deque(maxlen=16)
+        """Watermarks that have passed the density stage, each with the logs' ends just afterwards."""
 
     def caught_up(self, cursor: Cursor) -> bool:
         """Whether the cursor is at its end, and the fleet has handled all that was written a few seconds ago.
@@ -42,17 +62,30 @@ class Backlog:
         at_end = not cursor.waiting and cursor.position >= self._last_stable.get(cursor.partition, 0)
         return at_end and self._clock.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
 
+    def watermark_of(self, cursor: Cursor) -> float:
+        """The last watermark whose digests a cursor has read, or the present one if that is earlier."""
+        read = (
+            time
+            for time, ends in reversed(self._passed)
+            if cursor.position >= ends.get(cursor.partition, math.inf)
+        )
+        return min(next(read, -math.inf), self._alignment.watermark())
+
     def lag(self, partition: TP, cursor: Cursor | None) -> int:
         position = cursor.position if cursor else self._committed.get(partition, 0)
         end = cursor.waiting[-1].stop if cursor and cursor.waiting else 0
         return max(0, max(end, self._last_ends.get(partition, 0)) - position)
 
-    async def measure(self, fleet: Collection[TP], owned: Mapping[TP, Cursor | None]) -> None:
+    async def measure(
+        self, sources: Collection[TP], logs: Collection[TP], owned: Mapping[TP, Cursor | None]
+    ) -> None:
         """Compare the group's offsets with recent ends of the partitions that readings pass through."""
         asked_at, ends, stable = self._clock.monotonic(), dict[TP, int](), dict[TP, int]()
+        fleet = [*sources, *logs]
         try:
             stable = ends = await self._catalogue.ends({*fleet, *owned}, stable=False)
             self._last_ends |= ends
+            self._alignment.note_ends(ends, asked_at)
             if any(self._committed.get(partition, 0) != end for partition, end in ends.items()):
                 stable = await self._catalogue.ends(ends, stable=True)
                 self._committed = {tp: at.offset for tp, at in (await self._group.committed(ends)).items()}
@@ -60,11 +93,26 @@ class Backlog:
             self._last_stable |= stable
             self._watch_fetching(owned, stable)
         ends = self._due(ends, stable, owned)
+        if ends.keys() >= set(logs):
+            self._follow_watermark({log: ends[log] for log in logs}, stable)
         if ends.keys() >= set(fleet):
             self._ends.append((asked_at, {partition: ends[partition] for partition in fleet}))
             for seen_at, seen in self._ends:
                 if all(self._committed.get(tp, 0) >= end for tp, end in seen.items() if tp in ends):
                     self._cleared_at = seen_at
+
+    def _follow_watermark(self, log_ends: _Offsets, stable: _Offsets) -> None:
+        """One step at each measurement, which leaves a turn's time for what is not yet written."""
+        passage = self._watermark
+        if passage.time == math.inf:
+            passage.time = self._alignment.watermark()
+        elif passage.log_ends is None:
+            passage.log_ends = log_ends
+        elif not passage.applied:
+            passage.applied = all(self._committed.get(log, 0) >= end for log, end in passage.log_ends.items())
+        else:
+            self._passed.append((passage.time, stable))
+            self._watermark = _Passage(self._alignment.watermark())
 
     def _watch_fetching(self, owned: Mapping[TP, Cursor | None], stable: _Offsets) -> None:
         """A cursor must move while it is short of its end, or while its leader does not answer."""

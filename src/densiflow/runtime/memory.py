@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from densiflow.models.rules import Rules
+from densiflow.models.rules import Profile, Rules
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +28,16 @@ def within_budget(rules: Rules, budget: int | None) -> Rules:
     """The rules with no more sensors than fit, at their largest, in that many bytes or the container's."""
     if not (budget := budget or _container_limit()):
         return rules
-    largest = _SENSOR_BYTES + _SUB_WINDOW_BYTES * max(
-        one.shape.sub_windows for one in rules.profiles.values()
-    )
+    largest = _SENSOR_BYTES + _SUB_WINDOW_BYTES * max(map(_segments, rules.profiles.values()))
     sensors = max((budget - _BASE_BYTES) // largest, _FEWEST)
     if sensors < rules.max_sensors:
         log.info("%d MiB of memory allow for %d sensors", budget >> 20, sensors)
     return replace(rules, max_sensors=min(rules.max_sensors, sensors), fitting_sensors=sensors)
+
+
+def _segments(profile: Profile) -> int:
+    """A window that is weighed by time has each sub-window twice."""
+    return profile.shape.sub_windows * (2 if profile.counter or profile.weight == "time" else 1)
 
 
 def sensors_allowed(rules: Rules, owned: int, partitions: int) -> int:

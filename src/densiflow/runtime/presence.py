@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 import msgspec
 from faust.types import TP
 
 from densiflow.errors import IncompatibleStateError
-from densiflow.kafka.roster import SILENCE_S, Presence, Roster, presence_of
+from densiflow.kafka.roster import PROGRESS_KEY, SILENCE_S, Presence, Roster, presence_of
 from densiflow.kafka.topics import Topics
 from densiflow.models.window.checkpoint import shape_differences
 from densiflow.runtime.client.connection import Connection
@@ -21,7 +22,10 @@ log = logging.getLogger(__name__)
 class OwnPresence:
     """Of two workers that would store sensors in different shapes, the one that came second stops."""
 
-    def __init__(self, connection: Connection, topics: Topics, sender: Sender) -> None:
+    def __init__(
+        self, connection: Connection, topics: Topics, sender: Sender, on_progress: Callable[[bytes], None]
+    ) -> None:
+        self._on_progress = on_progress
         self._clock, self._topic, self._sender = connection.clock, topics.workers(), sender
         self._key, self._own = presence_of(connection.settings)
         self._roster, self._earlier = Roster(), set[bytes]()
@@ -49,6 +53,10 @@ class OwnPresence:
 
     async def _hear(self, batch: Batch) -> None:
         for message in batch.messages:
+            if message.key() == PROGRESS_KEY:
+                if self._registered.is_set():
+                    self._on_progress(message.value() or b"")
+                continue
             key, other = message.key(), self._roster.add(message, fresh=self._registered.is_set())
             if key == self._key and not self._registered.is_set():
                 self._earlier = set(self._roster.known())

@@ -1,9 +1,12 @@
 """One source partition: which log its offsets belong to, and how far its packs are safe in Kafka."""
 
+import math
 import re
 import zlib
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from confluent_kafka import Message
@@ -44,6 +47,17 @@ def is_same_origin(one: Origin, other: Origin) -> bool:
     return same_topic and one.partition == other.partition
 
 
+@dataclass
+class _Sent:
+    """A batch whose offset cannot be committed yet."""
+
+    position: Position
+    progress: float
+    packs: Receipt
+    release: Receipt | None
+    """None while some of its readings wait for one."""
+
+
 class SourcePartition:
     def __init__(self, partition: TP, topic_id: str, committed: Position, busy: Callable[[], bool]) -> None:
         note = _NOTE.match(committed.note)
@@ -61,7 +75,7 @@ class SourcePartition:
         """Whether nothing is known of earlier reading, so that a first message past 0 may be no loss."""
         self.cursor = Cursor(partition, committed.offset, int(epoch or NO_EPOCH), busy)
         self.last = LastMessage(int(last_offset), last_fingerprint) if last_offset else None
-        self._unacknowledged: deque[tuple[Receipt, Position]] = deque()
+        self._sent, self._acknowledged = deque[_Sent](), (committed.offset, -math.inf)
         self._safe: Position | None = None
 
     def origin(self, batch: Batch) -> Origin:
@@ -70,15 +84,36 @@ class SourcePartition:
             self._id = f"{_BY_CONTENT}{fingerprint(batch.messages[0]):08x}"
         return Origin(*self.cursor.partition, self._id)
 
-    def move_past(self, batch: Batch, packs: Receipt) -> None:
+    def move_past(self, batch: Batch, packs: Receipt, progress: float, waits: bool) -> None:
         if batch.messages:
             self.last = LastMessage(batch.stop - 1, str(fingerprint(batch.messages[-1])))
         batch.handled()
         note = " ".join(map(str, [self._id, self.cursor.epoch, *(self.last or ())]))
-        self._unacknowledged.append((packs, Position(self.cursor.position, note)))
+        self._sent.append(
+            _Sent(Position(self.cursor.position, note), progress, packs, None if waits else packs)
+        )
+
+    def release(self, before: float, receipt: Receipt) -> None:
+        """That record releases the last readings of the batches that end before an offset."""
+        for sent in self._sent:
+            if sent.position.offset < before:
+                sent.release = sent.release or receipt
+
+    @property
+    def in_flight(self) -> bool:
+        return any(sent.packs.unacknowledged for sent in self._sent)
+
+    def acknowledged(self) -> tuple[int, float]:
+        """The offset before which Kafka has every pack, and the partition's progress there."""
+        for sent in takewhile(lambda sent: not sent.packs.unacknowledged, self._sent):
+            self._acknowledged = sent.position.offset, sent.progress
+        return self._acknowledged
 
     def to_commit(self) -> Position | None:
-        """The position before which Kafka has every pack."""
-        while self._unacknowledged and not self._unacknowledged[0][0].unacknowledged:
-            _, self._safe = self._unacknowledged.popleft()
+        """The position before which Kafka has every pack and its release. A new owner redoes the rest."""
+        self.acknowledged()
+        while self._sent and (first := self._sent[0]).release:
+            if first.packs.unacknowledged or first.release.unacknowledged:
+                break
+            self._safe = self._sent.popleft().position
         return self._safe

@@ -9,7 +9,7 @@ ids or, where it has none, for the last message that was read.
 import asyncio
 import logging
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -17,6 +17,11 @@ from faust.types import TP
 
 from densiflow.kafka.clients import groupless_consumer, is_end
 from densiflow.kafka.offsets import Position
+from densiflow.kafka.topics import Topics
+from densiflow.models.readings import Decoded, Origin
+from densiflow.models.stages.route import Router
+from densiflow.models.stages.watermarks import progress_of
+from densiflow.runtime.alignment import Alignment
 from densiflow.runtime.beat import Beat
 from densiflow.runtime.client.catalogue import Catalogue, Topic, are_other_topics
 from densiflow.runtime.client.connection import REQUEST_S, Connection
@@ -49,7 +54,13 @@ class Sources:
     """`wanted` is set from outside. All else changes in `run`, between two batches."""
 
     def __init__(
-        self, connection: Connection, catalogue: Catalogue, group: Group, sender: Sender, beat: Beat
+        self,
+        connection: Connection,
+        catalogue: Catalogue,
+        group: Group,
+        sender: Sender,
+        beat: Beat,
+        topics: Topics,
     ) -> None:
         self.wanted: set[TP] = set()
         self.open: dict[TP, SourcePartition] = {}
@@ -63,6 +74,8 @@ class Sources:
             "fetch.wait.max.ms": int(1000 * max(0.9 * beat.longest_s, _LEAST_WAIT_S)),
         }
         self.reader = Reader(connection, pace, beat.seconds, skip_gaps=True)
+        self.alignment = Alignment(connection, catalogue, sender, topics, self.open)
+        self._watermarks, self._log = self.alignment.watermarks, topics.log("density")
         self._connection, self._clock = connection, connection.clock
         self._catalogue, self._group, self._sender = catalogue, group, sender
         self._pauses: dict[TP, float] = {}
@@ -85,9 +98,21 @@ class Sources:
 
         await self.reader.run(after_poll)
 
-    def send(self, batch: Batch, topic: str, packs: Iterable[tuple[int, bytes]]) -> None:
+    def send(self, batch: Batch, origin: Origin, decoded: Decoded, router: Router) -> None:
         """Send a batch's packs and move past it."""
-        self.open[batch.cursor.partition].move_past(batch, self._sender.send(topic, packs))
+        readings, keyed = decoded.readings, batch.messages[0].key() is not None
+        progress = progress_of(readings)
+        prompt = self._watermarks.is_prompt(origin, progress, keyed, self._clock.time())
+        packs = self._sender.send(self._log, router.route(origin, decoded, batch.epoch, prompt=prompt))
+        if waits := len(readings) > 0 and not prompt:
+            self._watermarks.wait(origin, batch.stop, readings.time, progress, self._clock.monotonic())
+        self._move_past(batch, packs, progress if len(readings) else None, waits)
+
+    def _move_past(self, batch: Batch, packs: Receipt, progress: float | None, waits: bool) -> None:
+        partition = batch.cursor.partition
+        progress = self._watermarks.move(partition, batch.stop, progress, self._clock.monotonic())
+        self.open[partition].move_past(batch, packs, progress, waits)
+        self.alignment.on_routed(waits)
 
     def pause(self, partition: TP, seconds: float) -> None:
         """Its waiting batch comes again after that long."""
@@ -104,7 +129,7 @@ class Sources:
         if batch.messages:
             await route(batch)
         else:
-            source.move_past(batch, Receipt())
+            self._move_past(batch, Receipt(), None, waits=False)
 
     def _report_loss(self, source: SourcePartition, batch: Batch) -> None:
         cursor, lost = source.cursor, self._connection.metrics.lost_offsets
@@ -138,15 +163,19 @@ class Sources:
                     position, busy = committed.get(partition, Position()), partial(self._is_paused, partition)
                     self.open[partition] = source = SourcePartition(partition, topic.id, position, busy)
                     self.reader.open(source.cursor, deliver)
+                    self._watermarks.open(partition, source.cursor.position, self._clock.monotonic())
+            self.reader.batch_messages = self._watermarks.share
             self._replaced &= new - self.open.keys()
             if new & self.open.keys():
                 self.reader.reconnect()
 
     def _close(self, partition: TP) -> None:
         self.reader.close(self.open.pop(partition).cursor)
+        self._watermarks.close(partition)
 
     def _is_paused(self, partition: TP) -> bool:
-        return self.stopped or self._sender.full or self._clock.monotonic() < self._pauses.get(partition, 0.0)
+        held = self.stopped or self._sender.full or self._watermarks.is_ahead(partition)
+        return held or self._clock.monotonic() < self._pauses.get(partition, 0.0)
 
     async def _drop_replaced(self) -> None:
         """Close the partitions that may not be the ones that were opened, with all that waits in them."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from itertools import starmap
@@ -73,11 +74,12 @@ class Worker:
             Writer(connection, group, topics, "output"),
             Writer(connection, group, topics, "checkpoint", large=True),
         )
-        self.sources = Sources(connection, catalogue, group, sender, self.beat)
+        self.sources = Sources(connection, catalogue, group, sender, self.beat, topics)
+        self._alignment = self.sources.alignment
         self._watch = TopicWatch(connection, catalogue, topics, sources)
         self._backlog, self._presence = (
-            Backlog(connection, catalogue, group),
-            OwnPresence(connection, topics, sender),
+            Backlog(connection, catalogue, group, self._alignment),
+            OwnPresence(connection, topics, sender, self._alignment.hear),
         )
         cluster = KafkaCluster(connection, catalogue, self._reader, sender, self.app.deliver)
         self._context = TableContext(
@@ -134,6 +136,11 @@ class Worker:
             lag[stages.get(partition.topic, "route")] += self._backlog.lag(partition, cursor)
         return lag
 
+    def watermark_of(self, log_topic: str, number: int) -> float:
+        """The time up to which all readings have had their effect on a partition of a table's log."""
+        cursor = self._reader.cursors.get(TP(log_topic, number))
+        return self._backlog.watermark_of(cursor) if cursor else -math.inf
+
     async def source_ends_at(self, timestamp: int) -> list[tuple[Origin, int]]:
         """Where the source partitions ended at a time in milliseconds."""
         topics, partitions, ends = self._watch.sources, set(self._source_partitions()), dict[TP, int]()
@@ -184,6 +191,8 @@ class Worker:
         self.group.join()
         self._turning = self.spawn(self.turns.run())
         self.spawn(self.sources.run(self._route))
+        self.spawn(self._alignment.run(self._reader.expect))
+        self.spawn(self._alignment.measure())
         for every_s, step in self._timers:
             self.spawn(self._repeat(every_s, step))
         await self.app.wait_until_stopped()
@@ -238,10 +247,9 @@ class Worker:
         await asyncio.gather(*lost, return_exceptions=True)
         for lease in () if self.stopping.is_set() else set(leases.values()) - self._leases.keys():
             self._leases[lease] = self.spawn(self._hold(lease))
+        self._alignment.follow(sources := self._source_partitions())
         self.sources.wanted = {
-            partition
-            for partition in self._source_partitions()
-            if state_partition(partition, self.topics.partitions) in leases
+            partition for partition in sources if state_partition(partition, self.topics.partitions) in leases
         }
         (self.health.finish if self.group.joined else self.health.expect)(_JOINING)
         if assignments != self._assignments:
@@ -267,8 +275,8 @@ class Worker:
         await self.group.keep_committed(positions | dict(self.sources.to_commit()))
 
     async def _measure_backlog(self) -> None:
-        fleet = [*self._source_partitions(), *self._partitions_of(self.topics.log("density"))]
-        await self._backlog.measure(fleet, self._cursors())
+        logs = self._partitions_of(self.topics.log("density"))
+        await self._backlog.measure(self._source_partitions(), logs, self._cursors())
 
     async def _checkpoint_all(self, turning: asyncio.Task[None]) -> None:
         loop, self.sources.stopped = asyncio.get_running_loop(), True

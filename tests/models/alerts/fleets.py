@@ -48,9 +48,9 @@ def drain(digests, rules=TIMED):
     stage, sink = PeerStage(rules), Collected()
     for number, digest in enumerate(digests):
         stage.apply(digest, START_S + 1e6 + number, sink)
-        stage.tick(number, sink, caught_up=False)
+        stage.tick(number, sink, watermark=-np.inf)
     for second in range(40):
-        stage.tick(len(digests) + second, sink, caught_up=True)
+        stage.tick(len(digests) + second, sink, watermark=np.inf)
     return sink.records
 
 

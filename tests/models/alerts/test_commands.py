@@ -1,6 +1,7 @@
 """Whatever stands on the commands topic is either refused or harmless."""
 
 import json
+import math
 from contextlib import suppress
 
 import msgspec
@@ -75,6 +76,6 @@ def test_a_command_that_is_read_can_be_obeyed_and_stored(digests, command):
         if commands and number == len(digests) * 3 // 4:
             stage.obey(commands[0], sink)
         stage.apply(digest, digest.time, sink)
-        stage.tick(digest.time, sink, caught_up=True)
+        stage.tick(digest.time, sink, watermark=math.inf)
     (successor := PeerStage(TIMED)).restore(dict(stage.changes()))
     assert list(successor.firing()) == list(stage.firing())

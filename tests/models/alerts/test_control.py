@@ -25,7 +25,7 @@ def run(values, *orders, digests=None, restart=False):
         while waiting and digest.time >= at(waiting[0][0]):
             stage.obey(waiting.pop(0)[1], sink)
         stage.apply(digest, digest.time, sink)
-        stage.tick(digest.time, sink, caught_up=True)
+        stage.tick(digest.time, sink, watermark=np.inf)
         if restart and number % 25 == 0:
             stored = {key: value for key, value in (stored | dict(stage.changes())).items() if value}
             stage = PeerStage(TIMED)
@@ -131,7 +131,7 @@ def test_mutes_that_ended_before_a_backlog_cover_their_spans_and_not_the_time_be
         stage.apply(digest, digest.time, sink)
     for window in (7, 22):
         stage.obey(Mute("s*", at(window - 0.1), at(window + 1.1)), sink)
-    stage.tick(at(30), sink, caught_up=False)
+    stage.tick(at(30), sink, watermark=-np.inf)
     if restart:
         stored, stage = dict(stage.changes()), PeerStage(rules)
         stage.restore(stored)
@@ -149,5 +149,5 @@ def test_any_number_of_mutes_is_stored_in_records_that_kafka_takes():
     stored, stage = dict(stage.changes()), PeerStage(TIMED)
     assert max(map(len, stored.values())) < 900_000
     stage.restore(stored)
-    assert stage.tick(at(2), Collected(), caught_up=True).unmuted == [mute.pattern for mute in mutes]
+    assert stage.tick(at(2), Collected(), watermark=np.inf).unmuted == [mute.pattern for mute in mutes]
     assert {key for key, value in stage.changes() if value is None} == stored.keys()

@@ -47,9 +47,9 @@ def live(digests, rules=TIMED):
     stage, sink = PeerStage(rules), Collected()
     for second, digest in enumerate(digests):
         stage.apply(digest, START_S + 1e6 + second, sink)
-        stage.tick(second, sink, caught_up=True)
+        stage.tick(second, sink, watermark=np.inf)
     for second in range(len(digests), len(digests) + 40):
-        stage.tick(second, sink, caught_up=True)
+        stage.tick(second, sink, watermark=np.inf)
     return sink.records
 
 
@@ -77,7 +77,7 @@ def test_history_sent_sensor_by_sensor_is_judged_however_long_the_pauses(late):
         for digest in own:
             stage.apply(digest, START_S + 1e6, sink)
         for second in range(60):
-            stage.tick(60 * number + second, sink, caught_up=True)
+            stage.tick(60 * number + second, sink, watermark=np.inf)
     peers = [alert for alert in told(sink.records) if alert[1] == "peer"]
     assert peers == [("s0", "peer", "firing")] * (late == "s0")  # The first has no peers yet.
     assert any(alert.sensor == "s0" and windows_in(alert) > 11 for alert in sink.records)
@@ -107,15 +107,16 @@ def test_a_dead_member_does_not_hold_up_the_rest():
     assert told(live(digests_of(values))) == FAULT
 
 
-def test_a_dead_member_does_not_hold_up_a_worker_that_never_catches_up_for_ever():
+def test_in_a_backlog_a_dead_member_is_waited_for_until_the_watermark_has_passed():
     values = fleet()
     values[3, 2 * WINDOW :] = np.nan
     stage, sink = PeerStage(TIMED), Collected()
     for digest in digests_of(values):
         stage.apply(digest, 0, sink)
-    for second in range(0, 700, 10):
-        stage.tick(second, sink, caught_up=False)
-        assert second >= 600 or sink.records == []
+    for second in range(0, 7000, 10):
+        stage.tick(second, sink, watermark=START_S + 11 * WINDOW)
+    assert sink.records == []
+    stage.tick(7000, sink, watermark=START_S + 14 * WINDOW)
     assert told(sink.records) == FAULT
 
 

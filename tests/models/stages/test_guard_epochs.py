@@ -5,7 +5,7 @@ import numpy as np
 
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
-from densiflow.models.stages.route import NO_EPOCH, OffsetGuard, Router
+from densiflow.models.stages.route import NO_EPOCH, OffsetGuard, Router, read_record
 
 ORIGIN = Origin("in", 0, "id")
 
@@ -15,7 +15,10 @@ def admitted(guard, offsets, epoch):
     at = np.array(offsets, np.int64)
     readings = Readings([Stream("a", "g")], at * 0, at * 1.0, at, at * 1.0)
     rejected = [RejectedRecord(reason="malformed", detail="", offset=offset) for offset in offsets]
-    packs = [guard.admit(pack) for _, pack in Router(1).route(ORIGIN, Decoded(readings, rejected), epoch)]
+    packs = [
+        guard.admit(read_record(pack))
+        for _, pack in Router(1).route(ORIGIN, Decoded(readings, rejected), epoch)
+    ]
     counted = [offset for pack in packs for offset in pack.readings.offset.tolist()]
     assert counted == [record.offset for pack in packs for record in pack.rejected]
     return counted

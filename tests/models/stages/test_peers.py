@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -6,6 +7,8 @@ import msgspec
 import pytest
 
 from densiflow.errors import IncompatibleStateError
+from densiflow.models import layouts
+from densiflow.models.migrations import upgrade_groups
 from densiflow.models.stages.density import DensityStage, SensorBudget
 from densiflow.models.stages.peers import PeerStage
 from densiflow.models.stages.replay import FILES
@@ -88,7 +91,7 @@ def test_leaving_resolves_alerts_and_tombstones_only_the_forgotten(forgotten):
     assert set(published(stage, 5)) == {"s1", "s2", "s3"}
     for sensor in ("s1", "s2", "s3"):
         stage.leave("plant", sensor, forgotten, 0, sink)
-    assert dict(stage.changes()) == dict.fromkeys(stored)
+    assert dict(stage.changes()) == {key: None for key in stored if not key.startswith(layouts.PREFIX)}
 
 
 def test_a_round_is_due_when_every_member_has_closed_and_rounds_coalesce():
@@ -138,10 +141,10 @@ def test_each_alert_appears_once_through_crashes(crash_every):
     stage, sink, stored, since = PeerStage(RULES), Collected(), {b"\0header": b"the table's"}, []
     for number, digest in enumerate(digests):
         stage.apply(digest, number, sink)
-        since.append((digest, [stage.tick(now, sink, caught_up=True) for now in (number, number + 8)]))
+        since.append((digest, [stage.tick(now, sink, watermark=math.inf) for now in (number, number + 8)]))
         steady.apply(digest, number, expected)
         for now in (number, number + 8):
-            steady.tick(now, expected, caught_up=True)
+            steady.tick(now, expected, watermark=math.inf)
         if number % 11 == 0:
             stored, since = stored | dict(stage.changes()), []
         if number % crash_every == 0:
@@ -191,13 +194,14 @@ def test_a_round_waits_a_while_for_stragglers_and_a_large_group_is_refreshed_wit
 
 def test_state_stored_in_format_1_is_read():
     stage, sink = PeerStage(RULES), Collected()
-    stage.restore(msgspec.msgpack.decode(FIXTURE.read_bytes()))
+    upgrade_groups(stored := msgspec.msgpack.decode(FIXTURE.read_bytes()), RULES)
+    stage.restore(stored)
     firing = [("s0", "plant", "drift"), ("s0", "plant", "peer"), ("s1", "plant", "stuck")]
     assert sorted(stage.firing()) == firing
     assert len(published(stage, 0)) == 4
-    migrated, stage = dict(stage.changes()), PeerStage(RULES)
-    stage.restore({k: v for k, v in (msgspec.msgpack.decode(FIXTURE.read_bytes()) | migrated).items() if v})
-    assert {value[0] for value in migrated.values() if value} == {2} and sorted(stage.firing()) == firing
+    saved, stage = stored | dict(stage.changes()), PeerStage(RULES)
+    stage.restore({key: value for key, value in saved.items() if value})
+    assert sorted(stage.firing()) == firing
     for digest in story():
         stage.apply(digest, 0, sink)
     stage.settle("plant", sink)
@@ -206,7 +210,7 @@ def test_state_stored_in_format_1_is_read():
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(lambda value: b"\3" + value[1:], "format 3"), (lambda value: value[:-9], "damaged")],
+    [(lambda value: b"\4" + value[1:], "format 4"), (lambda value: value[:-9], "damaged")],
 )
 def test_state_that_cannot_be_read_is_refused(spoil, message):
     stored = {key: spoil(value) for key, value in fed(story()[:8])[0].changes()}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
-from densiflow.models.stages.route import PACK_BYTES, OffsetGuard, Router
+from densiflow.models.stages.route import PACK_BYTES, OffsetGuard, Router, read_record
 
 ORIGIN = Origin("in", 1, "id")
 STREAMS = [Stream(f"s{i}", "g") for i in range(5)]
@@ -58,7 +58,7 @@ def test_whatever_is_sent_again_and_however_it_is_batched_everything_is_admitted
         reached = max(reached, stop)
         for partition, pack in Router(3).route(ORIGIN, decode(log, start, stop)):
             guards[partition] = OffsetGuard(guards[partition].encode())
-            new = guards[partition].admit(pack)
+            new = guards[partition].admit(read_record(pack))
             admitted[partition] += rows(new.readings)
             rejected += new.rejected
     whole = decode(log, 0, len(log))
@@ -72,7 +72,7 @@ def test_one_huge_message_is_split_into_packs_and_loses_nothing():
     packs = [pack for _, pack in Router(1).route(ORIGIN, decoded)]
     guard = OffsetGuard()
     assert max(map(len, packs)) <= PACK_BYTES
-    assert [row for pack in packs + packs for row in rows(guard.admit(pack).readings)] == rows(
+    assert [row for pack in packs + packs for row in rows(guard.admit(read_record(pack)).readings)] == rows(
         decoded.readings
     )
 
@@ -80,10 +80,12 @@ def test_one_huge_message_is_split_into_packs_and_loses_nothing():
 def test_a_topic_made_again_is_a_new_origin():
     guard, decoded = OffsetGuard(), decode([[(0, 1)]], 0, 1)
     origins = [ORIGIN, ORIGIN, Origin("in", 1, "another id")]
-    admitted = [guard.admit(pack) for origin in origins for _, pack in Router(3).route(origin, decoded)]
+    admitted = [
+        guard.admit(read_record(pack)) for origin in origins for _, pack in Router(3).route(origin, decoded)
+    ]
     assert [(len(new.readings), new.repeats) for new in admitted] == [(1, 0), (0, 1), (1, 0)]
 
 
 def test_a_pack_of_a_later_format_is_refused():
     with pytest.raises(IncompatibleStateError, match="later format"):
-        OffsetGuard().admit(b"\0densiflow 4")
+        read_record(b"\0densiflow 4")

@@ -6,6 +6,7 @@ from densiflow.models.readings import Origin, Readings, Stream
 from densiflow.models.records import DensityRecord, HistoryRecord, RejectedRecord
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import DensityStage, SensorBudget
+from densiflow.models.window import checkpoint
 from testkit.sensors import Collected
 
 T = 1_599_998_400.0
@@ -78,6 +79,10 @@ class Rig(Collected):
         self.stage.close()
         self.stage = DensityStage(self.rules, self.budget)
         self.stage.restore(self.store)
+
+    @property
+    def stored_sensors(self):
+        return {key: value for key, value in self.store.items() if key.startswith(checkpoint.PREFIX)}
 
     @property
     def refusals(self):

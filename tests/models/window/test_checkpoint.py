@@ -8,7 +8,7 @@ import pytest
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.readings import Origin, Stream
 from densiflow.models.rules import Profile, Shape
-from tests.models.window.rig import Rig, T, counted, timed
+from tests.models.window.rig import DAY, Rig, T, counted, timed
 
 
 def z(count):
@@ -17,7 +17,7 @@ def z(count):
 
 def size_of(rig):
     rig.checkpoint()
-    return sum(len(key) + len(value) for key, value in rig.store.items())
+    return sum(len(key) + len(value) for key, value in rig.stored_sensors.items())
 
 
 def test_state_is_small_and_does_not_grow_with_the_window():
@@ -30,17 +30,18 @@ def test_state_is_small_and_does_not_grow_with_the_window():
 
 
 @pytest.mark.parametrize("last", [[0.5] * 255, [z(169).tolist()]], ids=["plain", "uncertain"])
-def test_the_fullest_state_is_within_16_kb(last):
-    rig = Rig()
-    for partition in range(50):
-        rig.send(
-            T + 100 * partition + np.arange(100), z(100), origin=Origin("readings", partition), quiet=True
-        )
-    rig.send([T + 5220] * len(last), last, quiet=True)
-    assert size_of(rig) <= 16_000
+@pytest.mark.parametrize(
+    ("weight", "history_s", "most_bytes"), [("readings", None, 16_500), ("time", DAY, 43_000)]
+)
+def test_the_fullest_state_is_bounded(last, weight, history_s, most_bytes):
+    rig = Rig(profiles={"": Profile(weight=weight)}, history_s=history_s)
+    for part in range(400):
+        rig.send(T + 100 * part + np.arange(100), z(100), origin=Origin("readings", part % 50), quiet=True)
+    rig.send([T + 40_000] * len(last), last, quiet=True)
+    assert size_of(rig) <= most_bytes
 
 
-@pytest.mark.parametrize(("readings", "most_bytes"), [(4, 1000), (60, 1700), (360, 4100)])
+@pytest.mark.parametrize(("readings", "most_bytes"), [(4, 1200), (60, 1900), (360, 4300)])
 def test_state_is_in_proportion_to_what_a_window_holds(readings, most_bytes):
     rig = Rig()
     rig.send(T + np.arange(6000) * 0.6, z(6000), quiet=True)
@@ -52,7 +53,8 @@ def test_state_is_in_proportion_to_what_a_window_holds(readings, most_bytes):
 def test_a_checkpoint_rewrites_only_the_sensors_that_changed():
     rig = Rig(counted(10_000))
     rig.send(np.full(40_200, T), z(40_200), sensor=["busy", "idle"], quiet=True)
-    assert len(rig.checkpoint()) == 2
+    rig.checkpoint()
+    assert len(rig.stored_sensors) == 2
     assert (rig.checkpoint(), rig.stage.unsaved_bytes) == ({}, 0)
     rig.send(np.full(300, T), z(300), sensor="busy")
     expected = rig.stage.unsaved_bytes
@@ -104,8 +106,8 @@ def test_another_cadence_carries_the_state_over():
 
 def test_an_unknown_format_and_damage_are_refused():
     key, store = b"ss", stored(Shape())
-    with pytest.raises(IncompatibleStateError, match=r"format 3, .* --app"):
-        Rig().stage.restore(store | {key: b"\3" + store[key][1:]})
+    with pytest.raises(IncompatibleStateError, match=r"format 4, .* --app"):
+        Rig().stage.restore(store | {key: b"\4" + store[key][1:]})
     with pytest.raises(IncompatibleStateError, match="damaged"):
         Rig().stage.restore(store | {key: store[key][:-10]})
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from densiflow.models.density.distribution import Density
+from densiflow.models.migrations import upgrade_sensors
 from densiflow.models.readings import Stream
 from densiflow.models.rules import Profile
 from tests.models.window.rig import DAY, A, B, Rig, T, counted, timed
@@ -70,9 +71,9 @@ def test_it_carries_on_like_a_stage_that_never_stopped():
     stored = msgspec.json.decode(Path(__file__).with_name("state-1.json").read_bytes(), type=dict[str, bytes])
     restored, steady = Rig(profiles=PROFILES), Rig(profiles=PROFILES)
     restored.store = {key.encode(): value for key, value in stored.items()}
-    restored.restart()
-    restored.checkpoint()
-    assert {key[:1] + value[:1] for key, value in restored.store.items()} == {b"s\2"}
+    upgrade_sensors(restored.store)
+    assert {value[0] for value in restored.stored_sensors.values()} == {3}
+    assert len(restored.store) == len(restored.stored_sensors) + 1  # the layout
     restored.restart()
     first_part(steady)
     assert_alike(restored, steady, {"fan": 953, "vane": 950, "pump": 952, "new": 1})

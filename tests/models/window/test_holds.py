@@ -158,16 +158,17 @@ def test_batches_and_restarts_make_no_difference(profile):
 
 def test_a_long_steady_run_leaves_the_state_of_single_readings_and_holds_are_still_recognised():
     random, whole, parts = np.random.default_rng(0), Rig(), Rig()
-    gaps = np.append(random.uniform(0.4, 0.6, 2500), np.tile([0.5] * 12 + [54], 4))
+    gaps = np.append(random.uniform(0.4, 0.6, 2500), np.tile([0.5] * 12 + [54], 80))
     values = np.append(
-        random.normal(2000, 7, 2500), (random.normal(2000, 7, (4, 13)) * (np.arange(13) != 11))
+        random.normal(2000, 7, 2500), (random.normal(2000, 7, (80, 13)) * (np.arange(13) != 11))
     )
     whole.send(T + gaps.cumsum()[:2500], values[:2500])
     for time, value in zip(T + gaps.cumsum()[:2500], values, strict=False):
         parts.send(time, [value])
     assert whole.checkpoint() == parts.checkpoint()
     whole.send(T + gaps.cumsum()[2500:], values[2500:])
-    mean = np.average(values[:-1], weights=gaps[1:])
+    held_s = np.diff(np.maximum(T + gaps.cumsum(), whole.snapshot().window_start.timestamp()))
+    mean = np.average(values[:-1], weights=held_s)
     assert (whole.snapshot().weight, whole.snapshot().mean) == ("time", pytest.approx(mean, rel=0.01))
 
 

@@ -29,7 +29,7 @@ def test_thirty_readings_then_silence(shape):
     assert (rig.tombstones, rig.left) == ([("density", "s")], [("g", "s", True)])
     assert rig.decisions == [(["s"], []), ([], ["s"])]
     rig.checkpoint()
-    assert (rig.store, len(rig.stage), rig.budget.used, len(rig.densities)) == ({}, 0, 0, 2)
+    assert (rig.stored_sensors, len(rig.stage), rig.budget.used, len(rig.densities)) == ({}, 0, 0, 2)
 
 
 def test_a_forgotten_sensor_starts_again_and_its_row_is_clean():

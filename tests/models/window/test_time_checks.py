@@ -102,46 +102,10 @@ def test_the_end_of_input_decides_on_held_readings():
     rig = Rig(timed(60))
     rig.send([T, T + 1, T + DAY], sensor="gap")
     rig.send([T, T + 1, T + YEAR], sensor="leap")
-    rig.send([1000, 10], sensor="late")
+    rig.send([1000, 10], sensor="first")
     rig.stage.conclude(rig.now, rig)
-    assert [rig.snapshot(name).total for name in ("gap", "leap", "late")] == [3, 2, 1]
-    assert rig.refusals == [(T + YEAR, "time_jump"), (10, "late")]
-
-
-def test_a_lagging_partition_loses_nothing():
-    rig, times = Rig(timed(60)), T + np.arange(1200)
-    rig.send(times[::2], times[::2] - T, origin=A)
-    rig.send(times[1::2], times[1::2] - T, origin=B)
-    record = rig.snapshot()
-    assert (record.total, record.count, record.mean, rig.rejected) == (1200, 60, 1169.5, [])
-    rig.send(T + 1100, origin=B)
-    assert rig.refusals == [(T + 1100, "late")]
-
-
-def test_many_partitions_drained_in_any_order_make_one_density():
-    rig, random = Rig(timed(600)), np.random.default_rng(0)
-    times, values, homes = T + np.arange(6000), random.normal(size=6000), random.integers(40, size=6000)
-    pieces = {home: np.array_split(np.flatnonzero(homes == home), 3) for home in range(40)}
-    for home in random.permutation(np.repeat(np.arange(40), 3)).tolist():
-        piece = pieces[home].pop(0)
-        rig.send(times[piece], values[piece], origin=Origin(f"topic-{home % 2}", home // 2))
-    record = rig.snapshot()
-    assert (record.total, record.count, rig.rejected) == (6000, 600, [])
-    assert (record.mean, record.stddev) == pytest.approx((values[-600:].mean(), values[-600:].std()))
-
-
-def test_another_origin_vouches_for_a_jump():
-    rig = Rig(timed(60))
-    rig.send([T, T + 1, T + YEAR], origin=A)
-    rig.send(T + YEAR + 5, origin=B)
-    assert (rig.snapshot().count, rig.rejected) == (2, [])
-
-
-def test_a_lagging_origin_does_not_refute_a_jump_and_confirms_it_on_arrival():
-    rig = Rig(timed(60))
-    rig.send([T, T + 1, T + 500], [2, 2, 2], origin=A)
-    rig.send(T + np.arange(2, 1000), origin=B)
-    assert (rig.snapshot().total, rig.snapshot().count, rig.rejected) == (1001, 58, [])
+    assert [rig.snapshot(name).total for name in ("gap", "leap", "first")] == [3, 2, 1]
+    assert rig.refusals == [(1000, "time_jump"), (T + YEAR, "time_jump")]
 
 
 def test_an_unset_clock_is_rejected_from_any_origin():
@@ -151,11 +115,12 @@ def test_an_unset_clock_is_rejected_from_any_origin():
     assert rig.refusals == [(5, "unset_clock"), (6, "unset_clock"), (7, "unset_clock")]
 
 
-def test_a_topic_made_again_counts_although_its_times_restart():
+def test_times_that_start_over_count_in_the_window_or_are_rejected():
     rig = Rig(timed(60))
     for value, topic_id in enumerate(["old", "new"]):
         rig.send(T + np.arange(300), np.full(300, value), origin=Origin("readings", 0, topic_id))
-    assert (rig.snapshot().total, rig.rejected) == (600, [])
+    assert (rig.snapshot().total, rig.snapshot().count) == (360, 120)
+    assert rig.refusals == [(T + second, "late") for second in range(240)]
 
 
 def test_times_before_1970_are_times_like_any_other():

@@ -20,7 +20,7 @@ from densiflow.models.readings import Decoded, Origin, Stream
 from densiflow.models.records import RejectedRecord
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import SensorBudget
-from densiflow.models.stages.route import Router
+from densiflow.models.stages.route import Due, Release, Router, encode_record
 from densiflow.monitoring.health import Health
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
@@ -115,13 +115,13 @@ class World(MemoryKafka):
             partitions,
         )
 
-    def send(self, count, number=0):
+    def send(self, count, number=0, prompt=True):
         """Readings of `pump`, one a second, whose values count up; then one unreadable message."""
         steps = self.sent + np.arange(count)
         readings = readings_of([Stream("pump", "g")], [0] * count, START_S + steps, steps, 2 * self.sent)
         self.sent += count
         unreadable = RejectedRecord(reason="malformed", detail="", offset=2 * self.sent - 1)
-        for _, pack in Router(1).route(Origin("in"), Decoded(readings, [unreadable])):
+        for _, pack in Router(1).route(Origin("in"), Decoded(readings, [unreadable]), prompt=prompt):
             self.append(pack, number)
 
     def assert_exact(self, rejections):
@@ -202,6 +202,35 @@ async def test_a_successor_applies_the_published_log_in_silence(world):
     assert second.table["pump"] == quadruples
     assert {record["total"] for record in world.records("app.density")[published:]} <= {35}
     world.assert_exact(rejections=1)
+
+
+@pytest.mark.parametrize("crash_after_s", [1, CHECKPOINT_S + 1])
+@in_a_world
+async def test_readings_that_wait_for_the_watermark_outlast_a_crash(world, crash_after_s, monkeypatch):
+    monkeypatch.setattr("densiflow.agents.density._ORPHANED_S", 1000)
+    first = world.start()
+    world.send(35, prompt=False)
+    await world.wait(crash_after_s)
+    first.kill()
+    world.start()
+    await world.wait(3)
+    assert not world.records("app.density")
+    world.append(encode_record(Release([Due(Origin("in"))])))
+    await world.wait(3)
+    world.assert_exact(rejections=1)
+
+
+@in_a_world
+async def test_readings_that_no_router_releases_are_counted_once(world):
+    first = world.start()
+    world.send(35, prompt=False)
+    await world.wait(20)
+    world.assert_exact(rejections=1)
+    first.kill()
+    world.start()
+    world.send(5)
+    await world.wait(20)
+    world.assert_exact(rejections=2)
 
 
 @in_a_world

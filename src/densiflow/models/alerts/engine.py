@@ -27,10 +27,11 @@ SPARE_OBSERVATIONS, OBSERVATIONS_A_MEMBER = 250_000, 4
 
 
 class Judged(msgspec.Struct, array_like=True):
-    """Every group was judged as far as it could be with no clock, except these."""
+    """Every group was judged as far as it could be with no clock, except these; or else up to a watermark."""
 
     held: list[GroupKey]
     clocks: list[tuple[GroupKey, float]]
+    watermark: float = -math.inf
 
 
 class AlertEngine:
@@ -127,17 +128,19 @@ class AlertEngine:
         self.groups.members["newest_rank"][rows], latest["evidence"], latest["closing"] = -1, 0, False
         self.observe(rows, latest, np.zeros(0, EVIDENCE), np.zeros((0, 3)), 0.0, sink)
 
-    def tick(self, now: float, sink: Publisher, caught_up: bool) -> Judged | None:
-        """Judge the rounds that are complete, and those that have waited long enough."""
+    def tick(self, now: float, sink: Publisher, watermark: float) -> Judged | None:
+        """Judge the rounds that are complete, and those that the watermark has passed."""
         groups, waits, before = self.groups, self._waits, len(self.groups.pool)
         if not before:
             return None
         records, waiting = groups.records, np.flatnonzero(groups.records["queued"])
         waits.hold(np.flatnonzero(records["joined"]), now)
         records["joined"] = False
-        unread, overdue = waits.review(waiting, now, caught_up)
+        caught_up = watermark == math.inf
+        unread, overdue = waits.review(waiting if caught_up else waiting[:0], now)
+        passed = NO_CLOCK if caught_up else watermark
         clocks, held = waits.release(overdue), waits.held(waiting)
-        self._judge_all(held, overdue, np.array(clocks), sink)
+        self._judge_all(held, overdue, np.array(clocks), passed, sink)
         unread = unread[records["queued"][unread] > 0]
         waits.note_clocks(unread, groups.clocks(unread), now)
         waits.end(waiting[records["queued"][waiting] == 0])
@@ -147,6 +150,7 @@ class AlertEngine:
         return Judged(
             [keys[n] for n in held.tolist()],
             [(keys[n], c) for n, c in zip(overdue.tolist(), clocks, strict=True)],
+            passed,
         )
 
     def redo(self, judged: Judged, sink: Publisher) -> None:
@@ -154,7 +158,11 @@ class AlertEngine:
         held = [number for key in judged.held if (number := number_of(key))]
         clocks = {number: clock for key, clock in judged.clocks if (number := number_of(key))}
         self._judge_all(
-            np.array(held, np.int64), np.array([*clocks], np.int64), np.array([*clocks.values()]), sink
+            np.array(held, np.int64),
+            np.array([*clocks], np.int64),
+            np.array([*clocks.values()]),
+            judged.watermark,
+            sink,
         )
 
     def settle(self, group: str, sink: Publisher, *, for_good: bool = False) -> None:
@@ -177,15 +185,29 @@ class AlertEngine:
         member["tolerance"], member["sensitivity"] = profile.tolerance or 0.0, profile.sensitivity
         member["limit_share"], member["limits"] = profile.limit_share, profile.limits or (-math.inf, math.inf)
 
-    def _judge_all(self, held: Ints, overdue: Ints, clocks: Floats, sink: Publisher) -> None:
-        records = self.groups.records
-        due, all_clocks = records["changed"] & (records["queued"] > 0), np.full(len(records), NO_CLOCK)
-        due[held], due[overdue], all_clocks[overdue] = False, True, clocks
-        self._judge(np.flatnonzero(due), all_clocks[due], sink)
+    def _judge_all(
+        self, held: Ints, overdue: Ints, clocks: Floats, watermark: float, sink: Publisher
+    ) -> None:
+        records, in_backlog = self.groups.records, watermark > NO_CLOCK
+        due = (records["changed"] | in_backlog) & (records["queued"] > 0)
+        all_clocks, limits = np.full(len(records), NO_CLOCK), np.full(len(records), math.inf)
+        if in_backlog:
+            all_clocks[due] = np.minimum(self.groups.clocks(np.flatnonzero(due)), watermark)
+        due[held] &= in_backlog
+        due[overdue], all_clocks[overdue], limits[held] = True, clocks, watermark
+        self._judge(np.flatnonzero(due), all_clocks[due], sink, limits=limits[due])
 
-    def _judge(self, numbers: Ints, clocks: Floats, sink: Publisher, deepest: int = DEEPEST) -> None:
+    def _judge(
+        self,
+        numbers: Ints,
+        clocks: Floats,
+        sink: Publisher,
+        deepest: int = DEEPEST,
+        limits: Floats | None = None,
+    ) -> None:
         if len(numbers):
-            for verdict in self.groups.judge(numbers, clocks, deepest, self._trusting):
+            limits = np.full(len(numbers), math.inf) if limits is None else limits
+            for verdict in self.groups.judge(numbers, clocks, limits, deepest, self._trusting):
                 self._publish(int(verdict["row"]), verdict, None, sink)
 
     def _publish(self, row: int, verdict: Any, digest: Any, sink: Publisher) -> None:

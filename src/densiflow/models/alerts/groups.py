@@ -36,14 +36,14 @@ class Design(NamedTuple):
 GroupKey = tuple[str, Design]
 
 
-class StoredAlerts(msgspec.Struct, array_like=True, gc=False):
+class StoredAlerts(msgspec.Struct, gc=False):
     """Of one member."""
 
     member: bytes
     queue: bytes
 
 
-class StoredGroup(msgspec.Struct, array_like=True, gc=False):
+class StoredGroup(msgspec.Struct, gc=False):
     group: bytes
     rounds: bytes
 
@@ -120,11 +120,11 @@ class Groups:
         self._update_rosters()
         return clocks_of(self.members, self.records, self._rosters, self.pool.entries, numbers)
 
-    def judge(self, numbers: Ints, clocks: Floats, deepest: int, trusted: bool) -> Records:
+    def judge(self, numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool) -> Records:
         self._update_rosters()
         return judge_groups(
             self.members, self.records, self._rosters, self._pasts, self.pool.entries, self.pool.free,
-            numbers, clocks, deepest, trusted,
+            numbers, clocks, limits, deepest, trusted,
         )  # fmt: skip
 
     def save(self, row: int) -> StoredAlerts | None:

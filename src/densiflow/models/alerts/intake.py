@@ -14,7 +14,6 @@ from densiflow.models.alerts.state import FIRED, LIMIT, RESOLVED, SILENT, STUCK,
 from densiflow.models.alerts.stuck import run_has_ended, stuck_score
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit
-from densiflow.models.window.detours import TRIAL_READINGS
 from densiflow.models.window.digest import STALE
 
 _LEAST_STRIDE_S = 1e-5
@@ -138,13 +137,7 @@ def observe(
         if (digest.total, rank(digest)) > (member.newest_total, member.newest_rank):
             member.newest_total, member.newest_rank = digest.total, rank(digest)
             made += _judge_silence(member, digest, verdicts[made])
-        ahead = member.position if digest.timed_weight else member.open
-        returned = (
-            group.step > 0
-            and ahead - digest.time > group.size
-            and member.total - digest.total <= TRIAL_READINGS
-        )
-        if digest.closing and (digest.total > member.total or returned):
+        if digest.closing and digest.total > member.total:
             made += _judge_run(member, digest, muted, verdicts[made])
             _enqueue(member, group, entries, free, digest, evidence[start:end], ended, now)
             made += _judge_limits(member, group, digest, muted, verdicts[made])

@@ -1,9 +1,10 @@
-"""When, by the wall clock, a worker stops waiting for a group's absent members.
+"""When a worker stops waiting for a group's absent members, once it has caught up.
 
-A member may be absent only because its readings wait in another partition. So a group's clock is read when
-the workers have caught up, and is used when they have again, PATIENCE_S later: by then everything that was
-written before it was read has arrived. A group that a sensor has joined with its history is *held* for as
-long, since that of others may follow.
+A member may be absent only because its readings wait in another partition. In a backlog the watermark says
+how far that cannot be. Without a backlog the watermark is infinite, but a few seconds old. So a group's clock
+is read, and is used PATIENCE_S later if there still is none: by then everything that was written before it
+was read has arrived. A group that a sensor has joined with its history is *held* for as long, since that of
+others may follow, and is judged only up to the watermark.
 """
 
 import math
@@ -16,11 +17,9 @@ PATIENCE_S = 7.0
 """Longer than the few seconds by which "caught up" may be out of date."""
 LONGEST_HOLD_S = 60.0
 """So that a stream of new names cannot hold a group for ever."""
-BUSY_PATIENCE_S = 600.0
-"""Workers that never catch up stop waiting after this long."""
 
-_WAIT = np.dtype([("since", "<f8"), ("read_at", "<f8"), ("clock", "<f8"), ("held_at", "<f8"), ("held", "?")])
-_NOT_WAITING = (math.nan, math.nan, math.nan, math.nan, False)
+_WAIT = np.dtype([("read_at", "<f8"), ("clock", "<f8"), ("held_at", "<f8"), ("held", "?")])
+_NOT_WAITING = (math.nan, math.nan, math.nan, False)
 
 
 class Waits:
@@ -41,13 +40,10 @@ class Waits:
     def held(self, numbers: Ints) -> Ints:
         return numbers.compress(self._waits["held"][numbers])
 
-    def review(self, numbers: Ints, now: float, caught_up: bool) -> tuple[Ints, Ints]:
+    def review(self, numbers: Ints, now: float) -> tuple[Ints, Ints]:
         """Of these groups, which wait, those whose clocks are to be read, and those that wait no longer."""
-        waits = self._waits
-        waits["since"][numbers] = np.fmin(waits["since"][numbers], now)
-        ready = numbers if caught_up else numbers[now - waits["since"][numbers] >= BUSY_PATIENCE_S]
-        read_at = waits["read_at"][ready]
-        return ready[np.isnan(read_at)], ready[now - read_at >= PATIENCE_S]
+        read_at = self._waits["read_at"][numbers]
+        return numbers[np.isnan(read_at)], numbers[now - read_at >= PATIENCE_S]
 
     def note_clocks(self, numbers: Ints, clocks: Floats, now: float) -> None:
         waits = self._waits

@@ -3,7 +3,7 @@
 Who votes in a round is settled by event time alone: a member that has reported before, and whose next reading
 came about as soon as the group's usually do. A round can be judged at once if every such member has passed
 it. Otherwise it needs the group's *clock*, which is how far most members have come, and that can be trusted
-only when no readings are on their way. An observation that comes after its round is held against what the
+only up to the watermark. An observation that comes after its round is held against what the
 group did then.
 """
 
@@ -190,9 +190,12 @@ def _judge_round(
 @jit
 def judge_groups(
     members: Records, groups: Records, rosters: Ragged, pasts: Ragged, queue: Records, free: Ints,
-    numbers: Ints, clocks: Floats, deepest: int, trusted: bool,
+    numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool,
 ) -> Records:  # fmt: skip
-    """Judge the rounds of these groups that their clocks allow, and more while a queue is over `deepest`."""
+    """Judge the rounds of these groups that their clocks allow, as far as their limits in time.
+
+    More are judged while a queue is over `deepest`.
+    """
     verdicts, made, checks, fresh = np.empty(0, VERDICT), plain(0), np.empty(TESTS, CHECK), np.empty(1, ROUND)
     for g in range(len(numbers)):
         group, rows, past = groups[numbers[g]], rosters[numbers[g]], pasts[numbers[g]]
@@ -206,7 +209,8 @@ def judge_groups(
             round_ = fresh[0] if is_new else past[at]
             if is_new:
                 _begin(round_, group, first, past[at].position if at < kept else math.inf)
-                if group.longest <= deepest and _must_wait(members, rows, group, round_, clocks[g]):
+                waits = round_.end > limits[g] or _must_wait(members, rows, group, round_, clocks[g])
+                if waits and group.longest <= deepest:
                     break
             count = _gather(members, rows, group, queue, round_, voters, places, scratch)
             if count:

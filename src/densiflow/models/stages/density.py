@@ -9,17 +9,17 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from densiflow.models.arrays import Ints, Records, grown
+from densiflow.models.arrays import Bools, Ints, Records, grown
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.encoded import Encoded
 from densiflow.models.limits import CLOCK_AHEAD_S, ORIGINAL_BYTES
 from densiflow.models.ragged import Ragged, get_row, select_rows
-from densiflow.models.readings import Origin, Readings, Stream
+from densiflow.models.readings import Origin, Origins, Readings, Stream
 from densiflow.models.records import DensityRecord, HistoryRecord, RejectedRecord, utc
 from densiflow.models.rejections import Refusal
 from densiflow.models.rules import Rules
 from densiflow.models.stages.sink import Discard, Sink
-from densiflow.models.window import detours, staleness
+from densiflow.models.window import staleness
 from densiflow.models.window.digest import Digests
 from densiflow.models.window.links import Links
 from densiflow.models.window.movement import PUBLISHED
@@ -27,7 +27,7 @@ from densiflow.models.window.pending import CAPACITY, MOST_A_SENSOR, Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
 from densiflow.models.window.sensors import CARRIED, NO_STARTS, Sensors
 from densiflow.models.window.snapshots import make_snapshots, quadruples_of
-from densiflow.models.window.time_checks import Decisions, check_clock, check_time, conclude, refuse
+from densiflow.models.window.time_checks import Decisions, check_time, conclude, refuse, was_set_back
 from densiflow.models.window.walk import walk
 
 _FUTURE = Refusal("future", "more than a day ahead of this machine's clock")
@@ -35,6 +35,9 @@ _DUPLICATE = Refusal("duplicate", "the same time and value as a recent reading")
 _HISTORY_BATCH = CAPACITY // MOST_A_SENSOR
 _PLAIN: Final = ("C", "W")
 """A strided or read-only array would have `walk` compiled once more."""
+
+VOUCHED, NOT_VOUCHED = np.ones(1, bool), np.zeros(1, bool)
+"""For all of a batch's readings."""
 
 _CROWDED_S, _ONE_OFF_S, _FULLEST = 600.0, 60.0, 0.9
 """For this long after a refusal, names heard only once, at least this long ago, go until the rest fit."""
@@ -79,16 +82,19 @@ class DensityStage:
         return len(self._sensors.rows)
 
     def apply(
-        self, readings: Readings, origin: Origin, now: float, sink: Sink, quiet: bool = False,
-        *, wall_s: float | None = None, flush: bool = True,
+        self, readings: Readings, origin: Origin | Origins, now: float, sink: Sink, quiet: bool = False,
+        *, wall_s: float | None = None, vouched: Bools = NOT_VOUCHED, flush: bool = True,
     ) -> None:  # fmt: skip
         """Count the readings. If `quiet`, the state changes alike, but nothing is estimated or put out.
 
-        Silence is measured by `now`. So is a time in the future, unless `wall_s` is given. Without `flush`,
-        some snapshots may wait for a later call, so that more are made at once.
+        Silence is measured by `now`. So is a time in the future, unless `wall_s` is given. A reading is
+        `vouched` for if its supply has reached its time. Without `flush`, some snapshots may wait for a
+        later call, so that more are made at once.
         """
         now, out, sensors = float(now), None if quiet else sink, self._sensors
-        latest_s = (now if wall_s is None else wall_s) + CLOCK_AHEAD_S
+        wall_s = now if wall_s is None else float(wall_s)
+        origins = Origins.of_one(origin) if isinstance(origin, Origin) else origin
+        origin_ids = np.array([origin_id(one) for one in origins.known])[origins.numbers]
         links, streams = self._links.of(readings.streams), np.require(readings.stream, np.int64, _PLAIN)
         times, values = (np.require(column, np.float64, _PLAIN) for column in (readings.time, readings.value))
         starts = (
@@ -98,14 +104,16 @@ class DensityStage:
         while at < len(streams):
             self._make_room(now, sink)
             at = walk(
-                arrays.heads, arrays.clocks, arrays.blocks, arrays.profiles, pending.heads, pending.blocks,
-                pending.count, links, streams, times, values, starts,
-                at, origin_id(origin), now, latest_s, quiet, False,
+                arrays.heads, arrays.blocks, arrays.profiles, pending.heads, pending.blocks, pending.count,
+                links, streams, times, values, starts, origin_ids, vouched, at, now, wall_s, quiet, False,
             )  # fmt: skip
             if at < len(streams) and pending.room:
                 samples = values[starts[at] : starts[at + 1]] if len(starts) else values[at : at + 1]
-                reading = Reading(origin, int(readings.offset[at]), float(times[at]), samples.tolist())
-                row = self._handle(readings.streams[streams[at]], reading, latest_s, now, out)
+                reading = Reading(
+                    origins.at(at), int(readings.offset[at]), float(times[at]), samples.tolist()
+                )
+                is_vouched = bool(vouched[min(at, len(vouched) - 1)])
+                row = self._handle(readings.streams[streams[at]], reading, is_vouched, wall_s, now, out)
                 if row is not None:
                     links[streams[at]] = row
                 at += 1
@@ -174,7 +182,7 @@ class DensityStage:
 
     def conclude(self, now: float, sink: Sink) -> None:
         """The input has ended: count or reject the readings that are still held, and complete history."""
-        for row in sorted({*self._sensors.held, *self._sensors.detours}):
+        for row in sorted(self._sensors.held):
             sensor = self._sensors.view(row)
             self._carry_out(conclude(sensor), sensor, float(now), sink)
         self._record_unfinished(np.fromiter(self._sensors.rows.values(), np.int64), now, sink)
@@ -187,9 +195,9 @@ class DensityStage:
         sensors, row = self._sensors, self._sensors.rows[name]
         head, waiting, sensors.pending = sensors.arrays.heads[row].copy(), sensors.pending, Pending()
         sensors.copy(np.array([row]))
-        (copy,), blocks = sensors.pending.take()
+        (*amended, copy), blocks = sensors.pending.take()
         sensors.arrays.heads[row], sensors.pending = head, waiting
-        return quadruples_of(get_row(blocks, 0), copy, sensors.arrays.profiles[copy["profile"]])
+        return quadruples_of(get_row(blocks, len(amended)), copy, sensors.arrays.profiles[copy["profile"]])
 
     def profiles(self) -> set[str]:
         """Those that the sensors have."""
@@ -222,26 +230,27 @@ class DensityStage:
         Were it the oldest, too large a fleet would lose each sensor just before its next reading.
         """
         heads, budget = self._sensors.arrays.heads, self._budget
-        lone = (heads["taken"] > 0) & (heads["total"] + heads["earlier"] + (heads["held_origins"] != 0) <= 1)
+        lone = (heads["taken"] > 0) & (heads["total"] + heads["earlier"] + heads["has_held"] <= 1)
         rows = np.flatnonzero(lone & (heads["heard_s"] < now - _ONE_OFF_S))
         rows = rows[np.lexsort((-heads["heard_s"][rows], heads["stale"][rows] == 0))]
         return rows[: max(budget.used - int(budget.limit * _FULLEST), 0)]
 
     def _handle(
-        self, stream: Stream, reading: Reading, latest_s: float, now: float, sink: Sink | None
+        self, stream: Stream, reading: Reading, vouched: bool, wall_s: float, now: float, sink: Sink | None
     ) -> int | None:
         """Deal with a reading that `walk` has handed back. Returns its sensor's row, unless it is refused."""
         sensors, row = self._sensors, self._sensors.rows.get(stream.sensor)
-        refusal, wall_s = _FUTURE if reading.time > latest_s else None, latest_s - CLOCK_AHEAD_S
+        refusal = _FUTURE if reading.time > wall_s + CLOCK_AHEAD_S else None
         if row is not None and not refusal and sensors.is_duplicate(row, reading, now):
             refusal, sensors.arrays.heads["unsaved"][row] = _DUPLICATE, 1
         if row is not None and not refusal:
             if CARRIED in (own := sensors.profile_names[row]):
                 present = Stream(stream.sensor, sensors.groups[row], True, own.partition(CARRIED)[0])
                 self._move(row, present, now, sink)
-            sensor = sensors.view(row)
-            self._carry_out(check_clock(sensor, reading, wall_s), sensor, now, sink)
-            refusal = refuse(sensor, reading)
+            if was_set_back(sensors.view(row), reading.time, wall_s):
+                self._start_afresh(row, now, sink)
+                sensors.arrays.heads["seen_s"][row] = -math.inf
+            refusal = refuse(sensors.view(row), reading)
         if not refusal and row is None and sink is not None and self._budget.used >= self._budget.limit:
             self.needs_checkpoint, self._budget.refused_at = True, now
             refusal = Refusal("too_many_sensors", f"the worker has room for {self._budget.limit} sensors")
@@ -263,7 +272,7 @@ class DensityStage:
         sensor = sensors.view(row)
         head = sensor.head
         head["stale"] = 0
-        self._carry_out(check_time(sensor, reading, wall_s), sensor, now, sink)
+        self._carry_out(check_time(sensor, reading, vouched, wall_s), sensor, now, sink)
         head["heard_s"] = now
         head["heard"] = head["unsaved"] = 1
         if sensor.held:
@@ -277,17 +286,10 @@ class DensityStage:
             if refusal:
                 self._reject(name, group, reading, refusal, now, sink)
                 continue
-            if (
-                sensor.shape.timed
-                and sensor.head["total"]
-                and reading.time > sensor.newest + sensor.shape.size
-            ):
-                detours.before_jump(sensor, reading.time)
-            for due in [*detours.take_deferred(sensor, reading.time), reading]:
-                if sink is not None:
-                    self._make_room(now, sink)
-                if not sensors.count(sensor, due, now, quiet=sink is None):
-                    self._reject(name, group, due, _DUPLICATE, now, sink)
+            if sink is not None:
+                self._make_room(now, sink)
+            if not sensors.count(sensor, reading, now, quiet=sink is None):
+                self._reject(name, group, reading, _DUPLICATE, now, sink)
         sensors.keep_held(sensor)
 
     def _snapshots(
@@ -340,16 +342,22 @@ class DensityStage:
 
     def _move(self, row: int, stream: Stream, now: float, sink: Sink | None) -> None:
         """Under another Shape the window starts afresh, and `total` carries on."""
-        sensors, sensor = self._sensors, self._sensors.view(row)
-        afresh = self._rules.profile(stream.profile).shape != sensor.shape
-        if afresh:
-            self._carry_out(conclude(sensor), sensor, now, sink)
+        sensors = self._sensors
+        if self._rules.profile(stream.profile).shape != sensors.view(row).shape:
+            self._start_afresh(row, now, sink)
         if sink is not None:
-            self._record_unfinished(np.array([row] * afresh, np.int64), now, sink)
-            if stream.group != sensors.groups[row]:
-                sink.leave(sensors.groups[row], sensors.names[row], False)
+            self.flush(now, sink)
+        if sink is not None and stream.group != sensors.groups[row]:
+            sink.leave(sensors.groups[row], sensors.names[row], False)
         self._links.cut([row])
-        sensors.move(row, stream.group, stream.profile, afresh=afresh)
+        sensors.move(row, stream.group, stream.profile)
+
+    def _start_afresh(self, row: int, now: float, sink: Sink | None) -> None:
+        sensor = self._sensors.view(row)
+        self._carry_out(conclude(sensor), sensor, now, sink)
+        if sink is not None:
+            self._record_unfinished(np.array([row]), now, sink)
+        self._sensors.start_afresh(row)
 
     def _silence(self, stale: Ints, forgotten: Ints, sink: Sink) -> None:
         sensors = self._sensors

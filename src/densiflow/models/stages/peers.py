@@ -10,6 +10,7 @@ from itertools import compress
 import msgspec
 import numpy as np
 
+from densiflow.models import layouts
 from densiflow.models.alerts import seeds
 from densiflow.models.alerts.commands import Accept, Command, Mute
 from densiflow.models.alerts.control import Control
@@ -33,6 +34,8 @@ Round = Callable[[], Iterator[Chunk]]
 
 Baselines = Mapping[str, np.void]
 """What the alerts have learnt, by sensor."""
+
+_LAYOUT_KEY = layouts.PREFIX + stored_peers.LAYOUT.key
 
 
 class Decisions(msgspec.Struct, array_like=True):
@@ -79,7 +82,8 @@ class PeerStage:
         self._gathered: list[Gathering] = []
         self._departures = False
         """Since the last rounds were handed out."""
-        self._outdated: list[bytes] = []
+        self._has_layout = False
+        """Whether the changelog describes the layout of this release."""
         self._refused: set[tuple[str, str]] = set()
 
     def __iter__(self) -> Iterator[str]:
@@ -147,12 +151,12 @@ class PeerStage:
             self._news.pop(group, None)
             sink.tombstone("groups", group)
 
-    def tick(self, now: float, sink: Sink, caught_up: bool) -> Decisions | None:
+    def tick(self, now: float, sink: Sink, watermark: float) -> Decisions | None:
         """Judge the rounds that are complete or have waited long enough, and end the mutes that are over.
 
-        `caught_up` says that no readings or digests wait to be applied.
+        The digests of all readings before `watermark` have been applied. It is infinite if nothing waits.
         """
-        decisions = Decisions(self._control.expired(now), self._alerts.tick(now, sink, caught_up))
+        decisions = Decisions(self._control.expired(now), self._alerts.tick(now, sink, watermark))
         self._control.expire(decisions.unmuted, self._members.latest, sink)
         return decisions if decisions.unmuted or decisions.judged else None
 
@@ -215,23 +219,24 @@ class PeerStage:
             )
             items[stored_peers.member_key(members.groups[row], members.sensors[row])] = value
         items.update(map(stored_peers.save_group, judged.changes().items()))
-        items.update(dict.fromkeys(self._outdated))
+        if items and not self._has_layout:
+            items[_LAYOUT_KEY], self._has_layout = stored_peers.LAYOUT.description, True
         if (mutes := stored_peers.save_mutes(self._control.mutes)) != self._stored_mutes:
             items |= dict.fromkeys(self._stored_mutes) | mutes
             self._stored_mutes = mutes
-        members.unsaved[:], judged.members["unsaved"], self._left, self._outdated = False, False, set(), []
+        members.unsaved[:], judged.members["unsaved"], self._left = False, False, set()
         return items.items()
 
     def restore(self, items: Mapping[bytes, bytes]) -> None:
-        """Load a new stage from what `changes` gave, in this format or an earlier one."""
+        """Load a new stage from what `changes` gave."""
         with stored_peers.refusing_damage():
-            for (name, sensor), stored, migrated in stored_peers.read_members(items, self._rules):
+            for (name, sensor), stored in stored_peers.read_members(items):
                 row = self._admit(name, sensor)
                 stored_peers.load_member(self._members, row, stored)
                 self._members.settings[row] = self._number(
                     replace(stored.profile, alerts=bool(stored.alerts))
                 )
-                self._members.unsaved[row] = migrated
+                self._members.unsaved[row] = False
                 if stored.alerts:
                     self._alerts.load(row, sensor, self._members.groups[row], stored.profile, stored.alerts)
                 group = self._news[name] = self._groups[name]
@@ -241,7 +246,7 @@ class PeerStage:
                 self._alerts.groups.load(key, stored_group)
             self._control.mutes = stored_peers.read_mutes(items)
             self._stored_mutes = stored_peers.save_mutes(self._control.mutes)
-            self._outdated = stored_peers.outdated_keys(items)
+            self._has_layout = _LAYOUT_KEY in items
 
     def close(self) -> None:
         self._load.used -= sum(len(group.rows) for group in self._groups.values())

@@ -15,7 +15,7 @@ from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.readings import Decoded, Origin, Readings
 from densiflow.models.records import DensityRecord, HistoryRecord, OutputRecord
 from densiflow.models.rules import Profile, Rules
-from densiflow.models.stages.density import DensityStage, SensorBudget
+from densiflow.models.stages.density import NOT_VOUCHED, VOUCHED, DensityStage, SensorBudget
 from densiflow.models.stages.peers import Baselines, PeerStage
 from densiflow.models.stages.sink import Discard
 from densiflow.models.window.digest import Digests
@@ -178,7 +178,10 @@ class Pipeline:
                 stop = at + int(np.searchsorted(highest[at:], self._beat_end_s))
                 self._leaps_s.clear()
             part = _part(readings, starts, at, stop)
-            self._density.apply(part, origin, self._sink.now, self._sink, wall_s=self._wall_s, flush=False)
+            vouched = NOT_VOUCHED if leaps else VOUCHED
+            self._density.apply(
+                part, origin, self._sink.now, self._sink, wall_s=self._wall_s, vouched=vouched, flush=False
+            )
             if leaps and times[at] > -math.inf:
                 self._note_leap(times[at])
             at = stop

@@ -6,6 +6,7 @@ highest number applied per origin therefore tells every repeat from every new on
 tail gives the same offsets to new messages, but under a later leader epoch, so the epoch is compared first.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +15,14 @@ import msgspec
 import numpy as np
 
 from densiflow.errors import IncompatibleStateError, UnreadableRecordError
-from densiflow.models.arrays import Floats, Ints, Records, by_byte, from_bytes, grown
+from densiflow.models.arrays import Floats, Ints, by_byte, from_bytes, grown
 from densiflow.models.jit import jit
 from densiflow.models.labels import Labels, joined
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
 
-FORMAT = 2
+FORMAT = 3
 LATER_FORMAT = b"\0densiflow"
 """A later format of a log's records must begin so. Any other record that cannot be read is passed over."""
 PACK_READINGS = 4096
@@ -30,28 +31,61 @@ NO_EPOCH = -1
 _PLACE_BITS = 20
 _STREAMS_A_SENSOR = 4
 
-_SIZE = np.dtype("<u4")
-_ROW = np.dtype([("sequence", "<i8"), ("time", "<f8"), ("stream", "<u2"), ("samples", "<u2")])
+SIZE = np.dtype("<u4")
+ROW = np.dtype([("sequence", "<i8"), ("time", "<f8"), ("stream", "<u2"), ("samples", "<u2")])
 
 
-class Pack(msgspec.Struct, array_like=True, gc=False):
-    """Readings or rejections of one origin for one state partition. A byte before it gives its format."""
+class Pack(msgspec.Struct, tag="pack", omit_defaults=True, gc=False):
+    """Readings or rejections of one origin for one state partition."""
 
     origin: Origin
-    streams: bytes | list[bytes] = b""
-    """Encoded, and end to end. Format 1 had a list."""
+    streams: bytes = b""
+    """Encoded, and end to end."""
+    stream_sizes: bytes = b""
     rows: bytes = b""
-    """By byte. Format 1 had them by row."""
+    """By byte."""
     values: bytes = b""
     rejected: list[tuple[int, RejectedRecord]] = []
     epoch: int = NO_EPOCH
-    stream_sizes: bytes = b""
+    prompt: bool = False
+    """Its readings need not wait for a release."""
+
+
+class Due(msgspec.Struct, gc=False):
+    """An origin's readings before an offset, and up to a time."""
+
+    origin: Origin
+    before: int = 2**63 - 1
+    time: float = math.inf
+
+
+class Release(msgspec.Struct, tag="release", gc=False):
+    """Says which readings the watermark has passed. Every state partition gets it."""
+
+    dues: list[Due]
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_pack = msgspec.msgpack.Decoder(Pack).decode
+_decode_record = msgspec.msgpack.Decoder(Pack | Release).decode
 _decode_stream = msgspec.msgpack.Decoder(Stream).decode
 _VERSION = bytes([FORMAT])
+
+
+def encode_record(record: Pack | Release) -> bytes:
+    """A byte before it gives its format."""
+    return _VERSION + _encode(record)
+
+
+def read_record(record: bytes) -> Pack | Release:
+    if record.startswith(LATER_FORMAT):
+        raise IncompatibleStateError("a routed record is of a later format: upgrade this worker")
+    if record[:1] != _VERSION:
+        raise UnreadableRecordError("it is no pack of readings")
+    try:
+        decoded: Pack | Release = _decode_record(memoryview(record)[1:])
+    except (ValueError, RecursionError) as error:
+        raise UnreadableRecordError(f"it is no pack of readings: {error}") from None
+    return decoded
 
 
 class Router:
@@ -65,7 +99,9 @@ class Router:
         """Of each known stream: its state partition, and its number in `_labels`."""
         self._scratch = np.empty(0, np.int64)
 
-    def route(self, origin: Origin, decoded: Decoded, epoch: int = NO_EPOCH) -> Iterator[tuple[int, bytes]]:
+    def route(
+        self, origin: Origin, decoded: Decoded, epoch: int = NO_EPOCH, *, prompt: bool = False
+    ) -> Iterator[tuple[int, bytes]]:
         """(state partition, record) pairs. The batch must hold whole messages of one leader epoch."""
         if decoded.rejected:
             offsets = np.array([record.offset for record in decoded.rejected], np.int64)
@@ -79,7 +115,9 @@ class Router:
             return
         self._learn(readings.streams)
         samples = np.ones(len(readings), np.int64) if readings.samples is None else readings.samples
-        batch = _Numbered(readings, _sequence(readings.offset), samples, np.cumsum(samples) - samples, epoch)
+        batch = _Numbered(
+            readings, _sequence(readings.offset), samples, np.cumsum(samples) - samples, epoch, prompt
+        )
         order, bounds = _by_partition(readings.stream, self._homes, self._partitions)
         for partition in np.flatnonzero(np.diff(bounds)).tolist():
             for first in range(bounds[partition], bounds[partition + 1], PACK_READINGS):
@@ -100,23 +138,14 @@ class Router:
 
     def _pack(self, origin: Origin, batch: "_Numbered", chosen: Ints) -> Iterator[bytes]:
         readings = batch.readings
-        rows = np.empty(len(chosen), _ROW)
+        rows = np.empty(len(chosen), ROW)
         distinct, values = _gather(
             chosen, readings.stream, batch.sequence, readings.time, batch.samples, batch.first_sample,
             readings.value, self._scratch, rows,
         )  # fmt: skip
         labels, sizes = self._labels.batch(self._numbers[distinct])
-        record = _VERSION + _encode(
-            Pack(
-                origin,
-                labels,
-                by_byte(rows),
-                values.tobytes(),
-                [],
-                batch.epoch,
-                sizes.astype(_SIZE).tobytes(),
-            )
-        )
+        columns = sizes.astype(SIZE).tobytes(), by_byte(rows), values.tobytes()
+        record = encode_record(Pack(origin, labels, *columns, epoch=batch.epoch, prompt=batch.prompt))
         if len(record) <= PACK_BYTES or len(chosen) == 1:
             yield record
         else:
@@ -131,6 +160,7 @@ class _Numbered:
     samples: Ints
     first_sample: Ints
     epoch: int
+    prompt: bool
 
 
 def _pack_rejected(origin: Origin, rejected: list[tuple[int, RejectedRecord]], epoch: int) -> Iterator[bytes]:
@@ -138,7 +168,7 @@ def _pack_rejected(origin: Origin, rejected: list[tuple[int, RejectedRecord]], e
     for i, entry in enumerate(rejected):
         size += len(_encode(entry))
         if size > PACK_BYTES // 2 or i == len(rejected) - 1:
-            yield _VERSION + _encode(Pack(origin, rejected=rejected[first : i + 1], epoch=epoch))
+            yield encode_record(Pack(origin, rejected=rejected[first : i + 1], epoch=epoch))
             first, size = i + 1, 0
 
 
@@ -146,7 +176,6 @@ def _pack_rejected(origin: Origin, rejected: list[tuple[int, RejectedRecord]], e
 class Admitted:
     """What was new in a pack."""
 
-    origin: Origin
     readings: Readings
     rejected: list[RejectedRecord]
     repeats: int
@@ -175,14 +204,19 @@ class OffsetGuard:
     def __init__(self, stored: bytes | None = None) -> None:
         kept = msgspec.msgpack.decode(stored, type=list[_Applied]) if stored else []
         self._applied = {applied.origin: applied for applied in kept}
-        self._streams = _KnownStreams()
+        self.streams = _KnownStreams()
 
     def encode(self) -> bytes:
         return _encode(list(self._applied.values()))
 
-    def admit(self, record: bytes, sensors: int = 0) -> Admitted:
-        """It remembers names in proportion to the `sensors` that the partition holds."""
-        pack = _read_pack(record)
+    def is_cluttered(self, sensors: int) -> bool:
+        """Whether it remembers far more names than so many sensors have."""
+        return len(self.streams) > _STREAMS_A_SENSOR * sensors + PACK_READINGS
+
+    def forget_streams(self) -> None:
+        self.streams = _KnownStreams()
+
+    def admit(self, pack: Pack) -> Admitted:
         origin = pack.origin
         applied = self._applied.get(origin) or self._applied.setdefault(origin, _Applied(origin))
         last_rejection = _repeats_end(applied.rejection, applied.rejection_epoch, pack.epoch)
@@ -190,38 +224,15 @@ class OffsetGuard:
         if rejected:
             applied.rejection, applied.rejection_epoch = pack.rejected[-1][0], pack.epoch
 
-        if len(self._streams) > _STREAMS_A_SENSOR * sensors + PACK_READINGS:
-            self._streams = _KnownStreams()
-        labels, rows = _contents(pack)
-        known = self._streams.labels.numbers(*labels)
+        rows, sizes = from_bytes(pack.rows, ROW), np.frombuffer(pack.stream_sizes, SIZE).astype(np.int64)
+        known = self.streams.labels.numbers(pack.streams, sizes)
         last_reading = _repeats_end(applied.reading, applied.reading_epoch, pack.epoch)
         stream, time, offset, samples, value = _after(last_reading, rows, np.frombuffer(pack.values), known)
         if len(stream):
             applied.reading, applied.reading_epoch = int(rows["sequence"][-1]), pack.epoch
         uncertain = len(value) > len(stream)
-        readings = Readings(self._streams, stream, time, offset, value, samples if uncertain else None)
-        return Admitted(
-            origin, readings, rejected, len(rows) - len(stream) + len(pack.rejected) - len(rejected)
-        )
-
-
-def _read_pack(record: bytes) -> Pack:
-    if record.startswith(LATER_FORMAT):
-        raise IncompatibleStateError("a routed record is of a later format: upgrade this worker")
-    if not record or record[0] not in range(1, FORMAT + 1):
-        raise UnreadableRecordError("it is no pack of readings")
-    try:
-        return _decode_pack(memoryview(record)[1:])
-    except (ValueError, RecursionError) as error:
-        raise UnreadableRecordError(f"it is no pack of readings: {error}") from None
-
-
-def _contents(pack: Pack) -> tuple[tuple[bytes, Ints], Records]:
-    """Its streams, as a batch of labels, and its rows."""
-    if isinstance(pack.streams, list):
-        return joined(pack.streams), np.frombuffer(pack.rows, _ROW).copy()
-    sizes = np.frombuffer(pack.stream_sizes, _SIZE).astype(np.int64)
-    return (pack.streams, sizes), from_bytes(pack.rows, _ROW)
+        readings = Readings(self.streams, stream, time, offset, value, samples if uncertain else None)
+        return Admitted(readings, rejected, len(rows) - len(stream) + len(pack.rejected) - len(rejected))
 
 
 class _KnownStreams(Sequence[Stream]):

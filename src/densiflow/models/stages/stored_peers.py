@@ -1,42 +1,59 @@
 """The stored state of peer groups: a record for each member, one for each group's rounds, and the mutes.
 
-A value starts with a byte that gives its format.
+A value starts with a byte that gives its format. Fields are stored by name, and arrays under a layout.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
 import numpy as np
 
 from densiflow.errors import IncompatibleStateError
+from densiflow.models import layouts
+from densiflow.models.alerts import rounds, state
 from densiflow.models.alerts.commands import Mute
 from densiflow.models.alerts.groups import GroupKey, StoredAlerts, StoredGroup
 from densiflow.models.alerts.mutes import Mutes
 from densiflow.models.ragged import get_row
-from densiflow.models.rules import Profile, Rules
+from densiflow.models.rules import Profile
 from densiflow.models.similarity.members import Members
-from densiflow.models.stages import peers_format_1
 from densiflow.models.window.digest import DIGEST
 from densiflow.models.window.summaries import SUB_WINDOW
 
-FORMAT = 2
+FORMAT = 3
 MEMBER_BYTES = 5200
 """About what a member with 20 sub-windows takes."""
 
-_MUTES, _ENDED_MUTES = b"u", b"e"
+LAYOUT = layouts.Layout(
+    digest=np.zeros(1, DIGEST),
+    summary=np.zeros(1, SUB_WINDOW),
+    member=layouts.leading(state.NEW_MEMBER, state.STORED_MEMBER_BYTES),
+    observation=np.zeros(1, state.OBSERVATION),
+    group=layouts.leading(np.zeros(1, rounds.GROUP), rounds.STORED_GROUP_BYTES),
+    round=np.zeros(1, state.ROUND),
+)
+
+MEMBER, GROUP, MUTES, ENDED_MUTES = b"m", b"g", b"u", b"e"
+"""Begin the keys."""
 _MUTES_A_RECORD = 200
 """With the longest patterns, these are just under a megabyte."""
-_VERSION, _MEMBER, _GROUP, _GROUP_1 = bytes([FORMAT]), b"m", b"g", b"p"
+_VERSION = bytes([FORMAT])
 _AFRESH = "start afresh under a new --app"
 
 
-class StoredMember(msgspec.Struct, array_like=True, gc=False):
+class StoredMember(msgspec.Struct, gc=False):
     profile: Profile
+    layout: bytes
     digest: bytes
     curve: bytes
     summaries: bytes
     alerts: StoredAlerts | None
+
+
+class StoredRounds(msgspec.Struct, gc=False):
+    layout: bytes
+    group: StoredGroup
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -44,14 +61,18 @@ _decode_member = msgspec.msgpack.Decoder(StoredMember).decode
 _decode_member_key = msgspec.msgpack.Decoder(tuple[str, str]).decode
 
 
+def encode(value: object) -> bytes:
+    return _VERSION + _encode(value)
+
+
 def member_key(group: str, sensor: str) -> bytes:
-    return _MEMBER + _encode((group, sensor))
+    return MEMBER + _encode((group, sensor))
 
 
 def save_member(members: Members, row: int, profile: Profile, alerts: StoredAlerts | None) -> bytes:
     arrays = members.latest[row], get_row(members.curves, row), get_row(members.summaries, row)
     digest, curve, summaries = (array.tobytes() for array in arrays)
-    return _VERSION + _encode(StoredMember(profile, digest, curve, summaries, alerts))
+    return encode(StoredMember(profile, LAYOUT.key, digest, curve, summaries, alerts))
 
 
 def load_member(members: Members, row: int, stored: StoredMember) -> None:
@@ -62,71 +83,73 @@ def load_member(members: Members, row: int, stored: StoredMember) -> None:
 
 def save_group(item: tuple[GroupKey, StoredGroup | None]) -> tuple[bytes, bytes | None]:
     key, group = item
-    return _GROUP + _encode(key), None if group is None else _VERSION + _encode(group)
+    return GROUP + _encode(key), None if group is None else encode(StoredRounds(LAYOUT.key, group))
 
 
 def save_mutes(mutes: Mutes) -> dict[bytes, bytes]:
     """The first record of each kind has the bare prefix as its key."""
     items = {}
-    for prefix, own in ((_MUTES, mutes.in_force()), (_ENDED_MUTES, list(mutes.ended))):
+    for prefix, own in ((MUTES, mutes.in_force()), (ENDED_MUTES, list(mutes.ended))):
         for at in range(0, len(own), _MUTES_A_RECORD):
             key = prefix + (at.to_bytes(4) if at else b"")
-            items[key] = _VERSION + _encode(own[at : at + _MUTES_A_RECORD])
+            items[key] = encode(own[at : at + _MUTES_A_RECORD])
     return items
 
 
-def read_members(
-    items: Mapping[bytes, bytes], rules: Rules
-) -> Iterator[tuple[tuple[str, str], StoredMember, bool]]:
-    """The group and name of each, its state, and whether that was migrated."""
-    for key, version, value in _records(items, _MEMBER):
-        if version == FORMAT:
-            yield _decode_member_key(key), _decode_member(value), False
-        else:
-            digests, alerts = peers_format_1.migrate_member(value, rules)
-            arrays = (array.tobytes() for array in (digests.rows, digests.corners, digests.summaries))
-            digest, curve, summaries = arrays
-            yield (
-                _decode_member_key(key),
-                StoredMember(digests.profiles[0], digest, curve, summaries, alerts),
-                True,
+def read_members(items: Mapping[bytes, bytes]) -> Iterator[tuple[tuple[str, str], StoredMember]]:
+    """The group and name of each, and its state in the present layout."""
+    for key, value in _records(items, MEMBER):
+        stored = _decode_member(value)
+        convert = _converter(items, stored.layout)
+        stored.digest, stored.summaries = (
+            convert("digest", stored.digest),
+            convert("summary", stored.summaries),
+        )
+        if alerts := stored.alerts:
+            alerts.member, alerts.queue = (
+                convert("member", alerts.member),
+                convert("observation", alerts.queue),
             )
+        yield _decode_member_key(key), stored
 
 
 def read_groups(items: Mapping[bytes, bytes]) -> Iterator[tuple[GroupKey, StoredGroup]]:
-    for key, _, value in _records(items, _GROUP):
-        yield msgspec.msgpack.decode(key, type=GroupKey), msgspec.msgpack.decode(value, type=StoredGroup)
+    for key, value in _records(items, GROUP):
+        stored = msgspec.msgpack.decode(value, type=StoredRounds)
+        convert = _converter(items, stored.layout)
+        group = StoredGroup(convert("group", stored.group.group), convert("round", stored.group.rounds))
+        yield msgspec.msgpack.decode(key, type=GroupKey), group
+
+
+def _converter(items: Mapping[bytes, bytes], layout: bytes) -> Callable[[str, bytes], bytes]:
+    description = items[layouts.PREFIX + layout]
+    return lambda kind, data: LAYOUT.convert(kind, data, description)
 
 
 def read_mutes(items: Mapping[bytes, bytes]) -> Mutes:
     def read(prefix: bytes) -> Iterator[Mute]:
-        for _, _, value in sorted(_records(items, prefix)):
+        for _, value in sorted(_records(items, prefix)):
             yield from msgspec.msgpack.decode(value, type=list[Mute])
 
-    return Mutes(read(_MUTES), read(_ENDED_MUTES))
-
-
-def outdated_keys(items: Mapping[bytes, bytes]) -> list[bytes]:
-    """Format 1 kept medians of whole windows for late members. Sub-windows cannot be held against those."""
-    return [key for key in items if key.startswith(_GROUP_1)]
+    return Mutes(read(MUTES), read(ENDED_MUTES))
 
 
 @contextmanager
 def refusing_damage() -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (KeyError, ValueError) as error:
         raise IncompatibleStateError(
             f"The stored peer groups are damaged. Restore the changelog topic, or {_AFRESH}."
         ) from error
 
 
-def _records(items: Mapping[bytes, bytes], prefix: bytes) -> Iterator[tuple[bytes, int, memoryview]]:
+def _records(items: Mapping[bytes, bytes], prefix: bytes) -> Iterator[tuple[bytes, memoryview]]:
     for key, value in items.items():
         if key.startswith(prefix):
-            if (version := int.from_bytes(value[:1])) not in range(1, FORMAT + 1):
+            if (version := int.from_bytes(value[:1])) != FORMAT:
                 raise IncompatibleStateError(
                     f"The stored peer groups are in format {version}, and this release reads formats up to "
                     f"{FORMAT}. Go back to the release that wrote them, or {_AFRESH}."
                 )
-            yield key[1:], version, memoryview(value)[1:]
+            yield key[1:], memoryview(value)[1:]

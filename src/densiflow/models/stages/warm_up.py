@@ -13,9 +13,11 @@ from densiflow.models.rules import Profile, Rules
 from densiflow.models.similarity.search import all_distances
 from densiflow.models.stages import route
 from densiflow.models.stages.density import DensityStage, SensorBudget
+from densiflow.models.stages.inbox import Inbox
 from densiflow.models.stages.peers import PeerStage
 from densiflow.models.stages.replay import Pipeline
 from densiflow.models.stages.sink import Discard
+from densiflow.models.stages.watermarks import progress_of
 from densiflow.models.window.digest import DIGEST, LIVE, Digests
 from densiflow.models.window.evidence import EVIDENCE
 from densiflow.models.window.movement import PUBLISHED
@@ -40,8 +42,7 @@ def warm_up(rules: Rules) -> None:
     _windows()
     _alerts()
     all_distances([_LINE] * 2, 0.0)
-    for _, record in route.Router(1).route(Origin(""), Decoded(_one_reading())):
-        route.OffsetGuard().admit(record)
+    _routing()
     _last()
 
 
@@ -58,6 +59,14 @@ def _last() -> None:
 def _one_reading() -> Readings:
     zeros = np.zeros(1, np.int64)
     return Readings([Stream("", "")], zeros, np.zeros(1), zeros, np.zeros(1))
+
+
+def _routing() -> None:
+    inbox, origin = Inbox({}), Origin("")
+    progress_of(_one_reading())
+    for _, record in route.Router(1).route(origin, Decoded(_one_reading())):
+        inbox.receive(record, 0)
+    inbox.receive(route.encode_record(route.Release([route.Due(origin)])), 0)
 
 
 def _peers(rounds: int, *, alerts: bool) -> PeerStage:
@@ -77,8 +86,8 @@ def _peers(rounds: int, *, alerts: bool) -> PeerStage:
 def _windows() -> None:
     stage = DensityStage(Rules(), SensorBudget(1))
     stage.apply(_one_reading(), Origin(""), 0.0, Discard(), quiet=True)
-    # A duplicate, and a jump from which the window returns.
-    times, zeros = np.array([1.0, 2.0, 1.0, 1e4, 1e4 + 1, 3.0]), np.zeros(6, np.int64)
+    # A duplicate, a jump that is refuted, and a late reading.
+    times, zeros = np.array([1.0, 2.0, 1.0, 1e4, 3.0, -1e4]), np.zeros(6, np.int64)
     stage.apply(
         Readings([Stream("", "")], zeros, times, zeros, times), Origin(""), 0.0, Discard(), quiet=True
     )

@@ -1,31 +1,32 @@
 """A sensor's stored state: one changelog record, whose first byte gives its format.
 
-Arrays are stored as their little-endian bytes, so a change to a stored field of HEAD, or to `segments`, is a
-new format.
+Its fields are stored by name, and its head under a layout. Only a change to `segments` is a new format.
 """
+
+from collections.abc import Mapping
 
 import msgspec
 
 from densiflow.errors import IncompatibleStateError
-from densiflow.models.rules import Estimator, Shape
-from densiflow.models.window.sensor import Detour, Reading, Sensor
+from densiflow.models import layouts
+from densiflow.models.rules import Shape
+from densiflow.models.window.sensor import Reading, Sensor
+from densiflow.models.window.sensor_arrays import NEW_HEAD, STORED_HEAD_BYTES
 
-FORMAT = 2
+FORMAT = 3
 PREFIX = b"s"
 """A key is this and the sensor's name."""
+LAYOUT = layouts.Layout(head=layouts.leading(NEW_HEAD, STORED_HEAD_BYTES))
 
-StoredShape = tuple[float, bool, int, Estimator, float | None]
 
-
-class StoredSensor(msgspec.Struct, array_like=True, gc=False):
-    shape: StoredShape
+class StoredSensor(msgspec.Struct, omit_defaults=True, gc=False):
+    shape: Shape
     group: str
     profile: str
-    held: list[Reading]
+    layout: bytes
     head: bytes
-    clocks: bytes
     block: bytes
-    detour: Detour | None = None
+    held: list[Reading] = []
 
 
 _VERSION = bytes([FORMAT])
@@ -34,15 +35,11 @@ _AFRESH = "start afresh under a new --app"
 
 
 def save(sensor: Sensor, group: str, profile: str) -> bytes:
-    shape, arrays, row = sensor.shape, sensor.arrays, sensor.row
-    stored = StoredSensor(
-        (shape.size, shape.timed, shape.sub_windows, shape.estimator, shape.period),
-        group,
-        profile,
-        sensor.held,
-        *arrays.stored(row),
-        sensor.detour,
-    )
+    head, block = sensor.arrays.stored(sensor.row)
+    return encode(StoredSensor(sensor.shape, group, profile, LAYOUT.key, head, block, sensor.held))
+
+
+def encode(stored: StoredSensor) -> bytes:
     return _VERSION + _ENCODER.encode(stored)
 
 
@@ -58,15 +55,15 @@ def read(name: str, value: bytes) -> StoredSensor:
         raise damaged(name) from error
 
 
-def load(sensor: Sensor, name: str, stored: StoredSensor) -> None:
-    """Fill the sensor's new row."""
+def load(sensor: Sensor, name: str, stored: StoredSensor, items: Mapping[bytes, bytes]) -> None:
+    """Fill the sensor's new row. `items` has the description of its layout."""
     try:
-        sensor.arrays.put_stored(sensor.row, stored.head, stored.clocks, stored.block)
-    except ValueError as error:
+        description = items[layouts.PREFIX + stored.layout]
+        head = stored.head.ljust(LAYOUT.stored_type("head", description).itemsize, b"\0")
+        sensor.arrays.put_stored(sensor.row, LAYOUT.convert("head", head, description), stored.block)
+    except (KeyError, ValueError) as error:
         raise damaged(name) from error
-    sensor.detour = stored.detour
-    if stored.held or stored.detour:
-        sensor.hold(stored.held)
+    sensor.hold(stored.held)
 
 
 def shape_differences(before: Shape, wanted: Shape) -> str:

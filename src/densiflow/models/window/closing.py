@@ -53,11 +53,11 @@ def record(
     block: Floats, head: np.void, profile: np.void, following: int, quiet: bool,
     copies: Records, words: Ragged, pending: Ints,
 ) -> None:  # fmt: skip
-    """Add to history, now that the open sub-window has ended."""
+    """Add to history the amended window, and the open one if it ends before sub-window `following`."""
     ends = following // profile["ring"] > head["open"] // profile["ring"]
     if not quiet:
         copy_whole(block, head, profile, ends, copies, words, pending)
-    head["amended"], head["ended_s"] = 0, head["newest"] if ends else head["ended_s"]
+    head["amended"] = head["unrecorded"] = 0
 
 
 @jit

@@ -1,7 +1,8 @@
 """A running total's rate.
 
-A fall is a reset, a wrap or another meter, and the rise across it is unknown. So is a leap: another meter
-with a higher total, or the return from a false low reading. Neither has a rate, and the next starts from it.
+A fall is a reset, a wrap or another meter, and the rise across it is unknown. So is a leap, which is
+another meter with a higher total, and so is the return from a false low reading: a rise past the total before
+the fall, faster than any so far. None has a rate, and the next starts from it.
 """
 
 import math
@@ -33,9 +34,9 @@ def rate_of(head: np.void, time: float, total: float) -> float:
         head["fell_from"] = before
         return math.nan
     rate = min(rounded(total - before, abs(total) * _DIGITS) / seconds, MAGNITUDE)
-    sure, leaps = head["rises"] >= _KNOWN_RISES, rate > _LEAP * head["peak_rate"]
-    if leaps and head["fell_from"] and before < head["fell_from"] <= total:
+    if head["fell_from"] and before < head["fell_from"] <= total and rate > head["peak_rate"]:
         return math.nan
+    sure, leaps = head["rises"] >= _KNOWN_RISES, rate > _LEAP * head["peak_rate"]
     if leaps and sure and not leapt:
         head["leapt"], head["peak_rate"] = 1, _DOUBT * head["peak_rate"]
         return math.nan

@@ -19,11 +19,11 @@ from densiflow.models.window.segments import (
     SQUARES,
     clusters_of,
     end_of,
+    first_under,
     is_weighted,
     readings_at,
     readings_of,
 )
-from densiflow.models.window.statistics import first_live
 from densiflow.models.window.summaries import LEVELS, QUANTILES
 
 _STEP_SIGMAS, _BATCH_SIGMAS = 2.5, 4.0
@@ -88,7 +88,7 @@ def batch_inflation(block: Floats, size: int, ring: int, moments: Floats, scale:
 
     `scale` turns weights into readings.
     """
-    at, batches, squares, products, before = first_live(block, ring), 0, 0.0, 0.0, 0.0
+    at, batches, squares, products, before = first_under(block, ring), 0, 0.0, 0.0, 0.0
     while at < size:
         count, mean = _count_and_mean(block, at, moments[MEAN])
         scaled = mean * math.sqrt(count)
@@ -112,7 +112,7 @@ def batch_inflation(block: Floats, size: int, ring: int, moments: Floats, scale:
 @lean_jit
 def held_samples(block: Floats, size: int, ring: int, moments: Floats) -> float:
     """Kish's effective size of a window that is weighed by time. A value that holds on is one sample."""
-    at, squares, before, held = first_live(block, ring), 0.0, math.nan, 0.0
+    at, squares, before, held = first_under(block, ring), 0.0, math.nan, 0.0
     while at < size:
         first, pairs = readings_at(block, at), is_weighted(block, at)
         if clusters_of(block, at):

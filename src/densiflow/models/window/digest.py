@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.arrays import Floats, Ints, Records, by_byte, from_bytes
+from densiflow.models.layouts import Layout
 from densiflow.models.records import Status
 from densiflow.models.rules import Profile
 from densiflow.models.window.evidence import EVIDENCE
@@ -53,6 +54,28 @@ DIGEST = np.dtype(
 )
 _PARTS = "corners", "summaries", "evidence"
 _CORNER = np.dtype([("value", "<f8"), ("mass", "<u4")])
+LAYOUT = Layout(digest=np.zeros(1, DIGEST), summary=np.zeros(1, SUB_WINDOW), evidence=np.zeros(1, EVIDENCE))
+VERSION = b"\3"
+"""The first byte of a record of digests."""
+
+
+class Stored(msgspec.Struct, gc=False):
+    """Its arrays are by byte."""
+
+    sensors: list[str]
+    groups: list[str]
+    profiles: list[Profile]
+    rows: bytes
+    corners: bytes
+    summaries: bytes
+    evidence: bytes
+    layout: bytes
+
+    def encode(self) -> bytes:
+        return VERSION + _encode(self)
+
+    def array(self, kind: str, data: bytes) -> Records:
+        return LAYOUT.converted(kind, from_bytes(data, LAYOUT.stored_type(kind, self.layout)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +133,19 @@ class Digests:
     def encode(self) -> bytes:
         corners = np.empty(len(self.corners), _CORNER)
         corners["value"], corners["mass"] = self.corners[:, 0], self.corners[:, 1] * MASS_UNITS
-        arrays = map(by_byte, (self.rows, corners, self.summaries, self.evidence))
-        return _encode((self.sensors, self.groups, self.profiles, *arrays))
+        arrays = by_byte(self.rows), by_byte(corners), by_byte(self.summaries), by_byte(self.evidence)
+        return Stored(self.sensors, self.groups, self.profiles, *arrays, LAYOUT.description).encode()
 
     @classmethod
-    def decode(cls, data: bytes | memoryview) -> Self:
+    def decode(cls, record: bytes) -> Self:
         try:
-            sensors, groups, profiles, *arrays = _decode(data)
-            dtypes = DIGEST, _CORNER, SUB_WINDOW, EVIDENCE
-            rows, corners, summaries, evidence = map(from_bytes, arrays, dtypes)
+            stored = _decode(memoryview(record)[1:])
+            sensors, groups, profiles = stored.sensors, stored.groups, stored.profiles
+            rows, corners = stored.array("digest", stored.rows), from_bytes(stored.corners, _CORNER)
+            summaries, evidence = (
+                stored.array("summary", stored.summaries),
+                stored.array("evidence", stored.evidence),
+            )
             sizes = len(rows), len(rows), *(rows[part].sum() for part in _PARTS)
             if sizes != (len(sensors), len(groups), len(corners), len(summaries), len(evidence)):
                 raise ValueError("its parts differ in length")
@@ -130,6 +157,4 @@ class Digests:
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(
-    tuple[list[str], list[str], list[Profile], bytes, bytes, bytes, bytes]
-).decode
+_decode = msgspec.msgpack.Decoder(Stored).decode

@@ -1,7 +1,7 @@
 """Telling a redelivered reading: one that repeats a recent one's time and value.
 
 Where times are coarse, true readings do that too. So a sensor is judged only while its times have been
-unique.
+unique, or if they are finer than a millisecond.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ FIELDS = ("seen_s", "unique", "recent", "next", "straggler")
 """Those of a head that this module keeps."""
 _PROOF, _PROOF_AFTER_TIE = 8, 256
 """Unique times in a row that show a sensor's times to be unique."""
+_MICROSECOND_MS = 1e-3
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 
@@ -29,11 +30,17 @@ def _fingerprint(time: float, value: float) -> np.uint32:
 
 
 @lean_jit
+def _needed(time: float) -> int:
+    """The unique times in a row after which a tie at this time may be a duplicate."""
+    return 0 if abs(time * 1000 - np.rint(time * 1000)) > _MICROSECOND_MS / 2 else _PROOF
+
+
+@lean_jit
 def is_duplicate(head: np.void, profile: np.void, time: float, value: float, now: float) -> bool:
     """A time that equals `now` was given on arrival, and says nothing."""
     if time > head["seen_s"] or time == now or not profile["unique"]:
         return False
-    if head["unique"] < (_PROOF if time == head["seen_s"] else 0):
+    if head["unique"] < (_needed(time) if time == head["seen_s"] else 0):
         return False
     wanted, found = _fingerprint(time, value), False
     for k in range(STRAGGLERS + RECENT):
@@ -76,11 +83,11 @@ def before_tie(head: np.void, times: Floats) -> int:
     """How many of a run's times, which never fall, come before one that may be a duplicate's."""
     if not len(times) or times[0] < head["seen_s"]:
         return 0
-    if head["unique"] < _PROOF and times[-1] == head["seen_s"]:
+    if head["unique"] < _needed(times[0]) and times[-1] == head["seen_s"]:
         return len(times)
     before, unique = head["seen_s"], int(head["unique"])
     for i in range(len(times)):
-        if times[i] == before and unique >= _PROOF:
+        if times[i] == before and unique >= _needed(before):
             return i
         before, unique = times[i], _PROOF - _PROOF_AFTER_TIE if times[i] == before else unique + 1
     return len(times)

@@ -15,8 +15,7 @@ from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.lanes import sum_of
 from densiflow.models.records import QUANTILE_LABELS
 from densiflow.models.scratch import Scratch, ints, table
-from densiflow.models.window.segments import HIGH, LOW, copy_words, end_of, estimate_of
-from densiflow.models.window.statistics import first_live
+from densiflow.models.window.segments import HIGH, LOW, copy_words, end_of, estimate_of, first_under
 from densiflow.models.window.updates import wrap
 
 QUANTILE_LEVELS = np.array([float(label) for label in QUANTILE_LABELS])
@@ -43,7 +42,7 @@ def estimate_clustered(
         pool[atoms.MEAN, i], pool[atoms.COUNT, i], order[i] = distinct[i], scale * counts[i], i
         pool[atoms.SPREAD, i] = pool[atoms.TILT, i] = 0.0
     if clusters:
-        at, pooled = first_live(block, ring), len(distinct)
+        at, pooled = first_under(block, ring), len(distinct)
         while at < size:
             pooled = pool_clusters(pool, pooled, estimate_of(block, at).view(QUADRUPLE), scale, low, high)
             at = end_of(block, at)
@@ -54,7 +53,7 @@ def estimate_clustered(
 @jit
 def single_rows(block: Floats, size: int, ring: int) -> Floats:
     """The count, mean and variance of each sub-window under the `single` estimator."""
-    rows, found, at = np.empty((ring, 3)), 0, first_live(block, ring)
+    rows, found, at = np.empty((ring, 3)), 0, first_under(block, ring)
     while at < size:
         copy_words(estimate_of(block, at)[:3], rows[found])
         found, at = found + 1, end_of(block, at)

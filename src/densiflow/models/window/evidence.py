@@ -17,9 +17,9 @@ from densiflow.models.window.segments import (
     age_of,
     clusters_of,
     end_of,
+    first_under,
     quadruples_in,
 )
-from densiflow.models.window.statistics import first_live
 
 EVIDENCE = np.dtype(
     [
@@ -103,7 +103,7 @@ def _describe_single(moments: Floats, period: float, evidence: np.void) -> None:
 @jit
 def gather_evidence(block: Floats, head: np.void, profile: np.void, found: Records) -> int:
     """Of the sub-windows that a settled copy's round has ended, oldest first. Returns how many."""
-    at, made, period = first_live(block, profile["ring"]), 0, profile["period"]
+    at, made, period = first_under(block, profile["ring"]), 0, profile["period"]
     while at < head["size"]:
         index, end = head["open"] - age_of(block, at), end_of(block, at)
         if head["reported_to"] <= index < head["closed_by"]:

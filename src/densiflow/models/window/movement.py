@@ -7,21 +7,22 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.quadruples import QUADRUPLE
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.lanes import Lanes, any_less, greatest, least, load, spread, store
 from densiflow.models.limits import MAGNITUDE
 from densiflow.models.window.segments import (
     HEADER,
     HIGH,
+    HOLDS,
     LOW,
     MOMENTS,
     clusters_of,
     end_of,
+    first_under,
     is_weighted,
     readings_at,
 )
 from densiflow.models.window.sensor_arrays import NOTHING
-from densiflow.models.window.statistics import first_live
 from densiflow.models.window.summaries import QUANTILES
 
 MOVED = 0.02 * (1 - 1 / QUANTILES)
@@ -92,7 +93,7 @@ def shares_beyond(block: Floats, size: int, profile: np.void, samples: float) ->
     """The shares of a window below and above its limits."""
     ends = np.empty(2)
     ends[0], ends[1] = max(np.nextafter(profile["low"], -math.inf), -_BEYOND), min(profile["high"], _BEYOND)
-    counts = _count(block, first_live(block, profile["ring"]), size, profile, load(ends, 0, 0.0))
+    counts = _count(block, first_under(block, profile["ring"]), size, profile, load(ends, 0, 0.0))
     store(ends, 0, counts.below / counts.total)
     # A cluster is drawn short of its extremes, or past them.
     below = (ends[0] or 1 / samples) if counts.low < profile["low"] else 0.0
@@ -106,7 +107,7 @@ def _count_window(block: Floats, head: np.void, profile: np.void, published: np.
     probes, low, high = load(published["probes"], 0, 0.0), math.inf, -math.inf
     if again:
         below, published["closed_total"], low, high = _count(
-            block, first_live(block, profile["ring"]), head["open_at"], profile, probes
+            block, first_under(block, profile["ring"]), head["open_at"], profile, probes
         )
         store(published["closed_below"], 0, below)
         published["open"] = head["open"]
@@ -133,7 +134,12 @@ def note_published(block: Floats, head: np.void, profile: np.void, published: np
 @lean_jit
 def has_moved(block: Floats, head: np.void, profile: np.void, published: np.void) -> bool:
     """Whether its CDF is off by more than MOVED, or it has a new extreme."""
-    again = head["open"] != published["open"] or head["changed_from"] < head["open"]
-    below, total, low, high = _count_window(block, head, profile, published, again)
+    if head["by_time"]:
+        start, stop = first_under(block, HOLDS + profile["ring"]), first_under(block, plain(HOLDS))
+        below, total, low, high = _count(block, start, stop, profile, load(published["probes"], 0, 0.0))
+        published["open"] = NOTHING
+    else:
+        again = head["open"] != published["open"] or head["changed_from"] < head["open"]
+        below, total, low, high = _count_window(block, head, profile, published, again)
     off = abs(below / total - load(published["shares"], 0, 0.0))
     return bool(any_less(MOVED, off) or low < published["low"] or high > published["high"])

@@ -5,14 +5,17 @@ import numpy as np
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.ragged import Ragged, new_ragged
+from densiflow.models.window.history import place_of
 from densiflow.models.window.segments import (
     BUFFER,
     EXACT_WORDS,
+    HOLDS,
     STEPS,
     age_of,
     clusters_of,
     copy_words,
     end_of,
+    first_under,
     grow_older,
     settle,
 )
@@ -23,7 +26,7 @@ CAPACITY = 512
 MOST_A_SENSOR = 4
 """Copies that one sensor's unfinished history may add."""
 _MOST_A_READING = 16
-"""There is this much room beyond CAPACITY."""
+"""There is this much room beyond CAPACITY, and room for an amended window with each copy."""
 
 
 @jit
@@ -34,13 +37,20 @@ def _copy(
     heads[count[0]] = head
     copy: np.void = heads[count[0]]
     words, at, size, exact = np.empty(head["size"]), plain(0), plain(0), True
+    youngest = HOLDS + max(head["open"] - last, 0)
+    if (
+        head["by_time"]
+        and age_of(block, first_under(block, HOLDS + head["open"] - last + profile["ring"])) < youngest
+    ):
+        copy["by_time"] = 0  # Only late readings fill it.
+    track = HOLDS if copy["by_time"] else 0
     while at < head["size"]:
-        age, end = age_of(block, at), end_of(block, at)
+        age, end = age_of(block, at) - track, end_of(block, at)
         if 0 <= age + last - head["open"] < profile["ring"]:
             copy_words(block[at:end], words[size:])
             exact &= clusters_of(block, at) == 0
-            grow_older(words, size, last - head["open"])
-            words[size + STEPS] += 0.0 if age else head["steps"]
+            grow_older(words, size, last - head["open"] - track)
+            words[size + STEPS] += 0.0 if age or track else head["steps"]
             copy["open_at"], size = size, size + end - at
         at = end
     copy["open"], copy["size"] = last, size
@@ -68,11 +78,13 @@ def _as_history(copy: np.void) -> None:
 def copy_whole(
     block: Floats, head: np.void, profile: np.void, present: bool, heads: Records, blocks: Ragged, count: Ints
 ) -> None:
-    """Add copies for history: of the last whole window if it is amended, and of the `present` one."""
+    """Add copies for history: of the window that late readings have amended, and of the `present` one."""
     first = head["open"] - head["open"] % profile["ring"]
     if head["amended"]:
-        copy = _copy(block, head, profile, first - 1, heads, blocks, count)
-        copy["newest"] = head["ended_s"]
+        last = (head["late_window"] + 1) * profile["ring"] - 1
+        copy = _copy(block, head, profile, last, heads, blocks, count)
+        copy["newest"] = head["kept_newest"][place_of(head, head["late_window"])]
+        copy["began"], head["unrecorded"] = min(head["began"], last + 1 - profile["ring"]), 0
         _as_history(copy)
     if present:
         _as_history(_copy(block, head, profile, first + profile["ring"] - 1, heads, blocks, count))
@@ -88,6 +100,8 @@ def _copy_rows(
         if not head["total"]:  # a counter's first reading
             head["unpublished"] = 0
         elif not whole:
+            if head["unrecorded"]:
+                copy_whole(blocks[row], head, profile, whole, copies, words, count)
             copy_window(blocks[row], head, profile, head["open"], copies, words, count)
         elif profile["timed"] or head["total"] % profile["size"]:
             copy_whole(blocks[row], head, profile, whole, copies, words, count)
@@ -95,7 +109,7 @@ def _copy_rows(
 
 class Pending:
     def __init__(self) -> None:
-        self.heads: Records = np.zeros(CAPACITY + _MOST_A_READING, HEAD)
+        self.heads: Records = np.zeros(2 * CAPACITY + _MOST_A_READING, HEAD)
         self.blocks = new_ragged(np.empty(0))
         self.count = np.zeros(1, np.int64)
 
@@ -104,7 +118,10 @@ class Pending:
         return max(CAPACITY - int(self.count[0]), 0)
 
     def add(self, arrays: SensorArrays, rows: Ints, *, whole: bool = False) -> None:
-        """Copy windows that end no round or, if `whole`, their unfinished history. There must be room."""
+        """Copy windows that end no round or, if `whole`, their unfinished history; and what was amended.
+
+        There must be room for a copy of each or, if `whole`, for MOST_A_SENSOR.
+        """
         _copy_rows(
             arrays.heads, arrays.blocks, arrays.profiles, rows, whole, self.heads, self.blocks, self.count
         )

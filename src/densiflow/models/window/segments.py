@@ -6,8 +6,9 @@ A sub-window keeps its readings as they came, as quadruples of one, while they t
 summary would. Past that they are compressed into clusters, and its exact moments are kept beside those. A
 reading is one word, or two (value, weight) in a segment that has an uncertain reading.
 
-Segments stand in order of falling age, so the open sub-window, of age 0, is last. An expired sub-window may
-stay for a while, for the sake of a history record. A function that may replace the block returns it.
+Segments stand in order of falling age, so the open sub-window, of age 0, is last. Expired sub-windows may
+stay for the sake of `history`. The segments of `holds` come first, at ages above HOLDS. A function that may
+replace the block returns it.
 """
 
 import math
@@ -31,8 +32,8 @@ BUFFER = 256
 EXACT_WORDS = MOMENTS + 2 * CLUSTERS
 """A sub-window that ends with no more than this keeps its readings: their summary would be as large."""
 
-GAPS, TRIAL = 4096, 4097
-"""Above the age of any sub-window. They mark segments of plain words, for `holds` and `detours`."""
+HOLDS = 1 << 21
+"""Above the age of any sub-window, also of one that is kept for history."""
 
 # A description is a whole number: the readings, then these.
 _WEIGHTED, _CLUSTER, _AGE = 1 << 10, 1 << 11, 1 << 17
@@ -75,6 +76,15 @@ def readings_at(block: Floats, at: int) -> int:
 @lean_jit
 def end_of(block: Floats, at: int) -> int:
     return readings_at(block, at) + readings_of(block, at) * (1 + is_weighted(block, at))
+
+
+@lean_jit
+def first_under(block: Floats, age: int) -> int:
+    """Where the segments that are younger than an age above 0 start."""
+    at = plain(0)
+    while age_of(block, at) >= age:
+        at = end_of(block, at)
+    return at
 
 
 @lean_jit
@@ -231,6 +241,22 @@ def add_moments(moments: Floats, values: Floats, weights: Floats, period: float)
     moments[LOW], moments[HIGH] = low, high
 
 
+@lean_jit
+def merge_moments(moments: Floats, other: Floats, period: float) -> None:
+    if not moments[SAMPLES]:
+        moments[LOW], moments[HIGH] = other[LOW], other[HIGH]
+    if period:
+        moments[MEAN] += other[MEAN]
+        moments[SQUARES] += other[SQUARES]
+    else:
+        distance, share = other[MEAN] - moments[MEAN], other[COUNT] / (moments[COUNT] + other[COUNT])
+        moments[MEAN] += distance * share
+        moments[SQUARES] += other[SQUARES] + distance * distance * share * moments[COUNT]
+    moments[COUNT] += other[COUNT]
+    moments[SAMPLES] += other[SAMPLES]
+    moments[LOW], moments[HIGH] = min(moments[LOW], other[LOW]), max(moments[HIGH], other[HIGH])
+
+
 @jit
 def _summary_of(block: Floats, at: int) -> Floats:
     """A copy of a segment's moments and quadruples, with room for the most that there can be."""
@@ -252,27 +278,91 @@ def _put_summary(block: Floats, head: np.void, at: int, summary: Floats, cluster
 
 
 @jit
+def _absorb(summary: Floats, clusters: int, profile: np.void, values: Floats, weights: Floats) -> int:
+    """Merge values into a summary's quadruples, and return how many those then are."""
+    if not profile["single"]:
+        return absorb(summary[MOMENTS:].view(QUADRUPLE), clusters, values, weights)
+    for i in range(len(values)):
+        add_reading(summary[MOMENTS:], values[i], weights[i] if len(weights) else 1.0)
+    return SINGLE_CLUSTERS
+
+
+@jit
 def compress(block: Floats, head: np.void, profile: np.void, at: int) -> Floats:
     """Merge a segment's readings into its summary."""
     values, weights = values_and_weights(block, at)
-    summary, clusters = _summary_of(block, at), SINGLE_CLUSTERS
+    summary = _summary_of(block, at)
     add_moments(summary, values, weights, profile["period"])
-    if profile["single"]:
-        for i in range(len(values)):
-            add_reading(summary[MOMENTS:], values[i], weights[i] if len(weights) else 1.0)
-    else:
-        clusters = absorb(summary[MOMENTS:].view(QUADRUPLE), clusters_of(block, at), values, weights)
+    clusters = _absorb(summary, clusters_of(block, at), profile, values, weights)
     return _put_summary(block, head, at, summary, clusters)
 
 
 @jit
+def _as_points(segment: Floats, profile: np.void) -> tuple[Floats, Floats]:
+    """Each cluster as two values with its mean and spread, and their weights."""
+    estimate, moments = estimate_of(segment, plain(0)), segment[HEADER:]
+    count = 1 if profile["single"] else clusters_of(segment, plain(0))
+    values, weights = np.empty(2 * count), np.empty(2 * count)
+    for k in range(count):
+        if profile["single"]:
+            weight, mean, spread = estimate[0], estimate[1], math.sqrt(estimate[2])
+        else:
+            cluster = estimate.view(QUADRUPLE)[k]
+            weight, mean, spread = cluster["count"], cluster["mean"], cluster["spread"]
+        values[2 * k], values[2 * k + 1] = max(mean - spread, moments[LOW]), min(mean + spread, moments[HIGH])
+        weights[2 * k] = weights[2 * k + 1] = weight / 2
+    return values, weights
+
+
+@jit
+def merge(block: Floats, head: np.void, profile: np.void, at: int, age: int) -> tuple[Floats, int]:
+    """Move all that a segment holds to the segment of a greater age. Also returns where that one starts."""
+    source = block[at : end_of(block, at)].copy()
+    block, into = find(drop(block, head, at), head, age)
+    block[into + STEPS] += source[STEPS]
+    if clusters_of(source, plain(0)):
+        if readings_of(block, into):
+            block = compress(block, head, profile, into)
+        summary, (values, weights) = _summary_of(block, into), _as_points(source, profile)
+        merge_moments(summary, source[HEADER:], profile["period"])
+        clusters = _absorb(summary, clusters_of(block, into), profile, values, weights)
+        block = _put_summary(block, head, into, summary, clusters)
+    values, weights = values_and_weights(source, plain(0))
+    if len(weights) or is_weighted(block, into) or readings_of(block, into) + len(values) >= BUFFER:
+        for i in range(len(values)):
+            block = append(block, head, profile, into, values[i], weights[i] if len(weights) else 1.0)
+    else:
+        end = end_of(block, into)
+        block = splice(block, head, end, plain(0), len(values))
+        copy_words(values, block[end:])
+        block[into] += len(values)
+    return block, into
+
+
+@jit
+def scale(block: Floats, head: np.void, profile: np.void, at: int, factor: float) -> Floats:
+    """Multiply all of a segment's weights."""
+    if clusters_of(block, at):
+        block[at + HEADER + COUNT] *= factor
+        block[at + HEADER + SQUARES] *= factor
+        block[at + HEADER + MEAN] *= factor if profile["period"] else 1.0
+        for quadruple in estimate_of(block, at).view(QUADRUPLE):
+            quadruple["count"] *= factor
+    if readings_of(block, at):
+        block = take_weights(block, head, at)
+        for place in range(readings_at(block, at) + 1, end_of(block, at), 2):
+            block[place] *= factor
+    return block
+
+
+@jit
 def settle(block: Floats, head: np.void, profile: np.void, exact_words: int) -> Floats:
-    """Compress each sub-window that has clusters or over `exact_words` of readings."""
+    """Compress each sub-window that has over `exact_words` of readings, or is live and has clusters."""
     at = plain(0)
     while at < head["size"]:
-        words = end_of(block, at) - readings_at(block, at)
+        words, live = end_of(block, at) - readings_at(block, at), age_of(block, at) % HOLDS < profile["ring"]
         summarised = clusters_of(block, at) > 0 or profile["single"]
-        if words and age_of(block, at) < GAPS and (summarised or words > exact_words):
+        if words and ((summarised and live) or words > exact_words):
             block = compress(block, head, profile, at)
         at = end_of(block, at)
     return block

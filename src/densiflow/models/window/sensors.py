@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from densiflow.models import layouts
 from densiflow.models.arrays import Ints, Records
-from densiflow.models.rules import Rules, Shape
-from densiflow.models.window import checkpoint, duplicates, sensors_format_1
+from densiflow.models.rules import Rules
+from densiflow.models.window import checkpoint, duplicates
 from densiflow.models.window.pending import Pending
-from densiflow.models.window.sensor import Detour, Reading, Sensor, origin_id
+from densiflow.models.window.sensor import Reading, Sensor, origin_id
 from densiflow.models.window.sensor_arrays import EVERYTHING, SensorArrays, profile_records
 from densiflow.models.window.time_checks import conclude
 from densiflow.models.window.walk import walk
@@ -21,7 +22,8 @@ CARRIED = "\0"
 """Parts the name of a profile from the earlier shape that a sensor still has."""
 NO_STARTS = np.empty(0, np.int64)
 _FIRST = np.zeros(1, np.int64)
-_EMPTY_BYTES = 700
+_VOUCHED = np.ones(1, bool)
+_EMPTY_BYTES = 1150
 """About what a stored sensor takes besides its block."""
 
 
@@ -40,29 +42,23 @@ class Sensors:
         self.in_use: Counter[str] = Counter()
         """How many sensors have each of those."""
         self.held: dict[int, list[Reading]] = {}
-        self.detours: dict[int, Detour] = {}
         self._numbers = {name: number for number, name in enumerate(rules.profiles)}
         self._scratch = SensorArrays(self.arrays.profiles)
         self._scratch.take(0)
         self._deleted: set[bytes] = set()
+        self._has_layout = False
+        """Whether the changelog describes the layout of this release."""
 
     def view(self, row: int) -> Sensor:
-        """If its held readings or its detour change, hand it to `keep_held`."""
+        """If its held readings change, hand it to `keep_held`."""
         shape = self.profiles[self.arrays.heads[row]["profile"]].shape
-        return Sensor(self.arrays, row, shape, self.held.get(row, []), self.detours.get(row))
+        return Sensor(self.arrays, row, shape, self.held.get(row, []))
 
     def keep_held(self, sensor: Sensor) -> None:
         if sensor.held:
             self.held[sensor.row] = sensor.held
         else:
             self.held.pop(sensor.row, None)
-        if sensor.detour and not sensor.head["trial"]:
-            sensor.detour.parked = None
-        if sensor.detour and (sensor.detour.parked or sensor.detour.deferred):
-            self.detours[sensor.row] = sensor.detour
-        elif sensor.detour:
-            sensor.detour = None
-            self.detours.pop(sensor.row, None)
 
     def is_duplicate(self, row: int, reading: Reading, now: float) -> bool:
         if reading.time > (heads := self.arrays.heads)["seen_s"][row]:
@@ -78,16 +74,16 @@ class Sensors:
         self.in_use[profile] += 1
         return row
 
-    def move(self, row: int, group: str, profile: str, *, afresh: bool) -> None:
-        """If `afresh`, the window is emptied; `total` and what tells duplicates carry on."""
+    def start_afresh(self, row: int) -> None:
+        """Empty the window. `total` and what tells duplicates carry on."""
+        before, head = self.arrays.heads[row].copy(), self.arrays.heads[row]
+        self.arrays.clear(row, int(before["profile"]))
+        head["earlier"] = before["earlier"] + before["total"]
+        for name in ("heard_s", *duplicates.FIELDS):
+            head[name] = before[name]
+
+    def move(self, row: int, group: str, profile: str) -> None:
         head = self.arrays.heads[row]
-        if afresh:
-            before = head.copy()
-            self.arrays.clear(row, 0)
-            self.detours.pop(row, None)
-            head["earlier"] = before["earlier"] + before["total"]
-            for name in ("heard_s", *duplicates.FIELDS):
-                head[name] = before[name]
         head["profile"], head["changed_from"] = self._number(profile), EVERYTHING
         self.in_use[profile] += 1
         self.in_use -= Counter([self.profile_names[row]])
@@ -99,35 +95,33 @@ class Sensors:
         self.names[row] = self.groups[row] = ""
         self.in_use -= Counter([self.profile_names[row]])
         self.held.pop(row, None)
-        self.detours.pop(row, None)
         self.arrays.release(row)
 
     def count(self, sensor: Sensor, reading: Reading, now: float, *, quiet: bool) -> bool:
         """Add a reading whose time has been accepted, unless it is a duplicate. Pending must have room."""
         arrays, pending, samples = sensor.arrays, self.pending, np.array(reading.samples, np.float64)
         starts = NO_STARTS if len(samples) == 1 else np.array([0, len(samples)])
-        arrays.make_room_for(sensor.row, origin := origin_id(reading.origin))
         return walk(
-            arrays.heads, arrays.clocks, arrays.blocks, arrays.profiles, pending.heads, pending.blocks,
-            pending.count, np.array([sensor.row]), _FIRST, np.array([reading.time]), samples, starts,
-            0, origin, now, math.inf, quiet, True,
+            arrays.heads, arrays.blocks, arrays.profiles, pending.heads, pending.blocks, pending.count,
+            np.array([sensor.row]), _FIRST, np.array([reading.time]), samples, starts,
+            np.array([origin_id(reading.origin)]), _VOUCHED, 0, now, math.inf, quiet, True,
         ) > 0  # fmt: skip
 
     def copy(self, rows: Ints) -> None:
-        """Make windows pending as they stand, with their held readings counted. There must be room."""
-        holding = self.arrays.heads["held_origins"][rows] != 0
+        """Make windows pending as they stand, with their held readings counted. See `Pending.add`."""
+        holding = self.arrays.heads["has_held"][rows] != 0
         self.pending.add(self.arrays, rows[~holding])
         for row in rows[holding].tolist():
             head = self.arrays.heads[row]
             # The held readings may yet be refuted, so neither this digest nor the next builds on another.
             head["changed_from"], head["unpublished"], head["unchecked"] = EVERYTHING, 0, 0
-            self._conclude_in_scratch(row)["stale"] = head["stale"]
+            self._conclude_in_scratch(row)["stale"], head["unrecorded"] = head["stale"], 0
             self.pending.add(self._scratch, _FIRST)
 
     def copy_unfinished(self, rows: Ints) -> None:
         """Make their unfinished history pending. There must be room for MOST_A_SENSOR copies of each."""
         self.pending.add(self.arrays, rows, whole=True)
-        for row in rows[self.arrays.heads["held_origins"][rows] != 0].tolist():
+        for row in rows[self.arrays.heads["has_held"][rows] != 0].tolist():
             if self._conclude_in_scratch(row)["total"] > self.arrays.heads["total"][row]:
                 self.pending.add(self._scratch, _FIRST, whole=True)
 
@@ -151,30 +145,31 @@ class Sensors:
         items: dict[bytes, bytes | None] = dict.fromkeys(self._deleted)
         for row in np.flatnonzero(self.arrays.heads["unsaved"]).tolist():
             sensor = self.view(row)
-            if sensor.detour:
-                self.keep_held(sensor)
             value = checkpoint.save(sensor, self.groups[row], self.profile_names[row])
             items[checkpoint.PREFIX + self.names[row].encode()] = value
+        if items and not self._has_layout:
+            items[layouts.PREFIX + checkpoint.LAYOUT.key], self._has_layout = (
+                checkpoint.LAYOUT.description,
+                True,
+            )
         self.arrays.heads["unsaved"], self._deleted = 0, set()
         return items
 
     def restore(self, items: Mapping[bytes, bytes]) -> None:
         """Raises IncompatibleStateError for a later format, or another Shape that is not carried over."""
+        self._has_layout = layouts.PREFIX + checkpoint.LAYOUT.key in items
         for key, value in items.items():
-            if key.startswith(sensors_format_1.HALVES):
-                self._deleted.add(key)
-            elif key.startswith(checkpoint.PREFIX):
-                name, old = key[1:].decode(), value.startswith(sensors_format_1.VERSION)
-                stored = sensors_format_1.migrate(name, value, items) if old else checkpoint.read(name, value)
+            if key.startswith(checkpoint.PREFIX):
+                stored = checkpoint.read(name := key[1:].decode(), value)
                 profile = self._stored_profile(name, stored)
                 sensor = self.view(self.admit(name, stored.group, profile))
-                checkpoint.load(sensor, name, stored)
+                checkpoint.load(sensor, name, stored, items)
                 self.keep_held(sensor)
-                sensor.head["unpublished"], sensor.head["unsaved"] = 1, old or profile != stored.profile
+                sensor.head["unpublished"], sensor.head["unsaved"] = 1, profile != stored.profile
 
     def _stored_profile(self, sensor: str, stored: checkpoint.StoredSensor) -> str:
         """A window that is carried over keeps its shape, as a profile of its own, until its next reading."""
-        name, shape = stored.profile.partition(CARRIED)[0], Shape(*stored.shape)
+        name, shape = stored.profile.partition(CARRIED)[0], stored.shape
         profile = self._rules.profile(name)
         if shape == profile.shape:
             return name

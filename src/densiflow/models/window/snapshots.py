@@ -41,10 +41,11 @@ from densiflow.models.window.segments import (
     copy_words,
     end_of,
     estimate_of,
+    first_under,
     quadruples_in,
 )
 from densiflow.models.window.sensor_arrays import ring_of
-from densiflow.models.window.statistics import exact_quantiles, first_live, mean_and_stddev, pool_readings
+from densiflow.models.window.statistics import exact_quantiles, mean_and_stddev, pool_readings
 from densiflow.models.window.summaries import LEVELS, SUB_WINDOW, summarise, summarise_single
 from densiflow.models.window.updates import round_at
 
@@ -360,7 +361,7 @@ def _limits(profile: Profile) -> dict[str, float] | None:
 
 def quadruples_of(block: Floats, head: np.void, profile: np.void) -> list[Quadruple]:
     """Of a pending window: oldest sub-window first, and within one in order of mean."""
-    found, at = [], first_live(block, profile["ring"])
+    found, at = [], first_under(block, profile["ring"])
     while at < head["size"]:
         start = float((head["open"] - age_of(block, at)) * profile["size"] / profile["ring"])
         if profile["single"]:

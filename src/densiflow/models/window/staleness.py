@@ -8,7 +8,7 @@ from densiflow.models.arrays import Ints, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.window.movement import has_moved
-from densiflow.models.window.on_change import LONG, has_heartbeat
+from densiflow.models.window.on_change import has_heartbeat
 from densiflow.models.window.sensor_arrays import BY_TIME
 from densiflow.models.window.updates import GAP_MEMORY
 
@@ -49,8 +49,8 @@ def _patience_s(head: np.void, profile: np.void) -> float:
         floor = min(first_floor, max(first_floor / profile["ring"], _LEAST_SILENCE_S))
     floor = first_floor if head["watched_s"] < first_floor else floor
     learnt = (_GAPS + _GAPS_WHILE_NEW / max(head["total"], 1)) * head["gap_s"]
-    lone = _LONE_READING_S if head["total"] + (head["held_origins"] != 0) <= 1 else 0.0
-    unsteady = head["total"] < _GAPS_WHILE_NEW or head["gap_s"] > LONG * head["pace_s"]
+    lone = _LONE_READING_S if head["total"] + head["has_held"] <= 1 else 0.0
+    unsteady = head["total"] < _GAPS_WHILE_NEW or head["newest"] - head["break_s"] < _ON_CHANGE_S
     holds = (
         unsteady or head["on_change"]
         if profile["weight"] == BY_TIME
@@ -97,11 +97,8 @@ def review(
         if head["unchecked"] and len(published) and now >= head["check_s"] and head["due_s"] > now:
             head["unchecked"], head["check_s"] = 0, now + CHECK_EVERY_S
             profile = profiles[head["profile"]]
-            if (
-                head["held_origins"]
-                or not head["total"]
-                or has_moved(peek(blocks, row), head, profile, published[row])
-            ):
+            unknown = head["has_held"] or not head["total"]
+            if unknown or has_moved(peek(blocks, row), head, profile, published[row]):
                 head["due_s"] = now
         if head["unpublished"] and head["due_s"] < now + horizon_s:
             need = _REFRESH

@@ -16,14 +16,14 @@ from densiflow.models.window.segments import (
     LOW,
     MEAN,
     MOMENTS,
-    SAMPLES,
     SQUARES,
     STEPS,
     add_moments,
-    age_of,
     clusters_of,
     end_of,
+    first_under,
     is_weighted,
+    merge_moments,
     readings_at,
     readings_of,
 )
@@ -34,36 +34,11 @@ _INTERPOLATION_PARTS = 1e6
 """An interpolated quantile is rounded to one part in this many of the gap that it lies in."""
 
 
-@lean_jit
-def first_live(block: Floats, ring: int) -> int:
-    """Where the window's sub-windows start, after what has expired."""
-    at = plain(0)
-    while age_of(block, at) >= ring:
-        at = end_of(block, at)
-    return at
-
-
-@lean_jit
-def _merge(moments: Floats, other: Floats, period: float) -> None:
-    if not moments[SAMPLES]:
-        moments[LOW], moments[HIGH] = other[LOW], other[HIGH]
-    if period:
-        moments[MEAN] += other[MEAN]
-        moments[SQUARES] += other[SQUARES]
-    else:
-        distance, share = other[MEAN] - moments[MEAN], other[COUNT] / (moments[COUNT] + other[COUNT])
-        moments[MEAN] += distance * share
-        moments[SQUARES] += other[SQUARES] + distance * distance * share * moments[COUNT]
-    moments[COUNT] += other[COUNT]
-    moments[SAMPLES] += other[SAMPLES]
-    moments[LOW], moments[HIGH] = min(moments[LOW], other[LOW]), max(moments[HIGH], other[HIGH])
-
-
 @jit
 def loose_readings(block: Floats, size: int, ring: int, scratch: Scratch) -> tuple[Floats, Floats]:
     """The values and weights of a window's readings outside its clusters. No weights means that each is 1."""
     values, weights = floats(scratch, size), floats(scratch, size)
-    at, found, weighted = first_live(block, ring), 0, 0
+    at, found, weighted = first_under(block, ring), 0, 0
     while at < size:
         first, count = readings_at(block, at), readings_of(block, at)
         if is_weighted(block, at):
@@ -90,12 +65,12 @@ def pool_readings(
     moments = floats(scratch, plain(MOMENTS))
     for i in range(MOMENTS):
         moments[i] = 0.0
-    at, steps, clusters = first_live(block, profile["ring"]), 0.0, 0
+    at, steps, clusters = first_under(block, profile["ring"]), 0.0, 0
     while at < size:
         steps += block[at + STEPS]
         clusters += clusters_of(block, at)
         if clusters_of(block, at):
-            _merge(moments, block[at + HEADER :], profile["period"])
+            merge_moments(moments, block[at + HEADER :], profile["period"])
         at = end_of(block, at)
     values, weights = loose_readings(block, size, profile["ring"], scratch)
     if len(values):

@@ -1,9 +1,9 @@
 """Which times to believe.
 
-One wrong time far ahead would empty a window and make every later reading late. A sensor's first reading,
-and one more than a window beyond its newest, is therefore held until other readings speak for or against it.
-If wrong times confirm each other, `detours` brings the window back. Decisions depend on the sensor's own
-readings and the wall clock at their routing. Count windows believe every time.
+One wrong time far ahead would empty a window and make every later reading late. So a reading that *jumps*,
+more than a window past its sensor's newest, counts at once only if something vouches for it: the wall clock,
+or the watermark of its supply. Otherwise it is held until the sensor's next readings decide. A sensor's first
+reading is such a jump. Count windows believe every time.
 """
 
 import math
@@ -11,26 +11,27 @@ from collections.abc import Iterator
 
 from densiflow.models.records import utc
 from densiflow.models.rejections import Refusal
-from densiflow.models.window import detours
-from densiflow.models.window.sensor import Reading, Sensor, origin_id
-from densiflow.models.window.updates import PRESENT_FROM_S, UNSET_FROM_S, UNSET_UNTIL_S
+from densiflow.models.window.sensor import Reading, Sensor
+from densiflow.models.window.updates import PRESENT_FROM_S, PRESENT_S, UNSET_FROM_S, UNSET_UNTIL_S
+from densiflow.models.window.walk import has_place
 
+MOST_HELD = 48
+"""A clock that is ahead for more readings in a row than this is believed."""
 LEAP_S = 180 * 86_400.0
-"""A jump that nothing follows is taken for a real gap up to this length."""
+"""A lone jump that nothing follows is taken for a real gap up to this length."""
 _LEAP_WINDOWS, _LEAP_GAPS = 2, 4
 """Or up to this many of the sensor's windows or longest gaps, for one that reports more rarely still."""
-_HELD_PER_ORIGIN, _HELD = 2, 16
-"""Readings that wait for a decision. Two let a wild time and a true one wait side by side."""
-_GRACE = 256
-"""In a backlog, a lone live reading during an upload looks like a wrong time until the next one comes. So a
-recent one is rejected only after so many more readings."""
 
 Decisions = Iterator[tuple[Reading, Refusal | None]]
 """A reading without a refusal must be added to the window before the next decision is asked for."""
 
 
-def _is_unset(time: float, beside: float) -> bool:
+def is_unset(time: float, beside: float) -> bool:
     return UNSET_FROM_S <= time < UNSET_UNTIL_S and beside >= PRESENT_FROM_S
+
+
+def leap_s(window_s: float, gap_s: float) -> float:
+    return max(LEAP_S, _LEAP_WINDOWS * window_s, _LEAP_GAPS * gap_s)
 
 
 def _unset(beside: float) -> Refusal:
@@ -45,117 +46,65 @@ def _text(time: float) -> str:
     return utc(time).isoformat(timespec="seconds")
 
 
-def _clock_passed(sensor: Sensor, reading: Reading) -> float | None:
-    """The newest time of the reading's origin, if that is more than a window later."""
-    if not sensor.shape.timed or reading.time >= sensor.newest - sensor.shape.size:
-        return None
-    own: float = dict(sensor.arrays.clocks[sensor.row].tolist()).get(origin_id(reading.origin), -math.inf)
-    return own if reading.time < own - sensor.shape.size else None
-
-
-def check_clock(sensor: Sensor, reading: Reading, wall_s: float) -> Decisions:
-    """If an old reading shows that the clock was wrong, bring the window back and decide on its log."""
-    if _clock_passed(sensor, reading) is not None and not _is_unset(reading.time, sensor.newest):
-        true, false = detours.turn_back(sensor, reading, wall_s)
-        yield from ((one, None) for one in true)
-        yield from ((one, _jump(reading.time)) for one in false)
-        if reading.time < sensor.head["first_s"] and detours.is_recent(reading.time, wall_s):
-            sensor.head["older"] = 1
+def was_set_back(sensor: Sensor, time: float, wall_s: float) -> bool:
+    """Whether the window stands in the future, and a reading of the present is too old for it."""
+    too_old = sensor.shape.timed and time < sensor.newest - sensor.shape.size
+    return too_old and abs(time - wall_s) < PRESENT_S < sensor.newest - wall_s
 
 
 def refuse(sensor: Sensor, reading: Reading) -> Refusal | None:
     """Why the reading is too old to count, if it is."""
-    shape, newest, time = sensor.shape, sensor.newest, reading.time
-    if newest == -math.inf:
-        newest = max((held.time for held in sensor.undecided), default=newest)
-    if not shape.timed or time >= newest - shape.size:
+    arrays, time = sensor.arrays, reading.time
+    newest = sensor.newest if sensor.head["total"] else max((held.time for held in sensor.held), default=time)
+    if not sensor.shape.timed or time >= newest:
         return None
-    if _is_unset(time, newest):
+    if is_unset(time, newest) and time < newest - sensor.shape.size:
         return _unset(newest)
-    if (own := _clock_passed(sensor, reading)) is not None and not detours.is_buffered(sensor, time):
-        return Refusal("late", f"more than a window older than an earlier reading, at {_text(own)}")
-    return None
+    if has_place(arrays.heads, arrays.profiles, sensor.row, time):
+        return None
+    return Refusal("late", f"too old for the window, which has reached {_text(newest)}, and for history")
 
 
-def check_time(sensor: Sensor, reading: Reading, wall_s: float) -> Decisions:
+def check_time(sensor: Sensor, reading: Reading, vouched: bool, wall_s: float) -> Decisions:
     """Decide on a reading that `refuse` has let through, and on the held ones that it bears on."""
     size, time = sensor.shape.size, reading.time
-    if sensor.held:
-        yield from _weigh(sensor, reading, wall_s)
-    if not sensor.shape.timed or time <= sensor.newest + size:
+    if not sensor.shape.timed or time <= sensor.newest:
         yield reading, None
-    else:
-        sensor.hold([*sensor.held, reading])
-        own = [held for held in sensor.undecided if held.origin == reading.origin]
-        if len(own) > _HELD_PER_ORIGIN:
-            yield from _let_go(sensor, own[:1], _jump(time))
-        if len(sensor.undecided) > _HELD:
-            yield from _release(sensor, min(held.time for held in sensor.undecided))
-    while any(held.time <= sensor.newest + size for held in sensor.undecided):
+        return
+    if sensor.held and not sensor.head["total"]:
+        yield from _reject(sensor, [held for held in sensor.held if is_unset(held.time, time)], _unset(time))
+    if sensor.held and time < sensor.held[0].time - size:
+        yield from _reject(sensor, sensor.held, _jump(time))
+    confirms_first = bool(sensor.held) and sensor.newest == -math.inf and time <= sensor.held[-1].time + size
+    reading.ahead = time > wall_s + PRESENT_S
+    sensor.hold(sorted([*sensor.held, reading], key=lambda held: held.time))
+    earliest, latest = sensor.held[0].time, sensor.held[-1].time
+    if vouched or confirms_first or abs(time - wall_s) < PRESENT_S or len(sensor.held) > MOST_HELD:
+        yield from _release(sensor, time)
+    elif latest - earliest > size:
+        yield from _release(sensor, earliest)
+    while sensor.held and sensor.held[0].time <= sensor.newest + size:
         yield from _release(sensor, sensor.newest + size)
-    yield from _review(sensor, time)
 
 
 def conclude(sensor: Sensor) -> Decisions:
-    """Decide on every held reading as if nothing more will come: all count, short of an implausible leap."""
-    times = sorted(held.time for held in sensor.undecided)
-    reach = max(LEAP_S, _LEAP_WINDOWS * sensor.shape.size, _LEAP_GAPS * float(sensor.head["gap_s"]))
-    believed = times[0] if times and sensor.newest == -math.inf else sensor.newest
-    for time in times:
-        if time <= believed + reach:
-            believed = time
-    yield from _release(sensor, believed)
-    for reading in [*sensor.held, *detours.take_deferred(sensor)]:
-        yield reading, _jump(believed)
-    sensor.hold([])
-
-
-def _weigh(sensor: Sensor, reading: Reading, wall_s: float) -> Decisions:
-    """A held reading is confirmed by a nearby one, or by any later one of its origin. It is refuted when its
-    origin carries on from more than a window before it, unless that is an upload."""
-    size, time = sensor.shape.size, reading.time
-    if sensor.newest == -math.inf:
-        unset = [held for held in sensor.held if _is_unset(held.time, time) and held.time < time - size]
-        if unset:
-            yield from _let_go(sensor, unset, _unset(time))
-    own = [held for held in sensor.undecided if held.origin == reading.origin]
-    confirmed = [
-        held.time
-        for held in sensor.undecided
-        if held.time <= time + size and (held in own or held.time >= time - size)
-    ]
-    ahead = [held for held in own if held.time > time + size]
-    if ahead and (confirmed or time <= sensor.newest + size):
-        if detours.is_upload(sensor, ahead[0].time, time, wall_s):
-            confirmed.append(ahead[0].time)
-        elif detours.is_recent(ahead[-1].time, wall_s) and len(sensor.held) <= _HELD:
-            for held in ahead:
-                held.grace = _GRACE
-            sensor.hold(sensor.held)
-        else:
-            yield from _let_go(sensor, ahead, _jump(time))
-    if confirmed:
-        yield from _release(sensor, max(confirmed))
-
-
-def _review(sensor: Sensor, time: float) -> Decisions:
-    """A refuted reading counts after all if the window has jumped past it."""
-    for held in [held for held in sensor.held if held.grace]:
-        held.grace -= 1
-        if detours.in_gap(sensor, held.time):
-            yield from _let_go(sensor, [held], None)
-        elif not held.grace:
-            yield from _let_go(sensor, [held], _jump(time))
+    """Decide as if nothing more will come: held readings count, but for a lone leap and the future."""
+    if sensor.held:
+        first, newest = sensor.held[0], sensor.newest
+        leaps = first.time > newest + leap_s(sensor.shape.size, float(sensor.head["gap_s"]))
+        if newest > -math.inf and ((leaps and len(sensor.held) == 1) or first.ahead):
+            yield from _reject(sensor, sensor.held, _jump(newest))
+        yield from _release(sensor, math.inf)
 
 
 def _release(sensor: Sensor, until: float) -> Decisions:
-    released = [held for held in sensor.undecided if held.time <= until]
-    sensor.hold([held for held in sensor.held if held not in released])
+    released = [held for held in sensor.held if held.time <= until]
+    sensor.hold(sensor.held[len(released) :])
     for reading in released:
-        yield reading, refuse(sensor, reading) if sensor.newest > -math.inf else None
+        yield reading, None
 
 
-def _let_go(sensor: Sensor, readings: list[Reading], refusal: Refusal | None) -> Decisions:
+def _reject(sensor: Sensor, readings: list[Reading], refusal: Refusal) -> Decisions:
     sensor.hold([held for held in sensor.held if held not in readings])
     for reading in readings:
         yield reading, refusal

@@ -4,34 +4,21 @@ import math
 
 import numpy as np
 
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.arrays import Bools, Floats, Ints, Records
 from densiflow.models.jit import borrowed, jit, lean_jit, plain, prefetch
 from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.ragged import Ragged, peek
-from densiflow.models.window import duplicates
+from densiflow.models.window import duplicates, history, on_change
 from densiflow.models.window.closing import close, hold_until, record
 from densiflow.models.window.counters import rate_of
-from densiflow.models.window.holds import position_of, reweigh, watch, watch_run
-from densiflow.models.window.on_change import step_between
+from densiflow.models.window.holds import add_to_holds, hold, must_reweigh, position_of, reweigh
 from densiflow.models.window.pending import CAPACITY
-from densiflow.models.window.segments import (
-    BUFFER,
-    TRIAL,
-    drop,
-    end_of,
-    find,
-    is_weighted,
-    readings_of,
-    splice,
-)
-from densiflow.models.window.sensor_arrays import ORIGIN_MASK
+from densiflow.models.window.segments import BUFFER, is_weighted, readings_of, splice
 from densiflow.models.window.updates import (
-    GAP_MEMORY,
-    PRESENT_FROM_S,
     PRESENT_S,
-    UNSET_UNTIL_S,
     add,
-    clock_of,
+    age_at,
+    longest_gap,
     mean_of,
     note_arrival,
     round_at,
@@ -52,14 +39,31 @@ def _closes_round(head: np.void, profile: np.void, time: float, readings: int) -
 
 
 @lean_jit
-def _is_doubtful(head: np.void, clock: np.void, origin: int, time: float, size: float, latest: float) -> bool:
-    """Whether a time is one for `time_checks`: far ahead, late, unset, or bearing on a held reading."""
-    doubtful = time > head["newest"] + size
-    if clock["origin"] == origin and time < clock["newest"] - size:
-        buffered = head["gap_from_s"] < time < head["gap_to_s"] or (head["older"] and time < head["first_s"])
-        doubtful = not buffered or head["trial"] > 0 or head["newest"] > latest - CLOCK_AHEAD_S + PRESENT_S
-    doubtful |= time < UNSET_UNTIL_S and head["newest"] >= PRESENT_FROM_S
-    return bool(doubtful or time >= head["held_from"] or head["held_origins"] >> (origin & ORIGIN_MASK) & 1)
+def _is_late(head: np.void, profile: np.void, time: float) -> bool:
+    """Whether a time is before the sliding window."""
+    return bool(head["size"] and head["open"] - sub_window_at(profile, time) >= profile["ring"])
+
+
+@lean_jit
+def _has_place(head: np.void, profile: np.void, time: float) -> bool:
+    window = sub_window_at(profile, time) // profile["ring"]
+    return not _is_late(head, profile, time) or history.is_open(head, profile, window)
+
+
+@jit
+def has_place(heads: Records, profiles: Records, row: int, time: float) -> bool:
+    """Whether a timed window, or one of history, can take a reading of that time."""
+    return _has_place(heads[row], profiles[heads[row]["profile"]], time)
+
+
+@lean_jit
+def _is_doubtful(head: np.void, profile: np.void, time: float, vouched: bool, wall_s: float) -> bool:
+    """Whether a time is one for `time_checks`."""
+    if time > head["newest"]:
+        believed = vouched or abs(time - wall_s) < PRESENT_S
+        return bool(head["has_held"] or (time > head["newest"] + profile["size"] and not believed))
+    stands_ahead = head["newest"] > wall_s + PRESENT_S
+    return _is_late(head, profile, time) and (stands_ahead or not _has_place(head, profile, time))
 
 
 @lean_jit
@@ -78,30 +82,43 @@ def _run_end(head: np.void, profile: np.void, streams: Ints, times: Floats, room
     while count:
         time = times[count]
         position = time if profile["timed"] else float(head["total"] + count - 1)
-        bears_on_held = profile["timed"] and time >= head["held_from"]
         stays = sub_window_at(profile, position) == head["open"]
-        if stays and time <= latest and not (bears_on_held or _closes_round(head, profile, time, count)):
+        if stays and time <= latest and not _closes_round(head, profile, time, count):
             break
         count //= 2
     return count
 
 
 @lean_jit
-def _add_run(head: np.void, free: Floats, times: Floats, values: Floats, period: float) -> None:
-    """What `add` does, for readings that follow one just counted, with the running figures in registers."""
+def _before_break(head: np.void, times: Floats) -> int:
+    """How many of a run's times come before a break in the rhythm."""
+    newest, last_gap_s = head["newest"], head["last_gap_s"]
+    for i in range(len(times)):
+        if times[i] > newest:
+            if on_change.is_break(last_gap_s, times[i] - newest):
+                return i
+            newest, last_gap_s = times[i], times[i] - newest
+    return len(times)
+
+
+@lean_jit
+def _add_run(head: np.void, profile: np.void, free: Floats, times: Floats, values: Floats) -> None:
+    """What `observe` and `add` do, for readings that follow one just counted, in registers."""
     last, steps, run, newest, gap_s = head["last"], head["steps"], head["run"], head["newest"], head["gap_s"]
+    period, watched, habits = profile["period"], profile["weight"], on_change.habits_of(head)
     for i in range(len(values)):
-        value, gap = wrap(values[i], period), times[i] - newest
-        step = step_between(last, value, period)
+        value = wrap(values[i], period)
+        step = on_change.step_between(last, value, period)
         steps += step
         run = (run if step == 0 else 0) + 1
-        if gap > 0:
-            if newest >= UNSET_UNTIL_S or times[i] < PRESENT_FROM_S:
-                gap_s = max(gap, gap_s - gap * (1 / GAP_MEMORY))
-            newest = times[i]
+        if times[i] > newest:
+            if watched:
+                habits = on_change.after_step(habits, times[i] - newest, step, gap_s, head["total"] + i)
+            gap_s, newest = longest_gap(gap_s, newest, times[i]), times[i]
         free[i] = last = value
     head["last"], head["steps"], head["run"], head["newest"], head["gap_s"] = last, steps, run, newest, gap_s
     head["total"] += len(values)
+    on_change.keep_habits(head, habits)
     if len(values) and times[len(values) - 1] == newest:
         head["holding"] = last
 
@@ -119,34 +136,20 @@ def _take_run(
     """Count the plain readings of the same stream that follow the first. Returns the block, and how many."""
     at, end = head["open_at"], head["size"]
     behind = profile["timed"] and times[0] < head["newest"]
-    if behind or is_weighted(block, at) or head["by_time"] or head["trial"] or not head["unpublished"]:
+    if behind or is_weighted(block, at) or head["has_holds"] or head["has_held"] or not head["unpublished"]:
         return block, 0
     count = _run_end(head, profile, streams, times, BUFFER - 1 - readings_of(block, at), latest)
     times, values = times[1:], values[1:]
     if profile["unique"]:
         count = duplicates.before_tie(head, times[:count])
     if profile["weight"]:
-        count = watch_run(head, times[:count], values, profile["period"])
+        count = _before_break(head, times[:count])
     if profile["unique"]:
         duplicates.note_run(head, times[:count], values)
     block = splice(block, head, end, plain(0), count)
-    _add_run(head, block[end:], times, values[:count], profile["period"])
+    _add_run(head, profile, block[end:], times, values[:count])
     block[at] += count
     return block, count
-
-
-@jit
-def _log_trial(block: Floats, head: np.void, time: float, value: float) -> Floats:
-    """Keep a reading that follows a jump, for `detours`."""
-    block, at = find(block, head, plain(TRIAL))
-    head["trial"] -= 1
-    if not head["trial"]:
-        return drop(block, head, at)
-    end = end_of(block, at)
-    block = splice(block, head, end, plain(0), plain(2))
-    block[end], block[end + 1] = time, value
-    block[at] += 2
-    return block
 
 
 @lean_jit
@@ -158,44 +161,52 @@ def _pass_over(head: np.void, profile: np.void, time: float, now: float) -> None
     note_arrival(head, now)
 
 
-@lean_jit
-def _prefetch_ends(head: np.void, clocks: Records, block: Floats) -> None:
-    prefetch(clocks, 0)
-    prefetch(block, head["size"])
+@jit
+def _reopen(
+    block: Floats, head: np.void, profile: np.void, time: float, quiet: bool,
+    copies: Records, words: Ragged, pending: Ints,
+) -> Floats:  # fmt: skip
+    """Before a reading of a whole window that has ended. One window is amended at a time."""
+    window = sub_window_at(profile, time) // profile["ring"]
+    if not history.is_open(head, profile, window):
+        return block
+    if window != head["late_window"]:
+        record(block, head, profile, head["open"], quiet, copies, words, pending)
+    return history.amend(block, head, profile, window, time)
 
 
 @jit
 def walk(
-    heads: Records, clocks: Records, blocks: Ragged, profiles: Records,
-    copies: Records, words: Ragged, pending: Ints,
-    links: Ints, streams: Ints, times: Floats, values: Floats, starts: Ints,
-    start: int, origin: int, now: float, latest: float, quiet: bool, trusted: bool,
+    heads: Records, blocks: Ragged, profiles: Records, copies: Records, words: Ragged, pending: Ints,
+    links: Ints, streams: Ints, times: Floats, values: Floats, starts: Ints, origins: Ints, vouched: Bools,
+    start: int, now: float, wall_s: float, quiet: bool, trusted: bool,
 ) -> int:  # fmt: skip
     """Count the ordinary readings from `start` on; return the position of the first that is not.
 
     Reading i belongs to row links[streams[i]], and has the samples values[starts[i]:starts[i + 1]], or just
-    values[i] if `starts` is empty. It is ordinary if that row is known, its time is `trusted` or raises no
-    doubt, it is no duplicate, and there is room for its origin's clock and among the pending snapshots.
-    Unless `quiet`, a round that closes adds one.
+    values[i] if `starts` is empty. `origins` and `vouched` have an entry for each reading, or one for all. A
+    reading is ordinary if its row is known, its time is `trusted` or raises no doubt, it is no duplicate, and
+    there is room among the pending snapshots. Unless `quiet`, a round that closes adds one.
     """
-    i, rate = start, np.empty(1)
-    clocks, streams, times, values = borrowed(clocks), borrowed(streams), borrowed(times), borrowed(values)
+    i, rate, latest = start, np.empty(1), wall_s + CLOCK_AHEAD_S
+    streams, times, values = borrowed(streams), borrowed(times), borrowed(values)
     while i < len(streams):
         if i + 2 * _AHEAD < len(streams):
             prefetch(heads, links[streams[i + 2 * _AHEAD]])
             soon = links[streams[i + _AHEAD]]
             if soon >= 0:
-                _prefetch_ends(heads[soon], clocks[soon], peek(blocks, soon))
+                prefetch(peek(blocks, soon), heads[soon]["size"])
         row, time = links[streams[i]], times[i]
         if row < 0 or time > latest or pending[0] >= CAPACITY:
             break
-        place = clock_of(clocks[row], origin)
-        if place < 0:
-            break
-        head, clock = heads[row], clocks[row, place]
+        head = heads[row]
         profile, block = profiles[head["profile"]], peek(blocks, row)
         timed, before = profile["timed"], block.ctypes.data
-        if timed and not trusted and _is_doubtful(head, clock, origin, time, profile["size"], latest):
+        if (
+            timed
+            and not trusted
+            and _is_doubtful(head, profile, time, vouched[min(i, len(vouched) - 1)], wall_s)
+        ):
             break
         first, stop = (starts[i], starts[i + 1]) if len(starts) else (i, i + 1)
         samples = values[first:stop]
@@ -204,38 +215,51 @@ def walk(
             break
         if profile["unique"]:
             duplicates.note(head, time, mark)
-        if head["trial"]:
-            block = _log_trial(block, head, time, value)
         if profile["counter"]:
             value = rate[0] = rate_of(head, time, value)
             samples = rate
         if math.isnan(value):
             _pass_over(head, profile, time, now)
         elif timed:
-            if watch(head, profile, time, value, len(samples) == 1):
-                block = reweigh(block, head, profile, time)
-            index = sub_window_at(profile, time)
+            index, pace_s, origin = (
+                sub_window_at(profile, time),
+                head["last_gap_s"],
+                origins[min(i, len(origins) - 1)],
+            )
+            if origin != head["origin"] and head["total"]:
+                history.note_irregular(head, profile)
+            head["origin"] = origin
+            if head["total"] and profile["weight"] and len(samples) == 1:
+                on_change.observe(head, time, value, profile["period"])
+            if must_reweigh(head, profile, time):
+                block = reweigh(block, head, profile, time, pace_s)
+            held = value if profile["counter"] else head["holding"]  # A rate is that up to its reading.
             if head["by_time"]:
-                held = value if profile["counter"] else head["holding"]  # A rate is that up to its reading.
                 block = hold_until(block, head, profile, held, time, quiet, copies, words, pending)
             elif head["total"] and _closes_round(head, profile, time, plain(1)):
                 number = round_at(profile, head["newest"]) + 1
                 block = close(block, head, profile, number, index, quiet, copies, words, pending)
-            if profile["history"] and index > head["open"] and (head["total"] or head["size"]):
-                record(block, head, profile, index, quiet, copies, words, pending)
-            block = add(block, head, profile, clock, time, samples, value, origin, now)
+            if profile["history"] and head["size"] and index != head["open"]:
+                if index > head["open"]:
+                    record(block, head, profile, index, quiet, copies, words, pending)
+                elif index // profile["ring"] < head["open"] // profile["ring"]:
+                    block = _reopen(block, head, profile, time, quiet, copies, words, pending)
+            block = add(block, head, profile, index, time, samples, value, now)
+            if head["has_holds"]:
+                block = hold(block, head, profile, held, position_of(profile, time))
+                block = add_to_holds(block, head, profile, age_at(head, profile, index), samples)
         else:
             closes = _closes_round(head, profile, time, plain(1))
-            block = add(block, head, profile, clock, time, samples, value, origin, now)
+            index = sub_window_at(profile, float(head["total"]))
+            block = add(block, head, profile, index, time, samples, value, now)
             if closes:
                 position = float(head["total"])
                 number, index = round_at(profile, position), sub_window_at(profile, position)
                 block = close(block, head, profile, number, index, quiet, copies, words, pending)
-        if i + 1 < len(streams) and streams[i + 1] == streams[i] and not (len(starts) or profile["counter"]):
+        in_run = i + 1 < len(streams) and streams[i + 1] == streams[i] and len(origins) == 1
+        if in_run and not (len(starts) or profile["counter"]):
             block, more = _take_run(block, head, profile, streams[i:], times[i:], values[i:], latest)
             i += more
-            if timed:
-                clock["newest"] = max(times[i], clock["newest"])
         if profile["history"] and not (timed or math.isnan(value) or head["total"] % int(profile["size"])):
             record(block, head, profile, head["open"] + 1, quiet, copies, words, pending)
         if block.ctypes.data != before:

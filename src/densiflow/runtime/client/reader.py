@@ -46,6 +46,8 @@ class Reader:
         skip_gaps: bool,
     ) -> None:
         self.cursors: dict[TP, Cursor] = {}
+        self.batch_messages = _BATCH_MESSAGES
+        """A batch has no more than this, nor than the default."""
         self._connection, self._deliver = connection, dict[TP, Deliver]()
         self._config = connection.config({**_DEFAULTS, **defaults})
         self._reset = {"auto.offset.reset": "earliest" if skip_gaps else "error"}
@@ -127,7 +129,7 @@ class Reader:
             if error := run[0].error():
                 self._on_event(cursor, error, run[0])
             elif cursor:
-                cursor.waiting += _batches(cursor, run, mean_bytes)
+                cursor.waiting += _batches(cursor, run, mean_bytes, min(self.batch_messages, _BATCH_MESSAGES))
 
     def _on_event(self, cursor: Cursor | None, error: KafkaError, event: Message) -> None:
         if cursor and error.code() == KafkaError._PARTITION_EOF:
@@ -175,13 +177,13 @@ def _runs(messages: list[Message]) -> Iterator[tuple[TP, list[Message]]]:
                 yield TP(topic or "", number or 0), list(run)
 
 
-def _batches(cursor: Cursor, run: list[Message], mean_bytes: int) -> Iterator[Batch]:
+def _batches(cursor: Cursor, run: list[Message], mean_bytes: int, most: int) -> Iterator[Batch]:
     """A run is cut where its offsets go back, as after a lost tail, and where its leader epoch rises."""
     offsets = offsets_of(run)
     for start, end in pairwise([0, *(np.flatnonzero(offsets[1:] <= offsets[:-1]) + 1).tolist(), len(run)]):
         while start < end:
             epoch = _epoch(run[start])
-            stop = bisect_right(run, epoch, start + 1, min(end, start + _BATCH_MESSAGES), key=_epoch)
+            stop = bisect_right(run, epoch, start + 1, min(end, start + most), key=_epoch)
             own = offsets[start:stop]
             yield Batch(cursor, int(own[-1]) + 1, run[start:stop], own, epoch, len(own) * mean_bytes)
             start = stop

@@ -4,18 +4,17 @@ That had three records: a core with the head, a buffer, the open sub-window and 
 ring of closed sub-windows. Every sub-window had room for 36 quadruples.
 """
 
-import math
 from collections.abc import Mapping
 
 import msgspec
 import numpy as np
 
 from densiflow.models.arrays import Floats
+from densiflow.models.migrations.sensors_2 import HeldReading, StoredShape, stored_sensor
 from densiflow.models.rules import Profile, Shape
-from densiflow.models.window.checkpoint import StoredSensor, StoredShape, damaged
+from densiflow.models.window.checkpoint import StoredSensor
 from densiflow.models.window.segments import SINGLE_CLUSTERS, append, description, find
-from densiflow.models.window.sensor import Reading
-from densiflow.models.window.sensor_arrays import HEAD, STORED_HEAD_BYTES, profile_records, ring_of
+from densiflow.models.window.sensor_arrays import NEW_HEAD, profile_records, ring_of
 
 VERSION = b"\1"
 HALVES = (b"a", b"b")
@@ -42,7 +41,7 @@ class _Core(msgspec.Struct, array_like=True, gc=False):
     group: str
     profile: str
     earlier: int
-    held: list[Reading]
+    held: list[HeldReading]
     head: bytes
     clocks: bytes
     values: bytes
@@ -52,30 +51,17 @@ class _Core(msgspec.Struct, array_like=True, gc=False):
 
 def migrate(name: str, value: bytes, items: Mapping[bytes, bytes]) -> StoredSensor:
     """`value` is the sensor's core, and `items` has its halves."""
-    try:
-        core = msgspec.msgpack.decode(value[1:], type=_Core)
-        halves = [items.get(prefix + name.encode(), VERSION)[1:] for prefix in HALVES]
-        (old,) = np.frombuffer(core.head, _HEAD)
-        head, shape = np.zeros(1, HEAD)[0], Shape(*core.shape)
-        for field in set(_HEAD.names or ()) & set(HEAD.names or ()):
-            head[field] = old[field]
-        block = _segments(shape, int(old["open"]), core.slots, halves)
-        head["earlier"], head["size"], head["reported_to"] = core.earlier, len(block), head["open"]
-        head["holding"], head["seen_s"], head["ended_s"] = head["last"], head["newest"], -math.inf
-        if head["total"]:
-            block = _with_buffer(block, head, shape, core)
-    except ValueError as error:
-        raise damaged(name) from error
-    words = block[: head["size"]].tobytes()
-    return StoredSensor(
-        core.shape,
-        core.group,
-        core.profile,
-        core.held,
-        head.tobytes()[:STORED_HEAD_BYTES],
-        core.clocks,
-        words,
-    )
+    core = msgspec.msgpack.decode(value[1:], type=_Core)
+    halves = [items.get(prefix + name.encode(), VERSION)[1:] for prefix in HALVES]
+    (old,), (head,), shape = np.frombuffer(core.head, _HEAD), NEW_HEAD.copy(), Shape(*core.shape)
+    for field in set(_HEAD.names or ()) - {"filled", "tagged"}:
+        head[field] = old[field]
+    block = _segments(shape, int(old["open"]), core.slots, halves)
+    head["earlier"], head["size"], head["reported_to"] = core.earlier, len(block), head["open"]
+    head["holding"], head["seen_s"] = head["last"], head["newest"]
+    if head["total"]:
+        block = _with_buffer(block, head, shape, core)
+    return stored_sensor(shape, core.group, core.profile, core.held, head, block)
 
 
 def _segments(shape: Shape, newest: int, changing: bytes, halves: list[bytes]) -> Floats:

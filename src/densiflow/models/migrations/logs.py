@@ -1,0 +1,54 @@
+"""Unread records of the internal topics. A record of any other format is returned as it is."""
+
+import msgspec
+import numpy as np
+
+from densiflow.errors import UnreadableRecordError
+from densiflow.models.arrays import by_byte
+from densiflow.models.labels import joined
+from densiflow.models.migrations import layout_2, peers_1
+from densiflow.models.readings import Origin
+from densiflow.models.records import RejectedRecord
+from densiflow.models.rules import Profile, Rules
+from densiflow.models.stages import route
+from densiflow.models.window import digest
+
+
+class _Pack(msgspec.Struct, array_like=True, gc=False):
+    """Format 1 had a list of streams, and its rows one after another."""
+
+    origin: Origin
+    streams: bytes | list[bytes] = b""
+    rows: bytes = b""
+    values: bytes = b""
+    rejected: list[tuple[int, RejectedRecord]] = []
+    epoch: int = route.NO_EPOCH
+    stream_sizes: bytes = b""
+
+
+def upgrade_pack(record: bytes) -> bytes:
+    """Its readings wait for no watermark, since no router will release them."""
+    if record[:1] not in (b"\1", b"\2"):
+        return record
+    try:
+        old = msgspec.msgpack.decode(memoryview(record)[1:], type=_Pack)
+        if isinstance(old.streams, list):
+            old.streams, sizes = joined(old.streams)
+            old.stream_sizes = sizes.astype(route.SIZE).tobytes()
+            old.rows = by_byte(np.frombuffer(old.rows, route.ROW))
+    except (ValueError, RecursionError) as error:
+        raise UnreadableRecordError(f"it is no pack of readings: {error}") from None
+    return route.encode_record(route.Pack(**msgspec.structs.asdict(old), prompt=True))
+
+
+def upgrade_digests(record: bytes, rules: Rules) -> bytes:
+    data = memoryview(record)[1:]
+    try:
+        if record[:1] == b"\1":
+            return peers_1.migrate_digest(data, rules).encode()
+        if record[:1] == b"\2":
+            kind = tuple[list[str], list[str], list[Profile], bytes, bytes, bytes, bytes]
+            return digest.Stored(*msgspec.msgpack.decode(data, type=kind), layout_2.DESCRIPTION).encode()
+    except (ValueError, RecursionError) as error:
+        raise UnreadableRecordError(f"it is no digest: {error}") from None
+    return record

@@ -1,0 +1,169 @@
+"""Where routed readings wait for the watermark, and are then put in order of time.
+
+Readings of one sensor and one origin keep the order in which they came, since that is what shows a wrong
+clock. Time decides only how those of different origins are interleaved.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from densiflow.models.arrays import Bools, Floats, Ints
+from densiflow.models.jit import jit
+from densiflow.models.labels import Labels
+from densiflow.models.readings import Origin, Origins, Readings, Stream, joined, select
+from densiflow.models.stages.route import Due
+from densiflow.models.window.time_checks import MOST_HELD
+
+_WITNESSES = 2 * MOST_HELD + 1
+"""The median of so many readings in a row is not moved by a clock that is wrong for a while."""
+
+
+class Released(NamedTuple):
+    readings: Readings
+    origins: Origins
+    vouched: Bools
+
+
+class _StoredQueue(msgspec.Struct):
+    origin: Origin
+    names: bytes
+    name_sizes: bytes
+    stream: bytes
+    time: bytes
+    offset: bytes
+    value: bytes
+    samples: bytes | None
+
+
+class ReorderBuffer:
+    """All its readings number their streams in one list."""
+
+    def __init__(self) -> None:
+        self._queues: dict[Origin, list[Readings]] = {}
+
+    def __len__(self) -> int:
+        return sum(len(part) for queue in self._queues.values() for part in queue)
+
+    def add(self, origin: Origin, readings: Readings) -> None:
+        if len(readings):
+            self._queues.setdefault(origin, []).append(readings)
+
+    def keep_only(self, kept: Callable[[Origin, Readings], Readings]) -> None:
+        queues, self._queues = self._queues, {}
+        for origin, queue in queues.items():
+            self.add(origin, kept(origin, joined(queue)))
+
+    def oldest(self) -> set[tuple[Origin, int]]:
+        """The offset of each origin's first reading."""
+        return {(origin, int(queue[0].offset[0])) for origin, queue in self._queues.items()}
+
+    def all_due(self) -> list[Due]:
+        return [Due(origin) for origin in self._queues]
+
+    def release(self, dues: Sequence[Due]) -> Released | None:
+        """Take out the readings that are due, with any of the same sensors that are earlier."""
+        if not any(due.origin in self._queues for due in dues):
+            return None
+        origins, queues = list(self._queues), list(map(joined, self._queues.values()))
+        scratch = np.empty(len(queues[0].streams))
+        due_to, keys = np.full(len(scratch), -math.inf), []
+        for origin, queue in zip(origins, queues, strict=True):
+            keys.append(order_keys(queue, scratch))
+            for due in dues:
+                if due.origin == origin:
+                    _raise_due(queue.stream, queue.offset, keys[-1], due.before, due.time, due_to)
+        self._queues, parts, vouched = {}, [], []
+        for place, (origin, queue) in enumerate(zip(origins, queues, strict=True)):
+            chosen = keys[place] <= due_to[queue.stream]
+            self.add(origin, select(queue, ~chosen))
+            parts.append(select(queue, chosen))
+            vouched.append(vouched_for(queue, keys[place])[chosen])
+            keys[place] = keys[place][chosen]
+        readings, numbers = joined(parts), np.arange(len(parts)).repeat(list(map(len, parts)))
+        if not len(readings):
+            return None
+        if _is_keyed(readings.stream, numbers, scratch):
+            return Released(readings, Origins(origins, numbers), np.concatenate(vouched))
+        order = np.argsort(np.concatenate(keys), kind="stable")
+        return Released(
+            select(readings, order), Origins(origins, numbers[order]), np.concatenate(vouched)[order]
+        )
+
+    def encode(self, labels: Labels) -> bytes:
+        """`labels` has the encoded streams."""
+        stored = []
+        for origin, queue in self._queues.items():
+            one = joined(queue)
+            distinct, stream = np.unique(one.stream, return_inverse=True)
+            names, sizes = labels.batch(distinct)
+            columns = [column.tobytes() for column in (sizes, stream, one.time, one.offset, one.value)]
+            samples = None if one.samples is None else one.samples.tobytes()
+            stored.append(_StoredQueue(origin, names, *columns, samples=samples))  # type: ignore[misc]
+        return msgspec.msgpack.encode(stored) if stored else b""
+
+    def decode(self, data: bytes, labels: Labels, streams: Sequence[Stream]) -> None:
+        """Replace what waits. `streams` is a view of `labels`, which learns their names."""
+
+        def ints(column: bytes) -> Ints:
+            return np.frombuffer(bytearray(column), np.int64)
+
+        self._queues = {}
+        for one in msgspec.msgpack.decode(data, type=list[_StoredQueue]) if data else ():
+            stream = labels.numbers(one.names, ints(one.name_sizes))[ints(one.stream)]
+            time, value = np.frombuffer(bytearray(one.time)), np.frombuffer(bytearray(one.value))
+            samples = None if one.samples is None else ints(one.samples)
+            self.add(one.origin, Readings(streams, stream, time, ints(one.offset), value, samples))
+
+
+def order_keys(readings: Readings, scratch: Floats) -> Floats:
+    """Each reading's time, changed where need be so that a sensor's never fall. `scratch` is by stream."""
+    return _keys(readings.stream, readings.time, _median(readings.time[:_WITNESSES]), scratch)
+
+
+def vouched_for(readings: Readings, keys: Floats) -> Bools:
+    """Whether the supply has gone on past each reading's time, with no earlier reading of its sensor."""
+    reached = _median(readings.time[-_WITNESSES:]) if len(readings) >= _WITNESSES else -math.inf
+    return (keys >= readings.time) & (readings.time <= reached)
+
+
+def _median(times: Floats) -> float:
+    return float(np.sort(times)[len(times) // 2])
+
+
+@jit
+def _keys(streams: Ints, times: Floats, floor: float, scratch: Floats) -> Floats:
+    """A time that is ahead goes back to its successor's. One before `floor` follows its predecessor."""
+    keys = np.empty(len(times))
+    for stream in streams:
+        scratch[stream] = math.inf
+    for i in range(len(times) - 1, -1, -1):
+        keys[i] = min(times[i], scratch[streams[i]])
+        if times[i] >= floor:
+            scratch[streams[i]] = keys[i]
+    for stream in streams:
+        scratch[stream] = -math.inf
+    for i in range(len(times)):
+        keys[i] = scratch[streams[i]] = max(keys[i], scratch[streams[i]])
+    return keys
+
+
+@jit
+def _raise_due(streams: Ints, offsets: Ints, keys: Floats, before: int, time: float, due_to: Floats) -> None:
+    for i in range(len(streams)):
+        if offsets[i] < before and keys[i] <= time:
+            due_to[streams[i]] = max(keys[i], due_to[streams[i]])
+
+
+@jit
+def _is_keyed(streams: Ints, origins: Ints, scratch: Floats) -> bool:
+    """Whether each stream has a single origin."""
+    for i in range(len(streams)):
+        scratch[streams[i]] = origins[i]
+    keyed = True
+    for i in range(len(streams)):
+        keyed &= scratch[streams[i]] == origins[i]
+    return keyed
