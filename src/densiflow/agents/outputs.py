@@ -20,6 +20,7 @@ from densiflow.models.records import (
     OutputRecord,
     RejectedRecord,
     key_of,
+    to_json,
 )
 from densiflow.models.rules import Rules
 from densiflow.models.stages.route import LATER_FORMAT
@@ -34,7 +35,6 @@ _LEAVE = b"\x81"
 """The first byte of a record on the digests topic gives its kind and its format."""
 
 _OUTPUT_OF = {kind: output for output, kind in OUTPUTS.items()}
-_json = msgspec.json.Encoder().encode
 
 
 class Leave(msgspec.Struct, array_like=True):
@@ -82,7 +82,7 @@ class Outputs:
             counts.clear()
 
     def publish(self, record: OutputRecord) -> None:
-        output, text = _OUTPUT_OF[type(record)], _json(record)
+        output, text = _OUTPUT_OF[type(record)], to_json(record)
         self.outbox.add(self._topics[output], key_of(record), text)
         self.published[output] += 1
         if isinstance(record, RejectedRecord):
