@@ -1,6 +1,5 @@
 """The density agent: packs of readings to windows, snapshots and digests."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,10 +15,12 @@ from densiflow.models.alerts.commands import Forget
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.migrations import upgrade_pack, upgrade_sensors
 from densiflow.models.patterns import matching
+from densiflow.models.readings import Origin
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import DensityStage, SensorBudget, Silences
 from densiflow.models.stages.inbox import Inbox
 from densiflow.models.stages.reorder import Released
+from densiflow.models.stages.route import Due
 from densiflow.monitoring.metrics import Metrics
 from densiflow.monitoring.rejection_watch import RejectionWatch
 from densiflow.runtime.client.cursor import Batch
@@ -30,7 +31,7 @@ from densiflow.runtime.state.outbox import Outbox
 from densiflow.runtime.worker import Worker
 
 _ORPHANED_S = 15.0
-"""Readings that have waited for so long while the fleet was caught up have no router left to release them."""
+"""Readings that have waited for so long, although the fleet is caught up, have no router to release them."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ class _Decision(msgspec.Struct, array_like=True):
     orders: list[Order]
     silences: Silences
     cutoffs: list[Cutoff] = []
-    released_at: float | None = None
-    """When all the readings that waited were counted, before the rest of this."""
+    orphans: list[Due] = []
+    """Readings that were counted before the rest of this, at `released_at`."""
+    released_at: float = 0.0
 
 
 def add_density_agent(worker: Worker, commands: Commands) -> None:
@@ -82,7 +84,7 @@ class SensorWindows(Contents[list[Quadruple]]):
         self._shared, self._metrics, self._outputs = shared, shared.metrics, outputs
         self._obeyed, self._cutoffs = Obeyed(shared.commands, stored), Cutoffs(stored)
         self._inbox, self._rewrites = Inbox(stored), upgrade_sensors(stored)
-        self._oldest, self._oldest_since = self._inbox.waiting.oldest(), math.inf
+        self._waiting_since: dict[tuple[Origin, int], float] = {}
         self._stage = DensityStage(shared.rules, shared.budget)
         self._stage.restore(stored)
 
@@ -121,20 +123,18 @@ class SensorWindows(Contents[list[Quadruple]]):
             self._shared.watch.count(accepted, refused, outputs.last_rejection if refused else None)
             self._metrics.readings.inc(accepted)
 
-    def _release_orphans(self, now: float, caught_up: bool) -> float | None:
-        """Their topic may have been deleted. Returns the time, if there were any."""
-        waiting = self._inbox.waiting
-        if not (caught_up and waiting) or waiting.oldest() != self._oldest:
-            self._oldest, self._oldest_since = waiting.oldest(), now
-        if now - self._oldest_since < _ORPHANED_S:
-            return None
-        self._count(waiting.release(waiting.all_due()), now, now, quiet=False)
-        return now
+    def _orphans(self, now: float, caught_up: bool) -> list[Due]:
+        """Their topic may have been deleted."""
+        since = self._waiting_since = {
+            first: self._waiting_since.get(first, now) for first in self._inbox.waiting.oldest()
+        }
+        return [Due(origin) for (origin, _), at in since.items() if caught_up and now - at >= _ORPHANED_S]
 
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Publish what waits or has moved, mark silent sensors stale, and forget those that are due."""
         sent_before, forgotten, cutoffs = self._shared.sent_before, list[str](), list[Cutoff]()
-        released_at = self._release_orphans(now, caught_up)
+        orphans = self._orphans(now, caught_up)
+        self._count(self._inbox.waiting.release(orphans), now, now, quiet=False)
         for order in (orders := self._obeyed.take(sent_before.is_known)):
             if isinstance(order.command, Forget):
                 names = list(matching(order.command.pattern, self._stage))
@@ -146,8 +146,8 @@ class SensorWindows(Contents[list[Quadruple]]):
             self._cutoffs.expire(now)
         with self._timing_snapshots():
             stale, old = self._stage.tick(now, self._outputs, caught_up, self._shared.beat_s())
-        decision = _Decision(orders, (stale, forgotten + old), cutoffs, released_at)
-        return msgspec.msgpack.encode(decision) if orders or stale or old or released_at else None
+        decision = _Decision(orders, (stale, forgotten + old), cutoffs, orphans, now)
+        return msgspec.msgpack.encode(decision) if orders or stale or old or orphans else None
 
     def _cut_off(self, cutoffs: list[Cutoff]) -> None:
         if cutoffs:
@@ -161,8 +161,7 @@ class SensorWindows(Contents[list[Quadruple]]):
 
     def redo(self, decision: bytes) -> None:
         made = msgspec.msgpack.decode(decision, type=_Decision)
-        if at := made.released_at:
-            self._count(self._inbox.waiting.release(self._inbox.waiting.all_due()), at, at, quiet=True)
+        self._count(self._inbox.waiting.release(made.orphans), made.released_at, made.released_at, quiet=True)
         self._obeyed.note(made.orders)
         self._cut_off(made.cutoffs)
         self._stage.redo(made.silences)

@@ -45,6 +45,7 @@ def add_route_agent(worker: Worker, decoder: Decoder) -> None:
         sources.send(batch, origin, decoded, router)
         worker.beat.count(count)
         metrics.messages.inc(count)
+        metrics.empty.inc(decoded.empty)
         worker.decoding_watch.count(
             len(decoded.readings), len(decoded.rejected), next(iter(decoded.rejected), None)
         )

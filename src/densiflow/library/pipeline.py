@@ -33,13 +33,6 @@ class RowPipeline(Pipeline):
             rules, output, now, output_all=output_all, baselines=baselines, on_history=on_history
         )
 
-    def feed_all(self, batches: Iterable[Decoded], now: float) -> None:
-        """Put out every record that is ready by their end. `now` is the wall clock."""
-        self._wall_s = now
-        for decoded in batches:
-            self.feed(decoded)
-        self._density.flush(self._sink.now, self._sink)
-
 
 def _with_row(output: Output, record: OutputRecord) -> None:
     """The core knows a row as an offset in a topic."""

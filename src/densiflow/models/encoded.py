@@ -100,6 +100,3 @@ def time_column(seconds: Floats) -> list[str | None]:
     micro: Ints = whole.astype(np.int64) * 1_000_000 + np.rint(part * 1e6).astype(np.int64)
     texts = [*np.datetime_as_string(micro.view("M8[us]"), "ms", "UTC").tolist(), None]
     return list(map(texts.__getitem__, which.tolist()))
-
-
-bounds_column = time_column

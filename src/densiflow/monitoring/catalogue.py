@@ -31,6 +31,7 @@ def _per_sensor(name: str, kind: Kind, text: str, *labels: str) -> Metric:
 
 
 MESSAGES = _metric("messages_total", "counter", "Source messages decoded.")
+EMPTY = _metric("empty_total", "counter", "Messages and values with no reading, or left out by `when`.")
 READINGS = _metric("readings_total", "counter", "Readings applied to sensors' windows.")
 REJECTED = _metric("rejected_total", "counter", "Input sent to the rejected topic.", "reason")
 DUPLICATES = _metric("duplicates_total", "counter", "Readings skipped because they had already counted.")

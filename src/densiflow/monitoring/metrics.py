@@ -24,6 +24,7 @@ class Metrics:
         self.registry = CollectorRegistry()
 
         self.messages = self._counter(catalogue.MESSAGES)
+        self.empty = self._counter(catalogue.EMPTY)
         self.readings = self._counter(catalogue.READINGS)
         self.rejected = self._counter(catalogue.REJECTED)
         self.duplicates = self._counter(catalogue.DUPLICATES)

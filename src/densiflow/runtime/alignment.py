@@ -75,13 +75,13 @@ class Alignment:
         return slowest[1] if slowest else math.inf
 
     async def measure(self) -> None:
-        """After readings were routed that wait, ask where the partitions end."""
+        """After readings were routed that wait, ask where the partitions end, short of open transactions."""
         while True:
             await self._unmeasured.wait()
             self._unmeasured.clear()
             asked_at = self._clock.monotonic()
             try:
-                self.note_ends(await self._catalogue.ends(self._all, stable=False), asked_at)
+                self.note_ends(await self._catalogue.ends(self._all, stable=True), asked_at)
             except KafkaException as error:
                 self._connection.failed(error.args[0])
             await self._clock.sleep(_BETWEEN_ROUNDS_S)

@@ -85,10 +85,10 @@ class Backlog:
         try:
             stable = ends = await self._catalogue.ends({*fleet, *owned}, stable=False)
             self._last_ends |= ends
-            self._alignment.note_ends(ends, asked_at)
             if any(self._committed.get(partition, 0) != end for partition, end in ends.items()):
                 stable = await self._catalogue.ends(ends, stable=True)
                 self._committed = {tp: at.offset for tp, at in (await self._group.committed(ends)).items()}
+            self._alignment.note_ends(stable, asked_at)
         finally:
             self._last_stable |= stable
             self._watch_fetching(owned, stable)

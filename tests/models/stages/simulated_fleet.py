@@ -74,7 +74,7 @@ class Worker:
         readings = select(source.readings, np.arange(source.position, stop))
         for number, pack in self.router.route(source.origin, Decoded(readings)):
             self.fleet.states[number].log.append(pack)
-        self.watermarks.wait(source.origin, stop, readings.time, progress := progress_of(readings), now)
+        self.watermarks.wait(source.origin, stop, readings, progress := progress_of(readings), now)
         source.position, source.progress = stop, self.watermarks.move(source.key, stop, progress, now)
         source.stops.append(stop)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from densiflow.models.rules import Profile
 from tests.models.window.rig import DAY, NOW, Rig
 
 HOUR = 3600.0
@@ -75,3 +76,13 @@ def test_in_any_order_no_reading_counts_in_the_total_alone(seed):
     order = np.argsort(np.arange(len(pieces)) + random.normal(0, 2, len(pieces)))
     rig, values = sent(times := np.concatenate([pieces[place] for place in order]))
     assert_history_has_all_that_was_not_rejected(rig, times, values)
+
+
+def test_an_upload_refutes_the_hold_across_its_outage():
+    rig = Rig(profiles={"": Profile(weight="time")}, history_s=DAY)
+    rig.send(NOW - 4 * HOUR + 60.0 * np.arange(60), np.full(60, 10))
+    rig.send(NOW, [99])
+    rig.send(NOW - 3 * HOUR + 60.0 * np.arange(180), np.full(180, 50))
+    rig.stage.conclude(rig.now, rig)
+    means = {one.window_start: one.mean for one in rig.history}
+    assert [means[start] for start in sorted(means)] == pytest.approx([10, 50, 50, 50, 99])

@@ -5,9 +5,10 @@ import pytest
 
 from densiflow.models.readings import Decoded, Stream
 from densiflow.models.records import DensityRecord
+from densiflow.models.rules import Profile
 from densiflow.models.stages.replay import Pipeline
 from tests.formats.files.reading import read
-from tests.models.window.rig import DAY, NOW, Rig, readings_of
+from tests.models.window.rig import DAY, NOW, Rig, readings_of, timed
 
 HOUR = 3600.0
 
@@ -54,7 +55,7 @@ def test_the_window_returns_to_the_true_clock_with_its_readings(tmp_path, end, w
     assert rig.refusals == [(time, "time_jump") for time in times[ahead]]
 
 
-def test_a_clock_that_was_ahead_for_long_starts_afresh_at_the_present():
+def test_a_clock_that_was_ahead_for_long_goes_back_to_the_present():
     rig = Rig()
     rig.send(NOW + 20 * HOUR + np.arange(500))
     rig.send(NOW + np.arange(10))
@@ -68,3 +69,21 @@ def test_a_lone_wrong_time_in_a_backlog_is_rejected():
     assert (rig.snapshot().total, rig.snapshot().count) == (109, 109)
     rig.send(times[110:])
     assert (rig.snapshot().count, rig.refusals) == (399, [(times[100], "time_jump")])
+
+
+@pytest.mark.parametrize("weight", ["readings", "time"])
+def test_history_keeps_what_came_before_a_clock_that_was_believed(weight):
+    rig = Rig(profiles={"": Profile(weight=weight)}, history_s=DAY)
+    for step in range(1100):
+        rig.now = NOW + 10 * step
+        rig.send(rig.now + 3 * HOUR * (540 <= step < 600), [step % 7])
+    counts = {(one.window_start.timestamp() - NOW) / HOUR: one.count for one in rig.history}
+    assert ([counts[hour] for hour in range(3)], rig.rejected) == ([360, 300, 360], [])
+
+
+def test_a_few_minutes_ahead_do_not_empty_a_short_window():
+    rig = Rig(timed(300))
+    for second in range(1000):
+        rig.now = NOW + second
+        rig.send(rig.now + 840 * (second == 900))
+    assert (rig.snapshot().status, rig.refusals) == ("live", [(NOW + 1740, "time_jump")])

@@ -125,7 +125,7 @@ class World(MemoryKafka):
             self.append(pack, number)
 
     def assert_exact(self, rejections):
-        totals = [record["total"] for record in self.records("app.density")]
+        totals = [record["total"] for record in self.records("app.density") if record["sensor"] == "pump"]
         assert totals == sorted(totals) and totals[-1] == self.sent
         offsets = [record["offset"] for record in self.records("app.rejected")]
         assert len(offsets) == len(set(offsets)) == rejections
@@ -224,7 +224,12 @@ async def test_readings_that_wait_for_the_watermark_outlast_a_crash(world, crash
 async def test_readings_that_no_router_releases_are_counted_once(world):
     first = world.start()
     world.send(35, prompt=False)
-    await world.wait(20)
+    for second in range(20):  # Another origin's readings come and go meanwhile.
+        readings = readings_of([Stream("fan", "g")], [0], [START_S + second], [1.0], second)
+        for _, pack in Router(1).route(Origin("other"), Decoded(readings)):
+            world.append(pack)
+        await world.wait(1)
+        world.append(encode_record(Release([Due(Origin("other"))])))
     world.assert_exact(rejections=1)
     first.kill()
     world.start()

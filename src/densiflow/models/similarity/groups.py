@@ -10,7 +10,7 @@ from densiflow.models.density.digits import rounded, significant
 from densiflow.models.density.distribution import Density
 from densiflow.models.density.pooling import published_histogram
 from densiflow.models.density.sorting import order_of
-from densiflow.models.encoded import Encoded, bounds_column, time_column
+from densiflow.models.encoded import Encoded, time_column
 from densiflow.models.jit import jit, plain
 from densiflow.models.json_columns import Column, Lists
 from densiflow.models.ragged import Ragged, end_to_end, get_row, new_ragged, peek
@@ -77,8 +77,8 @@ def describe_groups(
         names,
         np.column_stack([groups["sensors"], figures["clusters"], figures["odd_count"], shown]),
         time=time_column(figures["time"]),
-        window_start=bounds_column(figures["window_start"]),
-        window_end=bounds_column(figures["window_end"]),
+        window_start=time_column(figures["window_start"]),
+        window_end=time_column(figures["window_end"]),
         sensors=groups["sensors"],
         stale=groups["stale"],
         period=np.where(groups["period"], groups["period"], math.nan),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.density.digits import significant
-from densiflow.models.encoded import Encoded, bounds_column, time_column
+from densiflow.models.encoded import Encoded, time_column
 from densiflow.models.jit import borrowed, jit, lean_jit, plain
 from densiflow.models.json_columns import Column, Lists
 from densiflow.models.ragged import peek, select_rows
@@ -86,8 +86,8 @@ def similarity_round(gathering: Gathering, rules: Rules) -> Iterator[Chunk]:
             np.column_stack([least, gaps[part], ratios[part]]),
             time=time_column(traits["time"]),
             neighbours=Lists(listed[part], _neighbours(names, found[pairs].T, verdicts[pairs].T)),
-            window_start=bounds_column(traits["window_start"]),
-            window_end=bounds_column(traits["window_end"]),
+            window_start=time_column(traits["window_start"]),
+            window_end=time_column(traits["window_end"]),
             cluster=_CLUSTERS[labels[part]].tolist(),
             gap=gaps[part],
             ratio=ratios[part],

@@ -248,8 +248,8 @@ class DensityStage:
                 present = Stream(stream.sensor, sensors.groups[row], True, own.partition(CARRIED)[0])
                 self._move(row, present, now, sink)
             if was_set_back(sensors.view(row), reading.time, wall_s):
-                self._start_afresh(row, now, sink)
-                sensors.arrays.heads["seen_s"][row] = -math.inf
+                self._finish_window(row, now, sink)
+                sensors.rewind(row, reading.time)
             refusal = refuse(sensors.view(row), reading)
         if not refusal and row is None and sink is not None and self._budget.used >= self._budget.limit:
             self.needs_checkpoint, self._budget.refused_at = True, now
@@ -344,7 +344,8 @@ class DensityStage:
         """Under another Shape the window starts afresh, and `total` carries on."""
         sensors = self._sensors
         if self._rules.profile(stream.profile).shape != sensors.view(row).shape:
-            self._start_afresh(row, now, sink)
+            self._finish_window(row, now, sink)
+            sensors.start_afresh(row)
         if sink is not None:
             self.flush(now, sink)
         if sink is not None and stream.group != sensors.groups[row]:
@@ -352,12 +353,11 @@ class DensityStage:
         self._links.cut([row])
         sensors.move(row, stream.group, stream.profile)
 
-    def _start_afresh(self, row: int, now: float, sink: Sink | None) -> None:
+    def _finish_window(self, row: int, now: float, sink: Sink | None) -> None:
         sensor = self._sensors.view(row)
         self._carry_out(conclude(sensor), sensor, now, sink)
         if sink is not None:
             self._record_unfinished(np.array([row]), now, sink)
-        self._sensors.start_afresh(row)
 
     def _silence(self, stale: Ints, forgotten: Ints, sink: Sink) -> None:
         sensors = self._sensors

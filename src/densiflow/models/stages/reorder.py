@@ -1,7 +1,7 @@
 """Where routed readings wait for the watermark, and are then put in order of time.
 
-Readings of one sensor and one origin keep the order in which they came, since that is what shows a wrong
-clock. Time decides only how those of different origins are interleaved.
+A sensor with one origin keeps the order in which its readings came, since that is what shows a wrong clock.
+Those of several origins are put in order of time, but one whose clock ran ahead stays among its neighbours.
 """
 
 import math
@@ -46,7 +46,8 @@ class ReorderBuffer:
         self._queues: dict[Origin, list[Readings]] = {}
 
     def __len__(self) -> int:
-        return sum(len(part) for queue in self._queues.values() for part in queue)
+        """The number of values, of which an uncertain reading has several."""
+        return sum(len(part.value) for queue in self._queues.values() for part in queue)
 
     def add(self, origin: Origin, readings: Readings) -> None:
         if len(readings):
@@ -61,9 +62,6 @@ class ReorderBuffer:
         """The offset of each origin's first reading."""
         return {(origin, int(queue[0].offset[0])) for origin, queue in self._queues.items()}
 
-    def all_due(self) -> list[Due]:
-        return [Due(origin) for origin in self._queues]
-
     def release(self, dues: Sequence[Due]) -> Released | None:
         """Take out the readings that are due, with any of the same sensors that are earlier."""
         if not any(due.origin in self._queues for due in dues):
@@ -73,25 +71,27 @@ class ReorderBuffer:
         due_to, keys = np.full(len(scratch), -math.inf), []
         for origin, queue in zip(origins, queues, strict=True):
             keys.append(order_keys(queue, scratch))
+            due_at = np.maximum(keys[-1], _supply_before(queue.time))
             for due in dues:
                 if due.origin == origin:
-                    _raise_due(queue.stream, queue.offset, keys[-1], due.before, due.time, due_to)
+                    is_due = (queue.offset < due.before) & (due_at <= due.time)
+                    _raise_due(queue.stream, keys[-1], is_due, due_to)
         self._queues, parts, vouched = {}, [], []
         for place, (origin, queue) in enumerate(zip(origins, queues, strict=True)):
             chosen = keys[place] <= due_to[queue.stream]
             self.add(origin, select(queue, ~chosen))
             parts.append(select(queue, chosen))
             vouched.append(vouched_for(queue, keys[place])[chosen])
-            keys[place] = keys[place][chosen]
+            keys[place] = _merge_keys(queue.stream, queue.time, keys[place], scratch)[chosen]
         readings, numbers = joined(parts), np.arange(len(parts)).repeat(list(map(len, parts)))
         if not len(readings):
             return None
-        if _is_keyed(readings.stream, numbers, scratch):
-            return Released(readings, Origins(origins, numbers), np.concatenate(vouched))
-        order = np.argsort(np.concatenate(keys), kind="stable")
-        return Released(
-            select(readings, order), Origins(origins, numbers[order]), np.concatenate(vouched)[order]
-        )
+        is_vouched, spread = np.concatenate(vouched), _is_spread(readings.stream, numbers, scratch)
+        if len(places := np.flatnonzero(spread)):
+            order = np.arange(len(readings))
+            order[places] = places[np.argsort(np.concatenate(keys)[places], kind="stable")]
+            readings, numbers, is_vouched = select(readings, order), numbers[order], is_vouched[order]
+        return Released(readings, Origins(origins, numbers), is_vouched)
 
     def encode(self, labels: Labels) -> bytes:
         """`labels` has the encoded streams."""
@@ -130,6 +130,13 @@ def vouched_for(readings: Readings, keys: Floats) -> Bools:
     return (keys >= readings.time) & (readings.time <= reached)
 
 
+def _supply_before(times: Floats) -> Floats:
+    """For each reading, about the time that its supply had reached. A clock that is behind waits for that."""
+    whole = len(times) - len(times) % _WITNESSES
+    medians = np.sort(times[:whole].reshape(-1, _WITNESSES))[:, _WITNESSES // 2]
+    return np.append(-math.inf, medians).repeat(_WITNESSES)[: len(times)]
+
+
 def _median(times: Floats) -> float:
     return float(np.sort(times)[len(times) // 2])
 
@@ -152,18 +159,34 @@ def _keys(streams: Ints, times: Floats, floor: float, scratch: Floats) -> Floats
 
 
 @jit
-def _raise_due(streams: Ints, offsets: Ints, keys: Floats, before: int, time: float, due_to: Floats) -> None:
+def _merge_keys(streams: Ints, times: Floats, keys: Floats, scratch: Floats) -> Floats:
+    """A reading that is earlier than its predecessor, as in an upload, is merged by its own time."""
+    merged = keys.copy()
+    for stream in streams:
+        scratch[stream] = -math.inf
+    for i in range(len(times)):
+        if times[i] < max(keys[i], scratch[streams[i]]):
+            merged[i] = times[i]
+        scratch[streams[i]] = times[i]
+    return merged
+
+
+@jit
+def _raise_due(streams: Ints, keys: Floats, is_due: Bools, due_to: Floats) -> None:
     for i in range(len(streams)):
-        if offsets[i] < before and keys[i] <= time:
+        if is_due[i]:
             due_to[streams[i]] = max(keys[i], due_to[streams[i]])
 
 
 @jit
-def _is_keyed(streams: Ints, origins: Ints, scratch: Floats) -> bool:
-    """Whether each stream has a single origin."""
+def _is_spread(streams: Ints, origins: Ints, scratch: Floats) -> Bools:
+    """Whether each reading's stream has several origins."""
     for i in range(len(streams)):
         scratch[streams[i]] = origins[i]
-    keyed = True
     for i in range(len(streams)):
-        keyed &= scratch[streams[i]] == origins[i]
-    return keyed
+        if scratch[streams[i]] != origins[i]:
+            scratch[streams[i]] = -1
+    spread = np.empty(len(streams), np.bool_)
+    for i in range(len(streams)):
+        spread[i] = scratch[streams[i]] < 0
+    return spread

@@ -186,6 +186,13 @@ class Pipeline:
                 self._note_leap(times[at])
             at = stop
 
+    def feed_all(self, batches: Iterable[Decoded], now: float) -> None:
+        """Put out every record that is ready by their end. `now` is the wall clock."""
+        self._wall_s = now
+        for decoded in batches:
+            self.feed(decoded)
+        self._density.flush(self._sink.now, self._sink)
+
     def finish(self) -> None:
         """Publish a last snapshot of every sensor and a last similarity round."""
         self._density.conclude(self._sink.now, self._sink)

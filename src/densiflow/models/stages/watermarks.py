@@ -8,7 +8,7 @@ Streams:
   progressed past it, or been read up to an end that was measured after the reading was routed. So an idle
   partition holds up nothing, and neither does one whose clocks are wrong, once it has been read.
 - A partition that is ahead by more than its share of BUDGET readings is not read, so the rest waits in Kafka.
-- A partition that has unread messages and does not move for `max_skew` is stuck, and is not waited for.
+- A partition that does not move while readings wait for it for `max_skew` is stuck, and is not waited for.
 
 A worker hears of other workers' partitions only when Kafka has their packs. A release that it then writes
 therefore follows, in each log, all the readings that the release has waited for.
@@ -19,7 +19,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import msgspec
@@ -33,7 +33,7 @@ from densiflow.models.stages.route import Due
 Partition = tuple[str, int]
 
 BUDGET, _LEAST_SHARE = 300_000, 1000
-"""Readings by which a worker's partitions may be ahead together, and each of them at least."""
+"""Values by which a worker's partitions may be ahead together, and each of them at least."""
 _MOST_SHARES = 3
 """A batch waits no longer once so many shares, in as many batches, have followed it. Only wrong clocks and
 times that start over get there."""
@@ -41,6 +41,8 @@ LIVE_S = 60.0
 """Progress that is this near to the wall clock is live."""
 _BEHIND_S = 3.0
 """A partition has a backlog if it has not reached an end that was measured this long ago."""
+_UNANSWERED_S = 30.0
+"""If no end could be measured for this long, Kafka is down, and no partition is to blame."""
 _ENDS_KEPT = 8
 
 
@@ -88,6 +90,7 @@ class Watermarks:
         self._ahead: set[Partition] = set()
         self._cleared, self._limits = [-math.inf], [-math.inf]
         """The sources by when they were cleared, and the least progress among those up to each."""
+        self._measured_at = -math.inf
         self._backlog_at = -math.inf
         """The least progress of the partitions that have a backlog."""
 
@@ -118,6 +121,7 @@ class Watermarks:
             self._move(source, progress.position, progress.time, now)
 
     def note_ends(self, ends: Mapping[Any, int], asked_at: float) -> None:
+        self._measured_at = max(asked_at, self._measured_at)
         for partition, end in ends.items():
             if source := self._sources.get(partition):
                 source.ends = sorted([*source.ends[: _ENDS_KEPT - 1], (asked_at, end)])
@@ -128,9 +132,9 @@ class Watermarks:
         is_live = min(progress, self._backlog_at) >= wall_s - LIVE_S
         return keyed and is_live and not self._waiting[origin.topic, origin.partition]
 
-    def wait(self, origin: Origin, stop: int, times: Floats, progress: float, now: float) -> None:
+    def wait(self, origin: Origin, stop: int, readings: Readings, progress: float, now: float) -> None:
         """The packs of a batch that is not prompt were sent. It ends at the offset `stop`."""
-        batch = _Batch(origin, stop, len(times), progress, float(times.max()), now)
+        batch = _Batch(origin, stop, len(readings.value), progress, float(readings.time.max()), now)
         self._waiting[origin.topic, origin.partition].append(batch)
 
     def move(self, partition: Partition, position: int, progress: float | None, now: float) -> float:
@@ -149,7 +153,8 @@ class Watermarks:
 
     def release(self, now: float) -> list[Due]:
         """What has become due since the last call."""
-        for partition in self._ahead:
+        is_blamed = self.is_waiting and now - self._measured_at < _UNANSWERED_S
+        for partition in self._ahead if is_blamed else self._awaited(now):
             self._sources[partition].moved_at = now
         sources = sorted(self._awaited(now).values(), key=lambda source: source.cleared_at)
         self._cleared = [source.cleared_at for source in sources]
@@ -187,15 +192,20 @@ class Watermarks:
 
     def _release(self, partition: Partition) -> Iterator[Due]:
         batches = self._waiting[partition]
-        later = sum(batch.count for batch in batches)
-        for place, batch in enumerate(batches, 1):
+        later, dues = sum(batch.count for batch in batches), []
+        for place, batch in enumerate(list(batches), 1 - len(batches)):
             later -= batch.count
-            overdue = later > _MOST_SHARES * self.share and len(batches) - place >= _MOST_SHARES
-            if (limit := math.inf if overdue else self._limit(batch)) > batch.released_to:
+            overdue = later > _MOST_SHARES * self.share and -place >= _MOST_SHARES
+            limit = math.inf if overdue else self._limit(batch)
+            if batch is batches[0] and max(limit, batch.released_to) >= batch.latest:
+                batches.popleft()
+                dues.append(Due(batch.origin, batch.stop))
+            elif limit > batch.released_to:
                 batch.released_to = limit
-                yield Due(batch.origin, batch.stop, limit)
-        while batches and batches[0].released_to >= batches[0].latest:
-            batches.popleft()
+                dues.append(Due(batch.origin, batch.stop, limit))
+        # What is due of a batch is due of the earlier ones too.
+        yield from (one for one, after in pairwise(dues) if one.time != after.time)
+        yield from dues[-1:]
         self._review(partition)
 
     def _review(self, partition: Partition) -> None:

@@ -52,7 +52,8 @@ def is_open(head: np.void, profile: np.void, window: int) -> bool:
 def _release(head: np.void, place: int) -> None:
     last = head["kept_count"] = head["kept_count"] - 1
     head["kept"][place], head["kept_newest"][place] = head["kept"][last], head["kept_newest"][last]
-    head["kept"][last], head["kept_newest"][last] = 0, 0.0
+    head["kept_uploaded"][place] = head["kept_uploaded"][last]
+    head["kept"][last], head["kept_newest"][last], head["kept_uploaded"][last] = 0, 0.0, 0
 
 
 @lean_jit
@@ -91,6 +92,23 @@ def end_window(head: np.void, profile: np.void, following: int, had_readings: bo
         _keep(head, following, ended, head["newest"])
 
 
+@lean_jit
+def rewind(head: np.void, profile: np.void) -> None:
+    """The open sub-window has gone back, so the windows from its own on have not ended."""
+    present = head["open"] // profile["ring"]
+    for place in range(head["kept_count"] - 1, -1, -1):
+        if head["kept"][place] >= present:
+            _release(head, place)
+    note_irregular(head, profile)
+
+
+@lean_jit
+def is_uploaded(head: np.void, window: int) -> bool:
+    """Whether a kept window had no reading until late ones came."""
+    place = place_of(head, window)
+    return place >= 0 and bool(head["kept_uploaded"][place])
+
+
 @jit
 def expire(block: Floats, head: np.void, profile: np.void) -> Floats:
     """Merge each expired sub-window into its window's first, or drop it if that window is not kept."""
@@ -115,9 +133,10 @@ def amend(block: Floats, head: np.void, profile: np.void, window: int, time: flo
     head["amended"] = head["unrecorded"] = 1
     head["late_window"], place = window, place_of(head, window)
     note_irregular(head, profile)
+    if place < 0:
+        _keep(head, head["open"] // profile["ring"], window, time)
+        block, place = expire(block, head, profile), place_of(head, window)
+    head["kept_newest"][place] = max(time, head["kept_newest"][place])
+    head["kept_uploaded"][place] |= not _has_readings(head, window)
     _mark_filled(head, window)
-    if place >= 0:
-        head["kept_newest"][place] = max(time, head["kept_newest"][place])
-        return block
-    _keep(head, head["open"] // profile["ring"], window, time)
-    return expire(block, head, profile)
+    return block

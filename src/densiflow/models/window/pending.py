@@ -5,7 +5,7 @@ import numpy as np
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.ragged import Ragged, new_ragged
-from densiflow.models.window.history import place_of
+from densiflow.models.window.history import is_uploaded, place_of
 from densiflow.models.window.segments import (
     BUFFER,
     EXACT_WORDS,
@@ -15,7 +15,6 @@ from densiflow.models.window.segments import (
     clusters_of,
     copy_words,
     end_of,
-    first_under,
     grow_older,
     settle,
 )
@@ -37,12 +36,8 @@ def _copy(
     heads[count[0]] = head
     copy: np.void = heads[count[0]]
     words, at, size, exact = np.empty(head["size"]), plain(0), plain(0), True
-    youngest = HOLDS + max(head["open"] - last, 0)
-    if (
-        head["by_time"]
-        and age_of(block, first_under(block, HOLDS + head["open"] - last + profile["ring"])) < youngest
-    ):
-        copy["by_time"] = 0  # Only late readings fill it.
+    if last < head["open"] and is_uploaded(head, last // profile["ring"]):
+        copy["by_time"] = 0  # Its readings refute the hold that went through it.
     track = HOLDS if copy["by_time"] else 0
     while at < head["size"]:
         age, end = age_of(block, at) - track, end_of(block, at)

@@ -55,11 +55,8 @@ _STORED_FIELDS = [
     ("kept_count", "<i2"),
     ("kept", "<i8", (KEPT,)),
     ("kept_newest", "<f8", (KEPT,)),  # time of the newest reading in each of those windows
-    (
-        "filled",
-        "u1",
-        (REACH // 8,),
-    ),  # a bit for each window that has had a reading, by its number modulo REACH
+    ("kept_uploaded", "u1", (KEPT,)),  # only late readings are in it
+    ("filled", "u1", (REACH // 8,)),  # a bit for each window that has had a reading, modulo REACH
     ("irregular_until", "<i8"),  # a window's number
     ("late_window", "<i8"),  # that of the last late reading
     ("amended", "u1"),  # that window has had a reading since its history record

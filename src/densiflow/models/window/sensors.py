@@ -10,12 +10,15 @@ import numpy as np
 
 from densiflow.models import layouts
 from densiflow.models.arrays import Ints, Records
+from densiflow.models.jit import jit
+from densiflow.models.ragged import Ragged
 from densiflow.models.rules import Rules
 from densiflow.models.window import checkpoint, duplicates
 from densiflow.models.window.pending import Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
 from densiflow.models.window.sensor_arrays import EVERYTHING, SensorArrays, profile_records
 from densiflow.models.window.time_checks import conclude
+from densiflow.models.window.updates import rewind
 from densiflow.models.window.walk import walk
 
 CARRIED = "\0"
@@ -25,6 +28,11 @@ _FIRST = np.zeros(1, np.int64)
 _VOUCHED = np.ones(1, bool)
 _EMPTY_BYTES = 1150
 """About what a stored sensor takes besides its block."""
+
+
+@jit
+def _rewind(heads: Records, blocks: Ragged, profiles: Records, row: int, time: float) -> None:
+    blocks[row] = rewind(blocks[row], heads[row], profiles[heads[row]["profile"]], time)
 
 
 class Sensors:
@@ -81,6 +89,10 @@ class Sensors:
         head["earlier"] = before["earlier"] + before["total"]
         for name in ("heard_s", *duplicates.FIELDS):
             head[name] = before[name]
+
+    def rewind(self, row: int, time: float) -> None:
+        arrays = self.arrays
+        _rewind(arrays.heads, arrays.blocks, arrays.profiles, row, time)
 
     def move(self, row: int, group: str, profile: str) -> None:
         head = self.arrays.heads[row]

@@ -11,7 +11,7 @@ from densiflow.models.density.curves import quantiles_of
 from densiflow.models.density.distribution import Density, curve_of
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.density.single import single_density
-from densiflow.models.encoded import ABOVE, BELOW, QUANTILES, TIME, Encoded, bounds_column, time_column
+from densiflow.models.encoded import ABOVE, BELOW, QUANTILES, TIME, Encoded, time_column
 from densiflow.models.jit import borrowed, jit, lean_jit, plain
 from densiflow.models.json_columns import Lists
 from densiflow.models.limits import YEAR_1_S, YEAR_9999_END_S
@@ -324,8 +324,8 @@ def _records(
         atoms=Lists(atoms, (atom_values, atom_masses)),
         period=np.array([profile.shape.period or math.nan for profile in digests.profiles], float)[numbers],
         effective_samples=rows["effective"],
-        window_start=bounds_column(rows["window_start"]),
-        window_end=bounds_column(rows["window_end"]),
+        window_start=time_column(rows["window_start"]),
+        window_end=time_column(rows["window_end"]),
         weight=_WEIGHTS[rows["timed_weight"].view(np.uint8)].tolist(),
         beyond=beyond,
         limits=np.array([_limits(profile) for profile in digests.profiles], object)[numbers].tolist(),

@@ -12,7 +12,14 @@ from collections.abc import Iterator
 from densiflow.models.records import utc
 from densiflow.models.rejections import Refusal
 from densiflow.models.window.sensor import Reading, Sensor
-from densiflow.models.window.updates import PRESENT_FROM_S, PRESENT_S, UNSET_FROM_S, UNSET_UNTIL_S
+from densiflow.models.window.updates import (
+    PRESENT_FROM_S,
+    PRESENT_S,
+    UNSET_FROM_S,
+    UNSET_UNTIL_S,
+    is_present,
+    present_until,
+)
 from densiflow.models.window.walk import has_place
 
 MOST_HELD = 48
@@ -48,8 +55,9 @@ def _text(time: float) -> str:
 
 def was_set_back(sensor: Sensor, time: float, wall_s: float) -> bool:
     """Whether the window stands in the future, and a reading of the present is too old for it."""
-    too_old = sensor.shape.timed and time < sensor.newest - sensor.shape.size
-    return too_old and abs(time - wall_s) < PRESENT_S < sensor.newest - wall_s
+    size = sensor.shape.size
+    too_old = sensor.shape.timed and time < sensor.newest - size
+    return too_old and is_present(time, wall_s, size) and sensor.newest > present_until(wall_s, size)
 
 
 def refuse(sensor: Sensor, reading: Reading) -> Refusal | None:
@@ -79,7 +87,7 @@ def check_time(sensor: Sensor, reading: Reading, vouched: bool, wall_s: float) -
     reading.ahead = time > wall_s + PRESENT_S
     sensor.hold(sorted([*sensor.held, reading], key=lambda held: held.time))
     earliest, latest = sensor.held[0].time, sensor.held[-1].time
-    if vouched or confirms_first or abs(time - wall_s) < PRESENT_S or len(sensor.held) > MOST_HELD:
+    if vouched or confirms_first or is_present(time, wall_s, size) or len(sensor.held) > MOST_HELD:
         yield from _release(sensor, time)
     elif latest - earliest > size:
         yield from _release(sensor, earliest)

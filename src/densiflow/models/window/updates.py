@@ -29,7 +29,7 @@ from densiflow.models.window.segments import (
     settle,
     weight_of,
 )
-from densiflow.models.window.sensor_arrays import REACH
+from densiflow.models.window.sensor_arrays import EVERYTHING, REACH
 
 GAP_MEMORY = 50
 """The longest gap shrinks by one second for this many seconds of shorter ones."""
@@ -37,6 +37,17 @@ PRESENT_S = 900.0
 """A time this near to the wall clock is the present."""
 UNSET_FROM_S, UNSET_UNTIL_S, PRESENT_FROM_S = -86_400.0, 365 * 86_400.0, 3652 * 86_400.0
 """A time in 1970 from a sensor that has reached 1980 is that of a clock which was never set."""
+
+
+@lean_jit
+def present_until(wall_s: float, window_s: float) -> float:
+    """A time that is more than a window ahead would empty the window, however near it is."""
+    return wall_s + min(PRESENT_S, window_s)
+
+
+@lean_jit
+def is_present(time: float, wall_s: float, window_s: float) -> bool:
+    return wall_s - PRESENT_S < time < present_until(wall_s, window_s)
 
 
 @jit
@@ -72,6 +83,27 @@ def advance(block: Floats, head: np.void, profile: np.void, index: int) -> Float
         head["began"], head["before_gap"] = index, dropped
     head["open"], head["steps"] = index, 0.0
     return find(history.expire(block, head, profile), head, plain(0))[0]
+
+
+@jit
+def rewind(block: Floats, head: np.void, profile: np.void, time: float) -> Floats:
+    """Take a window that stands in the future back to a time. The kept windows up to that time stay."""
+    index, at = sub_window_at(profile, time), plain(0)
+    by = head["open"] - index
+    while at < head["size"]:
+        if age_of(block, at) % HOLDS < by:
+            block = drop(block, head, at)
+        else:
+            grow_older(block, at, -by)
+            at = end_of(block, at)
+    head["open"] = head["began"] = head["reported_to"] = index
+    history.rewind(head, profile)
+    head["newest"], head["held_to"] = time, time * profile["ring"] / profile["size"]
+    head["seen_s"], head["changed_from"] = -math.inf, EVERYTHING
+    head["steps"] = head["before_gap"] = head["gap_s"] = head["last_gap_s"] = 0.0
+    head["metered"] = head["amended"] = head["unrecorded"] = 0
+    block, head["open_at"] = find(block, head, plain(0))
+    return block
 
 
 @lean_jit

@@ -15,12 +15,13 @@ from densiflow.models.window.holds import add_to_holds, hold, must_reweigh, posi
 from densiflow.models.window.pending import CAPACITY
 from densiflow.models.window.segments import BUFFER, is_weighted, readings_of, splice
 from densiflow.models.window.updates import (
-    PRESENT_S,
     add,
     age_at,
+    is_present,
     longest_gap,
     mean_of,
     note_arrival,
+    present_until,
     round_at,
     sub_window_at,
     wrap,
@@ -60,9 +61,9 @@ def has_place(heads: Records, profiles: Records, row: int, time: float) -> bool:
 def _is_doubtful(head: np.void, profile: np.void, time: float, vouched: bool, wall_s: float) -> bool:
     """Whether a time is one for `time_checks`."""
     if time > head["newest"]:
-        believed = vouched or abs(time - wall_s) < PRESENT_S
+        believed = vouched or is_present(time, wall_s, profile["size"])
         return bool(head["has_held"] or (time > head["newest"] + profile["size"] and not believed))
-    stands_ahead = head["newest"] > wall_s + PRESENT_S
+    stands_ahead = head["newest"] > present_until(wall_s, profile["size"])
     return _is_late(head, profile, time) and (stands_ahead or not _has_place(head, profile, time))
 
 
