@@ -50,17 +50,18 @@ class Backlog:
         self._positions: _Offsets = {}
         """Of the partitions that had something to fetch, when they were last looked at."""
         self._cleared_at = -CAUGHT_UP_WITHIN_S
+        self._cleared_ends: _Offsets = {}
         self._watermark = _Passage()
         self._passed: deque[tuple[float, _Offsets]] = deque(maxlen=16)
         """Watermarks that have passed the density stage, each with the logs' ends just afterwards."""
 
     def caught_up(self, cursor: Cursor) -> bool:
-        """Whether the cursor is at its end, and the fleet has handled all that was written a few seconds ago.
+        """Whether the cursor and the fleet have handled all that was written a few seconds ago.
 
         A sensor may look silent only because its readings wait in a partition, perhaps another worker's.
         """
-        at_end = not cursor.waiting and cursor.position >= self._last_stable.get(cursor.partition, 0)
-        return at_end and self._clock.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
+        end = self._cleared_ends.get(cursor.partition, self._last_stable.get(cursor.partition, 0))
+        return cursor.position >= end and self._clock.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
 
     def watermark_of(self, cursor: Cursor) -> float:
         """The last watermark whose digests a cursor has read, or the present one if that is earlier."""
@@ -99,7 +100,7 @@ class Backlog:
             self._ends.append((asked_at, {partition: ends[partition] for partition in fleet}))
             for seen_at, seen in self._ends:
                 if all(self._committed.get(tp, 0) >= end for tp, end in seen.items() if tp in ends):
-                    self._cleared_at = seen_at
+                    self._cleared_at, self._cleared_ends = seen_at, seen
 
     def _follow_watermark(self, log_ends: _Offsets, stable: _Offsets) -> None:
         """One step at each measurement, which leaves a turn's time for what is not yet written."""
