@@ -143,7 +143,7 @@ def test_a_dead_sensor_keeps_only_its_alert_until_it_is_forgotten(metrics):
 def test_recovery_replaces_only_that_partitions_alerts(metrics):
     observe(metrics, 0, alert("old"))
     observe(metrics, 1, alert("other"))
-    metrics.set_firing(0, [("a", "pumps", "stuck"), ("a", "pumps", "peer")])
+    metrics.set_firing(0, [("a", "pumps", "stuck"), ("a", "pumps", "peer")], {})
     assert firing(metrics) == {("a", "stuck"), ("a", "peer"), ("other", "peer")}
 
 

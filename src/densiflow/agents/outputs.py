@@ -1,7 +1,7 @@
 """Where a stage's results go: the topics, by way of a partition's outbox, and the metrics."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ import numpy as np
 from densiflow.errors import IncompatibleStateError, UnreadableRecordError
 from densiflow.kafka.firing import firing_key
 from densiflow.kafka.topics import Topics
+from densiflow.models.assets import Tags
 from densiflow.models.encoded import Encoded
 from densiflow.models.migrations import upgrade_digests
 from densiflow.models.partitioning import key_partitions
@@ -118,9 +119,9 @@ class Outputs:
         record = _LEAVE + msgspec.msgpack.encode(Leave(group, sensor, forgotten))
         self.outbox.add(self._digests, None, record, self._partition_of(group))
 
-    def set_firing(self, firing: Iterable[tuple[str, str, str]]) -> None:
+    def set_firing(self, firing: Iterable[tuple[str, str, str]], tags: Mapping[str, Tags]) -> None:
         """Export the alerts, as (sensor, group, kind), that were firing before this owner."""
-        self._metrics.set_firing(self._series, firing)
+        self._metrics.set_firing(self._series, firing, tags)
 
     def close(self) -> None:
         self._metrics.drop_partition(self._series)

@@ -87,7 +87,7 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         """Carry out commands, judge the alerts, and score the groups whose neighbours are due."""
         if not self._ticked:
             self._ticked = True
-            self._outputs.set_firing(self._stage.firing())
+            self._outputs.set_firing(self._stage.firing(), self._stage.firing_tags())
         orders = self._obeyed.take()
         for order in orders:
             self._stage.obey(order.command, self._outputs)

@@ -72,6 +72,10 @@ MAPPING: Flags = {
     "group": flag(_MAIN, "PATH", "Column or path of the peer group. Default: group."),
     "quantity": flag("Input", "PATH", "Column or path that says which quantity a value is."),
     "unit": flag("Input", "PATH", "Column or path of the value's unit. Units are kept apart."),
+    "asset": flag("Input", "PATH", "Column or path of the machine that the sensor belongs to."),
+    "labels": flag(
+        "Input", "[NAME=]PATH", "Column or path of a label, such as site; may repeat.", repeat=True
+    ),
     "where": flag("Input", "PATH=PATTERN", "Read only what matches; may repeat.", repeat=True),
     "derived": flag("Input", "NAME=EXPR", "Work out a quantity: 'power=volts*amps'.", repeat=True),
     "when": flag("Input", "EXPR", "Read only while this holds, such as 'rpm > 100'."),

@@ -35,6 +35,12 @@ NONE = "none"
 REGISTRY_FORMATS = ("avro", "json-schema", "protobuf")
 BARE_FORMATS = ("text", "double", "float", "int16", "int32", "int64")
 
+MOST_LABELS = 16
+_TAKEN_LABELS = (
+    "alertname", "app", "asset", "group", "id", "instance", "job", "kind", "sensor", "severity",
+)  # fmt: skip
+"""Alerts have these already, in Alertmanager or in Prometheus."""
+
 FORMAT_DEFAULTS: dict[str, dict[str, Any]] = {
     "influx": {"sensor": "series", "value": ["fields.*"], "time": "timestamp"},
     "senml": {"sensor": "name", "quantity": "quantity", "time_unit": "s"},
@@ -185,6 +191,33 @@ def _as_derived(value: object) -> object:
     return value
 
 
+def _as_labels(value: object) -> object:
+    """A table of names and paths; or a list of NAME=PATH and of paths, which give their last field's name."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.startswith(("{", "[")) else value.split(",")
+    if not isinstance(value, list):
+        return value
+    parts = [str(entry).strip().partition("=") for entry in value]
+    labels = {name if path else name.rpartition(".")[2]: path or name for name, _, path in parts}
+    if len(labels) < len(parts):
+        raise ValueError("it names one label twice; write NAME=PATH")
+    return labels
+
+
+def check_labels(labels: dict[str, str]) -> dict[str, str]:
+    if len(labels) > MOST_LABELS:
+        raise ValueError(f"there are {len(labels)} labels, and the most is {MOST_LABELS}")
+    for name in labels:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+            raise ValueError(
+                f"{name!r} is no name for a label: write NAME=PATH, where the name is a letter and then "
+                "up to 63 ASCII letters, digits and underscores"
+            )
+        if name in _TAKEN_LABELS:
+            raise ValueError(f"every alert has a label {name} already; write NAME=PATH, with another name")
+    return dict(sorted(labels.items()))
+
+
 def operand_name(path: str) -> str:
     """Under which a field is read for the expressions. No quantity in the settings can have it."""
     return f"`{path}`"
@@ -317,6 +350,13 @@ class Source(Treatment):
     """The path or column of the peer group: the sensors that are compared with each other."""
     unit: _Path | None = None
     """The path or column of the value's unit. Readings in different units are kept apart."""
+    asset: _Path | None = None
+    """The path or column of the [machine](incidents.md#the-asset) that a sensor belongs to. Default: the
+    device whose quantities share a name."""
+    labels: Annotated[
+        dict[str, _Path], NoDecode, BeforeValidator(_as_labels), AfterValidator(check_labels)
+    ] = {}
+    """The paths or columns of up to 16 [labels](incidents.md#labels), as a list or as a table by name."""
     status: Names = []
     """The paths or columns of a [status](formats.md#quality) that must be good."""
     sparse: bool = False
@@ -371,6 +411,15 @@ class Source(Treatment):
     def names_quantities(self) -> bool:
         """Whether a message has an item for each quantity. Its expressions then name those, not fields."""
         return self.format in ("senml", "sparkplug") or bool(self.each and self.quantity not in (None, NONE))
+
+    def tag_paths(self) -> list[str]:
+        """That of the asset, if it is set, and then those of the labels."""
+        return [*filter(None, [self.asset]), *self.labels.values()]
+
+    @property
+    def is_default_form(self) -> bool:
+        """Whether it reads the messages that `publish` sends."""
+        return (self.format, self.sensor, self.value, self.each) == ("json", "sensor", ["value"], None)
 
     def operands(self) -> dict[str, str]:
         """What the expressions read, each with the first setting that names it. A name that an earlier line

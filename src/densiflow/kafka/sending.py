@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from densiflow.config.settings import Settings
 from densiflow.errors import DensiflowError
-from densiflow.formats.files import DEFAULT_GROUP
+from densiflow.formats.fields import published
 from densiflow.kafka.admin import create, describe
 from densiflow.kafka.clients import client_config
 from densiflow.kafka.topics import Topics
@@ -26,7 +27,8 @@ class _DefaultMessage(msgspec.Struct, omit_defaults=True, gc=False):
     sensor: str
     value: float | list[float]
     time: float
-    group: str | None = None
+    group: str
+    said: str | None = msgspec.field(default=None, name=published.FIELD)
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,7 @@ def _producer(settings: Settings, on_failure: Callable[[KafkaError], None]) -> P
 
 
 def _messages(batches: Iterable[Readings]) -> Iterator[_DefaultMessage]:
-    """A group that is only the default must not move a sensor, so it is left out where it would."""
-    grouped: set[str] = set()
+    said = cache(published.to_text)
     for readings in batches:
         values: list[float | list[float]] = readings.value.tolist()
         if readings.samples is not None:
@@ -129,7 +130,4 @@ def _messages(batches: Iterable[Readings]) -> Iterator[_DefaultMessage]:
             readings.stream.tolist(), values, readings.time.tolist(), strict=True
         ):
             stream = readings.streams[number]
-            if stream.named_group:
-                grouped.add(stream.sensor)
-            told = stream.named_group or (stream.group != DEFAULT_GROUP and stream.sensor not in grouped)
-            yield _DefaultMessage(stream.sensor, value, seconds, stream.group if told else None)
+            yield _DefaultMessage(stream.sensor, value, seconds, stream.group, said(stream))

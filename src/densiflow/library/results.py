@@ -124,6 +124,11 @@ def present(kind: inspect.Type) -> inspect.Type:
     return kind.types[0] if isinstance(kind, inspect.UnionType) else kind
 
 
+def has_free_keys(kind: inspect.Type) -> bool:
+    """Whether it is an object of texts whose names the user chooses, as `labels` is."""
+    return isinstance(kind, inspect.DictType) and isinstance(kind.value_type, inspect.StrType)
+
+
 def keys_of(mapping: inspect.DictType) -> list[str]:
     keys = mapping.key_type
     return list(map(str, keys.values if isinstance(keys, inspect.LiteralType) else QUANTILE_LABELS))
@@ -147,6 +152,8 @@ def _pandas_series(kind: inspect.Type, cells: list[Any]) -> Any:
 def _polars_series(kind: inspect.Type, cells: list[Any]) -> Any:
     import polars as pl
 
+    if has_free_keys(kind):  # It has no maps. This is how it reads those of Parquet.
+        cells = [[{"key": key, "value": value} for key, value in cell.items()] for cell in cells]
     dtype = _polars_type(kind)
     if not dtype.is_nested() or not cells:
         return pl.Series(cells, dtype=dtype)
@@ -160,6 +167,8 @@ def _polars_type(kind: inspect.Type) -> Any:
     match present(kind):
         case inspect.StructType(fields=fields):
             return pl.Struct({field.name: _polars_type(field.type) for field in fields})
+        case mapping if has_free_keys(mapping):
+            return pl.List(pl.Struct({"key": pl.String, "value": pl.String}))
         case inspect.DictType(value_type=value) as mapping:
             return pl.Struct(dict.fromkeys(keys_of(mapping), _polars_type(value)))
         case inspect.ListType(item_type=item) | inspect.TupleType(item_types=(item, *_)):

@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from densiflow.models import assets
 from densiflow.models.records import SCHEMA, AlertKind, AlertRecord, Time
 
 
@@ -47,14 +48,8 @@ class _Span:
 
 
 def asset_of(alert: AlertRecord) -> str:
-    """The device whose quantities share a name. A quantity, and then a unit, is appended to the names of
-    both the sensor and its group, so `p7/temp` in `pumps/temp` belongs to `p7`."""
-    parts = alert.group.split("/")
-    for first in range(len(parts)):
-        for mark in "/:":  # SenML names may have either before their quantity.
-            if (asset := alert.sensor.removesuffix(mark + "/".join(parts[first:]))) and asset != alert.sensor:
-                return asset
-    return alert.sensor
+    """An alert of an earlier release names none."""
+    return alert.asset or assets.asset_of(alert.sensor, alert.group)
 
 
 def incidents(alerts: Iterable[AlertRecord], gap_s: float) -> list[IncidentRecord]:

@@ -8,10 +8,18 @@ import msgspec
 import numpy as np
 
 from densiflow.models.arrays import Bools, Floats, Ints
+from densiflow.models.assets import Tags
 from densiflow.models.records import RejectedRecord
 
 
-class Stream(msgspec.Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
+class Lookup(NamedTuple):
+    """The names by which a stream's tables are found in the settings. They have no suffixes."""
+
+    quantity: str
+    group: str
+
+
+class Stream(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash=True, gc=False):
     """Whose reading it is. `sensor` alone is the identity: naming a group moves the sensor there."""
 
     sensor: str
@@ -19,6 +27,9 @@ class Stream(msgspec.Struct, frozen=True, array_like=True, cache_hash=True, gc=F
     named_group: bool = False
     """False if `group` is only the default, which never moves a known sensor."""
     profile: str = ""
+    tags: Tags | None = None
+    lookup: Lookup | None = None
+    """Only a file's streams have it, for `publish` to pass on."""
 
 
 class Origin(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -77,6 +77,10 @@ class DensityRecord(msgspec.Struct, kw_only=True, gc=False):
     """The share of the window past each of `limits`, keyed `low` and `high`. None if no limit is set."""
     limits: dict[Literal["low", "high"], float] | None = None
     """Those limits, with the same keys."""
+    asset: str = ""
+    """The [machine or device](incidents.md#the-asset) that the sensor belongs to."""
+    labels: dict[str, str] = {}
+    """The sensor's [labels](incidents.md#labels), by name."""
 
 
 class HistoryRecord(DensityRecord, kw_only=True, gc=False):
@@ -252,6 +256,10 @@ class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
     """The figure that the reason reports. None if it has none."""
     expected: float | None = None
     """The figure that was expected in its place. None if there is none."""
+    asset: str = ""
+    """The [machine or device](incidents.md#the-asset) that the sensor belonged to when the alert fired."""
+    labels: dict[str, str] = {}
+    """The [labels](incidents.md#labels) that it had then, by name."""
 
 
 class RejectedRecord(msgspec.Struct, kw_only=True, gc=False):

@@ -84,6 +84,7 @@ NEAREST = _per_sensor("nearest_distance", "gauge", "Wasserstein distance to the 
 GAP = _per_sensor("gap", "gauge", "The mean less the median of the group's means.")
 RATIO = _per_sensor("ratio", "gauge", "The mean over the median of the group's means.")
 ALERT = _per_sensor("alert", "gauge", "1 while an alert of this kind is firing, else 0.", "kind")
+ALERT_INFO = _per_sensor("alert_info", "gauge", "1 while alerting. It also has the sensor's labels.", "asset")
 
 GROUP_QUANTILE = _metric("group_quantile", "gauge", "Quantile q of all the members' readings.", "group", "q")
 GROUP_SENSORS = _metric("group_sensors", "gauge", "Members of the group.", "group")

@@ -1,11 +1,12 @@
 """A worker's Prometheus metrics."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from densiflow.config.settings import Settings
+from densiflow.models.assets import Tags
 from densiflow.models.encoded import Encoded
 from densiflow.models.records import OUTPUTS, AlertRecord, GroupRecord
 from densiflow.models.rejections import REASONS
@@ -79,9 +80,11 @@ class Metrics:
         else:
             self._series.forget(output, key)
 
-    def set_firing(self, partition: int, firing: Iterable[tuple[str, str, str]]) -> None:
-        """Replace a partition's alerts with these (sensor, group, kind), as after recovery."""
-        self._series.set_firing(partition, firing)
+    def set_firing(
+        self, partition: int, firing: Iterable[tuple[str, str, str]], tags: Mapping[str, Tags]
+    ) -> None:
+        """Replace a partition's alerts with these (sensor, group, kind), as after recovery. `tags` is by sensor."""
+        self._series.set_firing(partition, firing, tags)
 
     def set_watermark(self, slowest: tuple[tuple[str, int], float] | None) -> None:
         """The topic and number of the slowest partition, and its progress."""

@@ -10,7 +10,7 @@ import math
 import re
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import get_args
 
@@ -20,6 +20,7 @@ from prometheus_client.core import GaugeHistogramMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
+from densiflow.models.assets import Tags, asset_of, labels_in
 from densiflow.models.density.distribution import Density
 from densiflow.models.encoded import ABOVE, BELOW, QUANTILES, TIME, Encoded, R, decoded
 from densiflow.models.records import (
@@ -43,6 +44,7 @@ class _Firing(msgspec.Struct, gc=False):
     partition: int
     group: str
     kinds: frozenset[str]
+    tags: Tags | None
 
 
 class SensorSeries(Collector):
@@ -62,7 +64,8 @@ class SensorSeries(Collector):
         self._scraping = threading.Lock()
 
     def observe(self, partition: int, record: AlertRecord) -> None:
-        self._set_alert(partition, record.sensor, record.group, record.kind, record.state == "firing")
+        tags = Tags(record.asset, tuple(record.labels.items()))
+        self._set_alert(partition, record.sensor, record.group, record.kind, record.state == "firing", tags)
 
     def observe_all(self, partition: int, records: Encoded[R]) -> None:
         if records.kind is SimilarityRecord:
@@ -85,10 +88,12 @@ class SensorSeries(Collector):
         elif output == "alerts":
             self._firing.pop(sensor, None)
 
-    def set_firing(self, partition: int, firing: Iterable[tuple[str, str, str]]) -> None:
+    def set_firing(
+        self, partition: int, firing: Iterable[tuple[str, str, str]], tags: Mapping[str, Tags]
+    ) -> None:
         self._firing = {sensor: own for sensor, own in self._firing.items() if own.partition != partition}
         for sensor, group, kind in firing:
-            self._set_alert(partition, sensor, group, kind, True)
+            self._set_alert(partition, sensor, group, kind, True, tags.get(sensor))
 
     def set_alerting(self, sensors: Collection[str]) -> None:
         alerting = frozenset(sensors)
@@ -100,7 +105,7 @@ class SensorSeries(Collector):
         for output, table in (("density", self._windows), ("similarity", self._peers)):
             for sensor in table.names(partition):
                 self.forget(output, sensor)
-        self.set_firing(partition, ())
+        self.set_firing(partition, (), {})
 
     def _keep_records(self, records: Encoded[R]) -> None:
         kept, alerting, firing, cutoff = self._records, self._alerting, self._firing, self._cutoff
@@ -116,10 +121,12 @@ class SensorSeries(Collector):
             self._records = {sensor: kept[sensor] for sensor in first}
             self._cutoff = self._rank(first[-1]) if first else (False, "")
 
-    def _set_alert(self, partition: int, sensor: str, group: str, kind: str, firing: bool) -> None:
+    def _set_alert(
+        self, partition: int, sensor: str, group: str, kind: str, firing: bool, tags: Tags | None
+    ) -> None:
         before = self._firing[sensor].kinds if sensor in self._firing else frozenset()
         if kinds := before | {kind} if firing else before - {kind}:
-            self._firing[sensor] = _Firing(partition, group, kinds)
+            self._firing[sensor] = _Firing(partition, group, kinds, tags)
         elif self._firing.pop(sensor, None):
             self._cutoff = None
 
@@ -146,6 +153,7 @@ class SensorSeries(Collector):
             *_window_series(chosen, windows),
             self._distributions(chosen),
             *_peer_series(chosen, peers, firing),
+            _alert_info(chosen, firing),
         ]
 
     def _distributions(self, chosen: list[str]) -> Family:
@@ -180,6 +188,16 @@ def _window_series(chosen: list[str], windows: GaugeTable) -> list[Family]:
                 if not math.isnan(share):
                     beyond.add_metric([*labels, limit], share)
     return [quantiles, last_reading, beyond]
+
+
+def _alert_info(chosen: list[str], firing: dict[str, _Firing]) -> Family:
+    family = gauge(catalogue.ALERT_INFO)
+    for sensor in chosen:
+        if own := firing.get(sensor):
+            asset = asset_of(sensor, own.group, own.tags)
+            labels = labels_in(own.tags) | {"sensor": sensor, "group": own.group, "asset": asset}
+            family.add_sample(family.name, dict(zip(labels, labels_of(*labels.values()), strict=True)), 1)
+    return family
 
 
 def _peer_series(chosen: list[str], peers: GaugeTable, firing: dict[str, _Firing]) -> list[Family]:

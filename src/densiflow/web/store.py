@@ -62,6 +62,8 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     """Those of its similarity record."""
     muted: float | None = None
     """Until when, in epoch seconds."""
+    labels: tuple[str, ...] = ()
+    """For the search, as NAME=VALUE. The asset is among them, unless the sensor's name holds it."""
 
 
 class _Standing(msgspec.Struct, gc=False):
@@ -167,6 +169,7 @@ class Store:
             if (sensor := self._sensors.get(self._changed.pop())) and sensor.density:
                 density = _density(sensor.density)
                 sensor.row.spread, sensor.row.status = spread_of(density), density.status
+                sensor.row.labels = _searchable(density)
                 standing = _standing(sensor.neighbours or b"{}")
                 sensor.row.period, sensor.row.gap, sensor.row.ratio = (
                     density.period,
@@ -242,6 +245,7 @@ class Store:
         if not (sensor := self._admit(record.sensor, record.group, displace=firing)):
             return
         row, time = sensor.row, record.time.timestamp()
+        row.labels = row.labels or _searchable(record)
         same = (episode for episode, _ in sensor.episodes if episode.end is None)
         begun = next((one for one in same if (one.kind, one.group) == (record.kind, record.group)), None)
         if firing or begun:
@@ -286,6 +290,11 @@ class Store:
             for resolved in [pair for pair in sensor.episodes if pair[0].end is not None][:excess]:
                 sensor.episodes.remove(resolved)
                 _drop_first(sensor.alerts, resolved[0])
+
+
+def _searchable(record: DensityRecord | AlertRecord) -> tuple[str, ...]:
+    labels = record.labels if record.asset in record.sensor else {"asset": record.asset, **record.labels}
+    return tuple(f"{name}={value}" for name, value in labels.items())
 
 
 def _drop_first(alerts: list[AlertRecord], episode: Episode) -> None:

@@ -31,7 +31,9 @@ def body(notices: Sequence[Notice], app: str, page_url: str | None, now: datetim
 def _postable(notice: Notice, with_beginning: bool, app: str, link: str, now: datetime) -> dict[str, object]:
     """Alertmanager knows an alert by its labels, so all of them come from the record that fired."""
     alert, fired = notice.alert, notice.fired
-    labels = {name: getattr(fired, name) for name in ("sensor", "group", "kind", "severity", "id")}
+    labels = fired.labels | {
+        name: getattr(fired, name) for name in ("sensor", "group", "kind", "severity", "id")
+    }
     labels["asset"] = asset_of(fired)
     figures = {name: getattr(fired, name) for name in ("measure", "value", "expected")}
     annotations = {"summary": f"{fired.sensor}: {fired.kind}", "description": fired.reason}

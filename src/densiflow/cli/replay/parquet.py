@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import inspect
 
 from densiflow.errors import DensiflowError
-from densiflow.library.results import fields_of, keys_of, present
+from densiflow.library.results import fields_of, has_free_keys, keys_of, present
 
 _SQL_TYPES = {
     inspect.IntType: "BIGINT",
@@ -65,7 +65,7 @@ def _queries(output: str, fields: _Fields) -> Iterator[tuple[str, str]]:
 def _columns(fields: _Fields, within: str, *, peer: bool = False) -> Iterator[str]:
     for field in fields:
         value, kind = f'{within}"{field.name}"', present(field.type)
-        if isinstance(kind, inspect.DictType):
+        if isinstance(kind, inspect.DictType) and not has_free_keys(kind):
             for key in keys_of(kind):
                 name = f"q{100 * float(key):02.0f}" if field.name == "quantiles" else f"{field.name}_{key}"
                 yield f'{value}."{key}" AS {name}'
@@ -78,6 +78,8 @@ def _sql_type(kind: inspect.Type) -> str:
     match kind := present(kind):
         case inspect.StructType(fields=fields):
             parts = {field.name: field.type for field in fields}
+        case mapping if has_free_keys(mapping):
+            return "MAP(VARCHAR, VARCHAR)"
         case inspect.DictType(value_type=value):
             parts = dict.fromkeys(keys_of(kind), value)
         case inspect.ListType(item_type=item) | inspect.TupleType(item_types=(item, *_)):

@@ -4,16 +4,21 @@ import re
 import sys
 import unicodedata
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache
+from itertools import chain
 
 import numpy as np
+from msgspec.structs import replace
 
 from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
 from densiflow.formats.fields.columns import MISSING
+from densiflow.formats.fields.published import Published
 from densiflow.formats.fields.values import Screen
+from densiflow.models.assets import Tags
 from densiflow.models.limits import NAME_CHARS
-from densiflow.models.readings import Stream
+from densiflow.models.readings import Lookup, Stream
 from densiflow.models.rejections import Refusal, shown
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -54,6 +59,17 @@ def to_name(value: object, what: str) -> str:
     return name
 
 
+def to_tags(asset: object, labels: Mapping[str, object]) -> Tags | None:
+    """A label that is absent or empty is left out. Raises Refusal."""
+
+    def text(value: object, what: str) -> str:
+        return str(value).lower() if type(value) is bool else to_name(value, what)
+
+    pairs = [(name, text(value, f"label {name}")) for name, value in labels.items()]
+    tags = Tags(to_name(asset, "asset"), tuple((name, sys.intern(value)) for name, value in pairs if value))
+    return tags if tags.asset or tags.labels else None
+
+
 class Naming:
     """Makes the streams of one source.
 
@@ -72,7 +88,9 @@ class Naming:
         self._pattern = re.compile(source.sensor_pattern) if source.sensor_pattern else None
         self._treat = cache(self._profile_and_screen)
 
-    def stream(self, sensor: object, quantity: object, group: object = None) -> tuple[Stream, Screen] | None:
+    def stream(
+        self, sensor: object, quantity: object, group: object = None, said: Published | None = None
+    ) -> tuple[Stream, Screen] | None:
         """The stream and its valid values; None if `sensor_pattern` leaves the sensor out. Raises Refusal."""
         name = to_name(sensor, "sensor")
         if name and self._pattern:
@@ -84,18 +102,20 @@ class Naming:
         kind = to_name(quantity, "quantity")
         named_group = to_name(group, "group")
         peers = named_group or self._default_group
+        lookup = Lookup(said.quantity, said.group or peers) if said else Lookup(kind, peers)
         # Only names that have a table reach the cache, so input cannot make it grow.
-        both = f"{peers}/{kind}" in self._settings.groups
+        both = f"{lookup.group}/{lookup.quantity}" in self._settings.groups
         tables = (
-            kind if both or kind in self._settings.quantities else None,
-            peers if both or peers in self._settings.groups else None,
+            lookup.quantity if both or lookup.quantity in self._settings.quantities else None,
+            lookup.group if both or lookup.group in self._settings.groups else None,
         )
         bare = self._settings.bare_quantity
         if (self._several or bare) and kind and kind != bare:
             name = name if self._named_apart else to_name(f"{name}/{kind}", "sensor")
             peers = f"{peers}/{kind}"
         profile, screen = self._treat(*tables, self._settings.sensor_table(name))
-        return Stream(name, peers, bool(named_group), profile), screen
+        is_named = bool(named_group) and (not said or said.named_group)
+        return Stream(name, peers, is_named, profile, lookup=lookup), screen
 
     def _profile_and_screen(self, *tables: str | None) -> tuple[str, Screen]:
         profile, treatment = self._settings.treatment(self._source, *tables)
@@ -105,7 +125,7 @@ class Naming:
 def in_unit(stream: Stream, unit: str, *, rename: bool = True) -> Stream:
     """The stream as a peer of those in the same unit only. `rename` parts it from its own other units."""
     sensor = f"{stream.sensor}/{unit}" if rename else stream.sensor
-    return Stream(sensor, f"{stream.group}/{unit}", stream.named_group, stream.profile) if unit else stream
+    return replace(stream, sensor=sensor, group=f"{stream.group}/{unit}") if unit else stream
 
 
 class StreamTable:
@@ -128,6 +148,8 @@ class StreamTable:
             self.streams.append(stream)
             self.units.append(unit)
             self.bytes += _STREAM_BYTES + 2 * (sys.getsizeof(stream.sensor) + sys.getsizeof(stream.group))
+            if tags := stream.tags:
+                self.bytes += _STREAM_BYTES + 2 * sum(map(sys.getsizeof, [tags.asset, *chain(*tags.labels)]))
             if screen not in self.screens:
                 self.screens.append(screen)
             if number == len(self.screen_of):

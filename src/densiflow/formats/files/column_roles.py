@@ -52,6 +52,9 @@ class Roles:
         self._find_time()
         if "sensor" not in self.has:
             self.find_sensor()
+        for what, path in [("asset", source.asset), *(("labels", one) for one in source.labels.values())]:
+            if path:  # After the sensor, whose column may be the asset's too.
+                self._claim(path, what)
         texts = [at for at in self.unused() if not columns.mostly(at, is_number)]
         if not source.quantity:
             named = [at for at in self.called(vocabulary.QUANTITY) if at in texts and columns.cells[at]]

@@ -11,6 +11,7 @@ from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
 from densiflow.formats.codecs.batch import Codec, MessageBatch, Parsed
 from densiflow.formats.codecs.json_and_numbers import Projection
+from densiflow.formats.fields import published
 from densiflow.formats.fields.columns import MISSING, Column, Constant
 from densiflow.formats.fields.memo import Memo, name_test
 from densiflow.formats.fields.paths import Message, Places, follow, places, plain_paths
@@ -25,7 +26,8 @@ def projection(settings: Settings, source: Source, also: Collection[str] = ()) -
     """The fields that the source's paths can reach. Those of `also` are needed as they are written."""
     layers = [source, *settings.quantities.values(), *settings.groups.values()]
     named = [source.sensor, *source.number_paths().values(), source.time, source.group, source.quantity]
-    named += [source.unit, *source.status, *source.where, *also]
+    named += [source.unit, *source.status, *source.where, *source.tag_paths(), *also]
+    named += [published.FIELD] * source.is_default_form
     named += [path for layer in layers for path in layer.unless]
     paths = [part for path in named if path for part in plain_paths(path)]
     return Projection(paths, source.each, [source.time] if paths.count(source.time) == 1 else [])
@@ -50,6 +52,7 @@ class Documents:
         self.number_paths = source.number_paths()
         self._rows = any(path.isdecimal() for path in source.number_paths().values())
         taken = [source.time, source.sensor, source.group, source.quantity, source.unit, *source.status]
+        taken += source.tag_paths()
         self._taken = {
             part for path in [*taken, *source.unless, *source.where] if path for part in plain_paths(path)
         }

@@ -7,20 +7,24 @@ the cause.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from densiflow.config.sources import Source
+from densiflow.formats.fields import published
 from densiflow.formats.fields.columns import MISSING, Column, Constant, to_array, within
 from densiflow.formats.fields.marks import admitted, is_not_good, matcher
 from densiflow.formats.fields.memo import Memo
-from densiflow.formats.fields.streams import Naming, StreamTable, in_unit, to_name
+from densiflow.formats.fields.streams import Naming, StreamTable, in_unit, to_name, to_tags
 from densiflow.formats.fields.values import Screen
 from densiflow.formats.messages.derived import Derivation
 from densiflow.formats.messages.items import BLANK, Items, Marks, Mask, Times, Values
 from densiflow.models.arrays import Floats, Ints
+from densiflow.models.assets import Tags
 from densiflow.models.limits import SAMPLES_PER_MESSAGE
 from densiflow.models.readings import Readings, Stream
 from densiflow.models.records import RejectedRecord, utc
@@ -101,14 +105,15 @@ class Mapping:
         self.derivation = Derivation(source) if source.derived or source.when else None
         self._numbers: dict[tuple[object, ...], Memo] = {}
         self.not_good = Memo(is_not_good)
-        self._paths = name_paths(source)
+        self._reads_published = source.is_default_form and not in_file
+        self._paths = [*name_paths(source), *source.tag_paths(), *[published.FIELD] * self._reads_published]
 
     def read(self, items: Items, times: Callable[[Items], Times], out: Outcome) -> None:
         """Add to `out` at least one reading, rejection or empty for each item's message or row."""
         _Pass(self, items, times, out).run()
 
     def names(self, items: Items) -> list[Column]:
-        """The sensor, group, quantity and unit of each item."""
+        """The sensor, group, quantity and unit of each item; then any tags, and what `publish` says."""
         none = Constant(MISSING, len(items.position))
         return [items.get(path) if path else none for path in self._paths]
 
@@ -137,8 +142,10 @@ class Mapping:
         except Refusal:
             return _REFUSED
 
-    def number(self, sensor: object, group: object, quantity: object, unit: object, name: object) -> int:
-        """The stream's number in the table, or LEFT_OUT. Raises Refusal."""
+    def number(self, sensor: object, group: object, quantity: object, unit: object, *rest: object) -> int:
+        """The stream's number in the table, or LEFT_OUT, given `names` and the value's own. Raises Refusal."""
+        *tags, name = rest
+        said = published.from_text(tags.pop()) if self._reads_published else None
         kind = to_name(quantity, "quantity")
         if self.source.quantity and not kind and self.source.format != "senml":
             if self.is_left_out(sensor):
@@ -148,10 +155,21 @@ class Mapping:
             sensor = name if sensor is MISSING else (own := to_name(sensor, "sensor")) and f"{own}/{name}"
         elif self._is_qualified(name):
             kind = f"{kind}/{name}".removeprefix("/" * (not kind))
-        if not (found := self._naming.stream(sensor, kind, group)):
+        if not (found := self._naming.stream(sensor, kind, group, said)):
             return LEFT_OUT
         (stream, screen), unit = found, to_name(unit, "unit")
-        return self.table.number(stream if self._in_file else in_unit(stream, unit), screen, unit)
+        stream = replace(stream, tags=self._tags(tags, said))
+        if not self._in_file:
+            stream = in_unit(replace(stream, lookup=None), unit)
+        return self.table.number(stream, screen, unit)
+
+    def _tags(self, cells: list[object], said: published.Published | None) -> Tags | None:
+        """What `publish` says stands where the source's own paths find nothing."""
+        own = None
+        if cells:
+            asset = cells.pop(0) if self.source.asset else None
+            own = to_tags(asset, dict(zip(self.source.labels, cells, strict=True)))
+        return own or (said and to_tags(said.asset, said.labels))
 
     def _is_qualified(self, name: object) -> bool:
         """Whether the value's own name is a part of its quantity."""
@@ -212,7 +230,7 @@ class _Pass:
         """Each value's stream, and the names that make it."""
         names = self._names if values.item is None else [name.take(values.item) for name in self._names]
         own = values.sensor, None, values.quantity, values.unit
-        names = [*(usual if one is None else one for one, usual in zip(own, names, strict=True)), values.name]
+        names = [*(usual if one is None else one for one, usual in zip_longest(own, names)), values.name]
         return self._mapping.numbers(names), names
 
     def _is_plain(self) -> bool:

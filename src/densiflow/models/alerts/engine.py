@@ -5,7 +5,7 @@ decisions, so that a new owner can repeat everything in silence.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -18,7 +18,8 @@ from densiflow.models.alerts.rounds import DEEPEST, NO_CLOCK
 from densiflow.models.alerts.seeds import change_steps
 from densiflow.models.alerts.state import KINDS
 from densiflow.models.arrays import Floats, Ints, Records, grown
-from densiflow.models.records import AlertKind, Publisher
+from densiflow.models.assets import Tags, asset_of, labels_in
+from densiflow.models.records import AlertKind, AlertRecord, Publisher
 from densiflow.models.rules import Profile
 from densiflow.models.window.evidence import EVIDENCE
 
@@ -42,6 +43,18 @@ class AlertEngine:
 
     def __init__(self, *, trusting: bool = False) -> None:
         self.groups, self._waits, self._trusting = Groups(), Waits(), trusting
+        self.tags: dict[int, Tags] = {}
+        """Of the members that have any."""
+
+    def take_tags(self, rows: Ints, tags: Sequence[Tags | None]) -> None:
+        """Those of digests. A member keeps its own while it is alerting, so an alert ends as it began."""
+        if tags or self.tags:
+            for row, new in zip(rows.tolist(), tags or [None] * len(rows), strict=True):
+                if new == self.tags.get(row) or row not in self.groups.sensors:
+                    continue
+                if not self.groups.members[row]["alarms"]["firing"].any():
+                    self.tags.pop(row, None)
+                    self.tags.update({row: new} if new else {})
 
     def enrol(
         self, row: int, sensor: str, group: str, profile: Profile, time: float, sink: Publisher
@@ -81,6 +94,7 @@ class AlertEngine:
         if row in self.groups.sensors:
             self.resolve(row, time, why, sink)
             self.groups.part(row)
+            self.tags.pop(row, None)
 
     def resolve(
         self, row: int, time: float, why: str, sink: Publisher, kinds: Iterable[int] = range(KINDS)
@@ -91,7 +105,8 @@ class AlertEngine:
             if (alarm := member["alarms"][kind])["firing"]:
                 alarm["firing"], member["unsaved"] = False, True
                 group = groups.keys[member["group"]][0]
-                sink.publish(explanations.ended(groups.sensors[row], group, kind, alarm, time, why))
+                alert = explanations.ended(groups.sensors[row], group, kind, alarm, time, why)
+                sink.publish(self._tagged(row, alert))
 
     def observe(
         self, rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float, sink: Publisher
@@ -180,6 +195,16 @@ class AlertEngine:
             if key := groups.key_of(row):
                 yield groups.sensors[row], key[0], explanations.KIND_NAMES[kind]
 
+    def firing_tags(self) -> dict[str, Tags]:
+        """By sensor, of those that are alerting and have any."""
+        rows = np.flatnonzero(self.groups.members["alarms"]["firing"].any(axis=1)).tolist()
+        return {self.groups.sensors[row]: self.tags[row] for row in rows if row in self.tags}
+
+    def _tagged(self, row: int, alert: AlertRecord) -> AlertRecord:
+        tags = self.tags.get(row)
+        alert.asset, alert.labels = asset_of(alert.sensor, alert.group, tags), labels_in(tags)
+        return alert
+
     def _set(self, row: int, profile: Profile) -> None:
         member = self.groups.members[row]
         member["tolerance"], member["sensitivity"] = profile.tolerance or 0.0, profile.sensitivity
@@ -214,14 +239,8 @@ class AlertEngine:
         groups = self.groups
         member = groups.members[row]
         group, design = groups.keys[member["group"]]
-        sink.publish(
-            explanations.record(
-                groups.sensors[row],
-                group,
-                design.period,
-                groups.size(member["group"]) == 2,
-                member,
-                verdict,
-                digest,
-            )
+        paired = groups.size(member["group"]) == 2
+        alert = explanations.record(
+            groups.sensors[row], group, design.period, paired, member, verdict, digest
         )
+        sink.publish(self._tagged(row, alert))

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from densiflow.models.arrays import Bools, Ints, Records, grown
+from densiflow.models.assets import Tags
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.encoded import Encoded
 from densiflow.models.limits import CLOCK_AHEAD_S, ORIGINAL_BYTES
@@ -266,9 +267,11 @@ class DensityStage:
             return None
         if row is None:
             row = sensors.admit(stream.sensor, stream.group, stream.profile)
+            sensors.tag(row, stream.tags)
             self._budget.used += 1
         elif self._moves(row, stream):
             self._move(row, stream, now, sink)
+        self._retag(row, stream.tags, now, sink)
         sensor = sensors.view(row)
         head = sensor.head
         head["stale"] = 0
@@ -297,8 +300,9 @@ class DensityStage:
     ) -> tuple[Encoded[DensityRecord], Digests]:
         sensors, rows = self._sensors, heads["row"].tolist()
         names, groups = [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows]
+        tags = list(map(sensors.tags.get, rows)) if sensors.tags else []
         return make_snapshots(
-            heads, blocks, names, groups, sensors.profiles, sensors.arrays.profiles, published, kind
+            heads, blocks, names, groups, sensors.profiles, sensors.arrays.profiles, published, kind, tags
         )
 
     def _record(self, heads: Records, blocks: Ragged, sink: Sink) -> None:
@@ -352,6 +356,14 @@ class DensityStage:
             sink.leave(sensors.groups[row], sensors.names[row], False)
         self._links.cut([row])
         sensors.move(row, stream.group, stream.profile)
+
+    def _retag(self, row: int, tags: Tags | None, now: float, sink: Sink | None) -> None:
+        """A sensor has the tags of the last reading to come. The snapshots that wait keep the old ones."""
+        if tags != self._sensors.tags.get(row):
+            if sink is not None:
+                self.flush(now, sink)
+            self._links.cut([row])
+            self._sensors.tag(row, tags)
 
     def _finish_window(self, row: int, now: float, sink: Sink | None) -> None:
         sensor = self._sensors.view(row)

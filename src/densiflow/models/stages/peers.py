@@ -16,6 +16,7 @@ from densiflow.models.alerts.commands import Accept, Command, Mute
 from densiflow.models.alerts.control import Control
 from densiflow.models.alerts.engine import AlertEngine, Judged
 from densiflow.models.arrays import Ints
+from densiflow.models.assets import Tags
 from densiflow.models.records import AlertKind, GroupRecord, RejectedRecord, utc
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.similarity.gathering import Gathering, Roster
@@ -116,6 +117,7 @@ class PeerStage:
         settings = np.array([self._number(profile) for profile in digests.profiles])[records["profile"]]
         for i in (members.settings[rows] != settings).nonzero()[0].tolist():
             self._take_settings(int(rows[i]), int(settings[i]), float(records[i]["time"]), sink)
+        self._alerts.take_tags(rows, digests.tags)
         turned_stale = members.hold(rows, digests)
         for i in turned_stale.nonzero()[0].tolist():
             self._groups[digests.groups[i]].stale += int(turned_stale[i])
@@ -204,6 +206,9 @@ class PeerStage:
         """The sensor, group and kind of every alert that is firing."""
         return self._alerts.firing()
 
+    def firing_tags(self) -> Mapping[str, Tags]:
+        return self._alerts.firing_tags()
+
     @property
     def unsaved_bytes(self) -> int:
         """About how much `changes` would give."""
@@ -215,7 +220,11 @@ class PeerStage:
         items: dict[bytes, bytes | None] = {stored_peers.member_key(*key): None for key in self._left}
         for row in self._unsaved_rows().tolist():
             value = stored_peers.save_member(
-                members, row, self._settings[members.settings[row]], judged.save(row)
+                members,
+                row,
+                self._settings[members.settings[row]],
+                judged.save(row),
+                self._alerts.tags.get(row),
             )
             items[stored_peers.member_key(members.groups[row], members.sensors[row])] = value
         items.update(map(stored_peers.save_group, judged.changes().items()))
@@ -239,6 +248,8 @@ class PeerStage:
                 self._members.unsaved[row] = False
                 if stored.alerts:
                     self._alerts.load(row, sensor, self._members.groups[row], stored.profile, stored.alerts)
+                if stored.tags:
+                    self._alerts.tags[row] = stored.tags
                 group = self._news[name] = self._groups[name]
                 group.stale += int(self._members.latest[row]["status"] == STALE)
                 group.pace.due_now = True

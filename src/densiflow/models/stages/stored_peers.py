@@ -15,6 +15,7 @@ from densiflow.models.alerts import rounds, state
 from densiflow.models.alerts.commands import Mute
 from densiflow.models.alerts.groups import GroupKey, StoredAlerts, StoredGroup
 from densiflow.models.alerts.mutes import Mutes
+from densiflow.models.assets import Tags
 from densiflow.models.ragged import get_row
 from densiflow.models.rules import Profile
 from densiflow.models.similarity.members import Members
@@ -42,13 +43,14 @@ _VERSION = bytes([FORMAT])
 _AFRESH = "start afresh under a new --app"
 
 
-class StoredMember(msgspec.Struct, gc=False):
+class StoredMember(msgspec.Struct, omit_defaults=True, gc=False):
     profile: Profile
     layout: bytes
     digest: bytes
     curve: bytes
     summaries: bytes
     alerts: StoredAlerts | None
+    tags: Tags | None = None
 
 
 class StoredRounds(msgspec.Struct, gc=False):
@@ -69,10 +71,12 @@ def member_key(group: str, sensor: str) -> bytes:
     return MEMBER + _encode((group, sensor))
 
 
-def save_member(members: Members, row: int, profile: Profile, alerts: StoredAlerts | None) -> bytes:
+def save_member(
+    members: Members, row: int, profile: Profile, alerts: StoredAlerts | None, tags: Tags | None
+) -> bytes:
     arrays = members.latest[row], get_row(members.curves, row), get_row(members.summaries, row)
     digest, curve, summaries = (array.tobytes() for array in arrays)
-    return encode(StoredMember(profile, LAYOUT.key, digest, curve, summaries, alerts))
+    return encode(StoredMember(profile, LAYOUT.key, digest, curve, summaries, alerts, tags))
 
 
 def load_member(members: Members, row: int, stored: StoredMember) -> None:

@@ -9,6 +9,7 @@ import msgspec
 
 from densiflow.errors import IncompatibleStateError
 from densiflow.models import layouts
+from densiflow.models.assets import Tags
 from densiflow.models.rules import Shape
 from densiflow.models.window.sensor import Reading, Sensor
 from densiflow.models.window.sensor_arrays import NEW_HEAD, STORED_HEAD_BYTES
@@ -27,6 +28,7 @@ class StoredSensor(msgspec.Struct, omit_defaults=True, gc=False):
     head: bytes
     block: bytes
     held: list[Reading] = []
+    tags: Tags | None = None
 
 
 _VERSION = bytes([FORMAT])
@@ -34,9 +36,9 @@ _ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(StoredSe
 _AFRESH = "start afresh under a new --app"
 
 
-def save(sensor: Sensor, group: str, profile: str) -> bytes:
+def save(sensor: Sensor, group: str, profile: str, tags: Tags | None) -> bytes:
     head, block = sensor.arrays.stored(sensor.row)
-    return encode(StoredSensor(sensor.shape, group, profile, LAYOUT.key, head, block, sensor.held))
+    return encode(StoredSensor(sensor.shape, group, profile, LAYOUT.key, head, block, sensor.held, tags))
 
 
 def encode(stored: StoredSensor) -> bytes:

@@ -1,6 +1,6 @@
 """What peer groups learn of their members' snapshots, many at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self, get_args
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from densiflow.errors import IncompatibleStateError
 from densiflow.models.arrays import Floats, Ints, Records, by_byte, from_bytes
+from densiflow.models.assets import Tags
 from densiflow.models.layouts import Layout
 from densiflow.models.records import Status
 from densiflow.models.rules import Profile
@@ -59,7 +60,7 @@ VERSION = b"\3"
 """The first byte of a record of digests."""
 
 
-class Stored(msgspec.Struct, gc=False):
+class Stored(msgspec.Struct, omit_defaults=True, gc=False):
     """Its arrays are by byte."""
 
     sensors: list[str]
@@ -70,6 +71,7 @@ class Stored(msgspec.Struct, gc=False):
     summaries: bytes
     evidence: bytes
     layout: bytes
+    tags: list[Tags | None] = []
 
     def encode(self) -> bytes:
         return VERSION + _encode(self)
@@ -95,6 +97,8 @@ class Digests:
     corners: Floats
     summaries: Records
     evidence: Records
+    tags: list[Tags | None] = field(default_factory=list)
+    """One for each snapshot, or empty if no sensor has any."""
 
     def __len__(self) -> int:
         return len(self.sensors)
@@ -112,6 +116,7 @@ class Digests:
             self.corners.compress(chosen.repeat(self.rows["corners"]), axis=0),
             self.summaries.compress(chosen.repeat(self.rows["summaries"])),
             self.evidence.compress(chosen.repeat(self.rows["evidence"])),
+            self.tags and [self.tags[i] for i in numbers],
         )
 
     def part(self, start: int, stop: int) -> "Digests":
@@ -120,7 +125,7 @@ class Digests:
         own = slice(start, stop)
         return Digests(
             self.sensors[own], self.groups[own], self.profiles, self.rows[own],
-            self.corners[corners], self.summaries[summaries], self.evidence[evidence],
+            self.corners[corners], self.summaries[summaries], self.evidence[evidence], self.tags[own],
         )  # fmt: skip
 
     @cached_property
@@ -134,7 +139,8 @@ class Digests:
         corners = np.empty(len(self.corners), _CORNER)
         corners["value"], corners["mass"] = self.corners[:, 0], self.corners[:, 1] * MASS_UNITS
         arrays = by_byte(self.rows), by_byte(corners), by_byte(self.summaries), by_byte(self.evidence)
-        return Stored(self.sensors, self.groups, self.profiles, *arrays, LAYOUT.description).encode()
+        tags = self.tags if any(self.tags) else []
+        return Stored(self.sensors, self.groups, self.profiles, *arrays, LAYOUT.description, tags).encode()
 
     @classmethod
     def decode(cls, record: bytes) -> Self:
@@ -149,11 +155,13 @@ class Digests:
             sizes = len(rows), len(rows), *(rows[part].sum() for part in _PARTS)
             if sizes != (len(sensors), len(groups), len(corners), len(summaries), len(evidence)):
                 raise ValueError("its parts differ in length")
+            if len(stored.tags) not in (0, len(rows)):
+                raise ValueError("its tags do not match its sensors")
         except ValueError as error:
             raise IncompatibleStateError(f"A record of digests is damaged: {error}") from error
         curves = np.empty((len(corners), 2))
         curves[:, 0], curves[:, 1] = corners["value"], corners["mass"] / MASS_UNITS
-        return cls(sensors, groups, profiles, rows, curves, summaries, evidence)
+        return cls(sensors, groups, profiles, rows, curves, summaries, evidence, stored.tags)
 
 
 _encode = msgspec.msgpack.Encoder().encode

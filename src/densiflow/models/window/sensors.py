@@ -10,6 +10,7 @@ import numpy as np
 
 from densiflow.models import layouts
 from densiflow.models.arrays import Ints, Records
+from densiflow.models.assets import Tags
 from densiflow.models.jit import jit
 from densiflow.models.ragged import Ragged
 from densiflow.models.rules import Rules
@@ -50,6 +51,8 @@ class Sensors:
         self.in_use: Counter[str] = Counter()
         """How many sensors have each of those."""
         self.held: dict[int, list[Reading]] = {}
+        self.tags: dict[int, Tags] = {}
+        """Of the sensors that have any."""
         self._numbers = {name: number for number, name in enumerate(rules.profiles)}
         self._scratch = SensorArrays(self.arrays.profiles)
         self._scratch.take(0)
@@ -101,12 +104,19 @@ class Sensors:
         self.in_use -= Counter([self.profile_names[row]])
         self.groups[row], self.profile_names[row] = sys.intern(group), sys.intern(profile)
 
+    def tag(self, row: int, tags: Tags | None) -> None:
+        if tags:
+            self.tags[row] = tags
+        else:
+            self.tags.pop(row, None)
+
     def remove(self, row: int) -> None:
         self._deleted.add(checkpoint.PREFIX + self.names[row].encode())
         del self.rows[self.names[row]]
         self.names[row] = self.groups[row] = ""
         self.in_use -= Counter([self.profile_names[row]])
         self.held.pop(row, None)
+        self.tag(row, None)
         self.arrays.release(row)
 
     def count(self, sensor: Sensor, reading: Reading, now: float, *, quiet: bool) -> bool:
@@ -157,7 +167,7 @@ class Sensors:
         items: dict[bytes, bytes | None] = dict.fromkeys(self._deleted)
         for row in np.flatnonzero(self.arrays.heads["unsaved"]).tolist():
             sensor = self.view(row)
-            value = checkpoint.save(sensor, self.groups[row], self.profile_names[row])
+            value = checkpoint.save(sensor, self.groups[row], self.profile_names[row], self.tags.get(row))
             items[checkpoint.PREFIX + self.names[row].encode()] = value
         if items and not self._has_layout:
             items[layouts.PREFIX + checkpoint.LAYOUT.key], self._has_layout = (
@@ -177,6 +187,7 @@ class Sensors:
                 sensor = self.view(self.admit(name, stored.group, profile))
                 checkpoint.load(sensor, name, stored, items)
                 self.keep_held(sensor)
+                self.tag(sensor.row, stored.tags)
                 sensor.head["unpublished"], sensor.head["unsaved"] = 1, profile != stored.profile
 
     def _stored_profile(self, sensor: str, stored: checkpoint.StoredSensor) -> str:

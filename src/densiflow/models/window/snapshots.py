@@ -7,6 +7,7 @@ import numpy as np
 
 from densiflow.models import encoded
 from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.assets import Tags, asset_of, labels_in
 from densiflow.models.density.curves import quantiles_of
 from densiflow.models.density.distribution import Density, curve_of
 from densiflow.models.density.quadruples import Quadruple
@@ -258,6 +259,7 @@ def _evidence(heads: Records, blocks: Ragged, profiles: Records, rows: Records) 
 def make_snapshots(
     heads: Records, blocks: Ragged, sensors: list[str], groups: list[str], profiles: Sequence[Profile],
     profile_records: Records, published: Records, kind: type[DensityRecord] = DensityRecord,
+    tags: Sequence[Tags | None] = (),
 ) -> tuple[Encoded[DensityRecord], Digests]:  # fmt: skip
     """Of pending windows, whose names and groups are given. `published` is updated unless it is empty."""
     rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))
@@ -276,7 +278,7 @@ def make_snapshots(
     evidence = _evidence(heads, blocks, profile_records, rows)
     rows["profile"] = [used[number] for number in numbering]
     digests = Digests(
-        sensors, groups, [profiles[number] for number in used], rows, corners, summaries, evidence
+        sensors, groups, [profiles[number] for number in used], rows, corners, summaries, evidence, list(tags)
     )
     return _records(kind, digests, figures, flat), digests
 
@@ -305,11 +307,14 @@ def _records(
     if any(profile.limits for profile in digests.profiles):
         gauges[:, BELOW : ABOVE + 1] = gauges[:, BELOW : ABOVE + 1].round(_SHARE_DIGITS)
         beyond = list(map(_beyond, *gauges[:, BELOW : ABOVE + 1].T.tolist()))
+    tags = digests.tags or [None] * len(rows)
     return Encoded.of(
         kind,
         digests.sensors,
         digests.groups,
         gauges,
+        asset=list(map(asset_of, digests.sensors, digests.groups, tags)),
+        labels=list(map(labels_in, tags)),
         time=time_column(rows["time"]),
         status=_STATUSES[rows["status"]].tolist(),
         total=rows["total"],

@@ -82,8 +82,8 @@ class FleetList {
     const typed = $("#search").value.trim();
     const lower = typed.toLowerCase();
     const words = lower.split(/\s+/).filter(Boolean);
-    const fits = ({ sensor, group, status, kinds, critical, muted }) => {
-      const text = [sensor, group, status, ...kinds, kinds.length ? "alert" : "", critical ? "critical" : "", muted ? "muted" : ""].join(" ").toLowerCase();
+    const fits = ({ sensor, group, status, kinds, critical, muted, labels }) => {
+      const text = [sensor, group, status, ...labels, ...kinds, kinds.length ? "alert" : "", critical ? "critical" : "", muted ? "muted" : ""].join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
     };
     // The name itself, then names with it as a whole part, as plant/s-12/temperature has s-12.
