@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
@@ -119,7 +120,7 @@ class SensorWindows(Contents[list[Quadruple]]):
             )
         if not quiet:
             refused = outputs.published["rejected"] - rejected_before
-            accepted = max(0, len(readings) - refused)
+            accepted = max(0, len(readings) - int(np.count_nonzero(~np.isfinite(readings.value))) - refused)
             self._shared.watch.count(accepted, refused, outputs.last_rejection if refused else None)
             self._metrics.readings.inc(accepted)
 

@@ -1,5 +1,6 @@
 """Readings to a topic, as the JSON that a worker reads by default."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +27,7 @@ _POLL_EVERY = 1000
 class _DefaultMessage(msgspec.Struct, omit_defaults=True, gc=False):
     sensor: str
     value: float | list[float]
+    """NaN, which is null in JSON, says that the sensor is idle."""
     time: float
     group: str
     said: str | None = msgspec.field(default=None, name=published.FIELD)
@@ -66,15 +68,15 @@ def send(
 ) -> int:
     """Send the batches' readings in order, keyed by sensor, until they end or `stop` is set.
 
-    Returns how many Kafka has acknowledged. The first failure ends the sending with a DensiflowError.
+    Returns how many Kafka has acknowledged, less the news. The first failure ends it with a DensiflowError.
     """
     stop = stop or threading.Event()
     failures: list[KafkaError] = []
     producer = _producer(settings, failures.append)
     encode, paced = msgspec.json.Encoder().encode, bool(pace.speed or pace.rate)
-    count, start_s, first_s = 0, time.monotonic(), None
+    count, idle, start_s, first_s = 0, 0, time.monotonic(), None
     try:
-        for message in _messages(batch.readings for batch in batches):
+        for message in _messages(batch.supply for batch in batches):
             first_s = message.time if first_s is None else first_s
             wait_s = paced and start_s + pace.due_s(count, message.time - first_s) - time.monotonic()
             if wait_s > 0 or count % _POLL_EVERY == 0:
@@ -85,7 +87,7 @@ def send(
             while not failures:
                 try:
                     producer.produce(topic, encode(message), message.sensor)
-                    count += 1
+                    count, idle = count + 1, idle + _is_idle(message.value)
                     break
                 except BufferError:
                     producer.poll(0.05)
@@ -101,7 +103,11 @@ def send(
             f"{len(failures) + waiting:,} were not: {failures[0].str() if failures else 'no answer'}"
         )
     progress(count)
-    return count
+    return count - idle
+
+
+def _is_idle(value: float | list[float]) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _producer(settings: Settings, on_failure: Callable[[KafkaError], None]) -> Producer:
@@ -130,4 +136,4 @@ def _messages(batches: Iterable[Readings]) -> Iterator[_DefaultMessage]:
             readings.stream.tolist(), values, readings.time.tolist(), strict=True
         ):
             stream = readings.streams[number]
-            yield _DefaultMessage(stream.sensor, value, seconds, stream.group, said(stream))
+            yield _DefaultMessage(stream.sensor, value, seconds, stream.group, said(stream, _is_idle(value)))

@@ -1,5 +1,6 @@
 """Decoded input, in columns."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -10,6 +11,9 @@ import numpy as np
 from densiflow.models.arrays import Bools, Floats, Ints
 from densiflow.models.assets import Tags
 from densiflow.models.records import RejectedRecord
+
+IDLE, OFFLINE = math.nan, -math.inf
+"""News of a sensor, in place of a value: it reports, but `when` leaves that out; or its device has gone."""
 
 
 class Lookup(NamedTuple):
@@ -58,7 +62,7 @@ class Origins(NamedTuple):
 
 @dataclass(frozen=True)
 class Readings:
-    """Valid readings, in order. Values and times are finite.
+    """Valid readings, in order. Times are finite, and so are values, unless they are news.
 
     `stream`, `time`, `offset` and `samples` have one entry a reading. An uncertain reading has several
     samples, which stand side by side in `value`; it still counts as one reading.
@@ -115,3 +119,18 @@ class Decoded:
     rejected: list[RejectedRecord] = field(default_factory=list)
     empty: int = 0
     """Cells or messages that hold no reading and are no error."""
+    with_news: Readings | None = None
+    """The readings with the news of sensors in its places among them. None if there is no news."""
+
+    @classmethod
+    def of(cls, supply: Readings, rejected: list[RejectedRecord], empty: int = 0) -> Self:
+        if (is_value := np.isfinite(supply.value)).all():
+            return cls(supply, rejected, empty)
+        if supply.samples is not None:
+            is_value = is_value[supply.samples.cumsum() - 1]
+        return cls(select(supply, is_value), rejected, empty, supply)
+
+    @property
+    def supply(self) -> Readings:
+        """What the windows are given. News goes the way of readings, so it too counts once and in order."""
+        return self.with_news or self.readings

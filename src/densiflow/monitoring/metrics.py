@@ -83,7 +83,7 @@ class Metrics:
     def set_firing(
         self, partition: int, firing: Iterable[tuple[str, str, str]], tags: Mapping[str, Tags]
     ) -> None:
-        """Replace a partition's alerts with these (sensor, group, kind), as after recovery. `tags` is by sensor."""
+        """Replace a partition's alerts with these (sensor, group, kind), as after recovery."""
         self._series.set_firing(partition, firing, tags)
 
     def set_watermark(self, slowest: tuple[tuple[str, int], float] | None) -> None:

@@ -103,7 +103,7 @@ class BirthLog(Births):
         while self._bytes > KEPT_BYTES:
             silent, size = self._sizes.popitem(last=False)
             self._bytes -= size
-            del self._known[silent]
+            self.forget(*silent)
         return True
 
     @cached_property

@@ -100,7 +100,7 @@ class Sources:
 
     def send(self, batch: Batch, origin: Origin, decoded: Decoded, router: Router) -> None:
         """Send a batch's packs and move past it."""
-        readings, keyed = decoded.readings, batch.messages[0].key() is not None
+        readings, keyed = decoded.supply, batch.messages[0].key() is not None
         progress = progress_of(readings)
         prompt = self._watermarks.is_prompt(origin, progress, keyed, self._clock.time())
         packs = self._sender.send(self._log, router.route(origin, decoded, batch.epoch, prompt=prompt))

@@ -81,7 +81,7 @@ def _payload(data: bytes) -> Any:
 
 
 def _open(key: bytes | None, data: bytes) -> tuple[str, bytes, Any] | None:
-    """The device, the kind of message and its payload; None for the kinds that hold no readings."""
+    """The device, the kind of message and its payload; None for the kinds that say nothing of sensors."""
     if not (match := _TOPIC.fullmatch(key or b"")):
         if (key or b"").startswith((b"spBv1.0/STATE/", b"STATE/")):
             return None
@@ -90,7 +90,7 @@ def _open(key: bytes | None, data: bytes) -> tuple[str, bytes, Any] | None:
             f"the key is {shown(key)}, and neither it nor a header is a topic such as "
             "spBv1.0/GROUP/DDATA/NODE/DEVICE",
         )
-    if match[2] not in (b"BIRTH", b"DATA") or not data:
+    if match[2] == b"CMD" or not data:
         return None
     payload = _payload(data)
     if len(payload.metrics) > SAMPLES_PER_MESSAGE:
@@ -108,11 +108,47 @@ def birth_in(key: bytes | None, data: bytes | None, record_s: float) -> Birth | 
     device, _, payload = opened
     named = [(metric.name.decode(errors="replace"), metric) for metric in payload.metrics if metric.name]
     aliases = {metric.alias: name for name, metric in named if metric.HasField("alias")}
-    return Birth(device, record_s, payload.timestamp, aliases, {name: one.datatype for name, one in named})
+    types = {name: one.datatype for name, one in named}
+    return Birth(device, record_s, payload.timestamp, aliases, types, _session(payload))
+
+
+def _session(payload: Any) -> int | None:
+    sessions = (one.long_value or one.int_value for one in payload.metrics if one.name == b"bdSeq")
+    return next(sessions, None)
+
+
+def _deceased(
+    births: Births, topic: str, device: str, death: Any, record_s: float
+) -> list[dict[str, object]]:
+    """The metrics that a death takes offline. A node's takes those of its devices too.
+
+    A node's death is its MQTT will, written when it connected. So the record gives its time, and it may come
+    after the birth of the next connection, which has another `bdSeq`.
+    """
+    devices, time = [device], death.timestamp or None
+    if device.count("/") == 1:
+        birth, session = in_force(births.of(topic, device), 2**64, record_s), _session(death)
+        if birth and None not in (session, birth.session) and session != birth.session:
+            return []
+        devices, time = births.under(topic, device), None
+    return [
+        {"device": one, "name": name, "value": 0, "time": time, "status": None, "offline": True}
+        for one in devices
+        if (birth := in_force(births.of(topic, one), 2**64, record_s))
+        for name, kind in birth.types.items()
+        if _is_measurement(name, kind)
+    ]
+
+
+def _is_measurement(name: str, kind: int) -> bool:
+    return (not kind or kind in _NUMERIC_TYPES) and not name.startswith(_BOOKKEEPING)
 
 
 def parse_sparkplug(births: Births, batch: MessageBatch) -> Parsed:
-    """Gives numeric and boolean metrics with `device`, `name`, `value`, `time` and `status`."""
+    """Gives numeric and boolean metrics with `device`, `name`, `value`, `time` and `status`.
+
+    Those of a death have `offline` too, and their value means nothing.
+    """
     births.catch_up(batch.origin)
     topics = batch.keys().tolist()
     if not all(topic and topic.startswith(_NAMESPACE) for topic in set(topics)):
@@ -121,7 +157,7 @@ def parse_sparkplug(births: Births, batch: MessageBatch) -> Parsed:
     for message in messages:
         if birth := birth_in(*message):
             births.learn(batch.topic, birth)
-    parsed, position, metrics, unborn = Parsed(), [], [], set()
+    parsed, position, metrics, unborn = Parsed(), list[int](), list[dict[str, object]](), set()
     for at, (key, data, record_s) in enumerate(messages):
         try:
             opened = _open(key, data)
@@ -130,7 +166,12 @@ def parse_sparkplug(births: Births, batch: MessageBatch) -> Parsed:
             continue
         if not opened:
             continue
-        device, _, payload = opened
+        device, kind, payload = opened
+        if kind == b"DEATH":
+            gone = _deceased(births, batch.topic, device, payload, record_s)
+            position += [at] * len(gone)
+            metrics += gone
+            continue
         birth = in_force(births.of(batch.topic, device), payload.timestamp or 2**64, record_s)
         for metric in payload.metrics:
             found = _metric(device, metric, payload.timestamp, birth)
@@ -159,12 +200,7 @@ def _metric(
     kind = metric.datatype or (birth.types.get(name, 0) if birth else 0)
     fields = ("double_value", "float_value", "int_value", "long_value", "boolean_value")
     value = next((getattr(metric, field) for field in fields if metric.HasField(field)), None)
-    if (
-        metric.is_null
-        or value is None
-        or (kind and kind not in _NUMERIC_TYPES)
-        or name.startswith(_BOOKKEEPING)
-    ):
+    if metric.is_null or value is None or not _is_measurement(name, kind):
         return None
     if type(value) is int and not kind:
         return Refusal("no_birth", f"no birth of {shown(device)} says whether {shown(name)} has a sign")

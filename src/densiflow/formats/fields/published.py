@@ -3,6 +3,8 @@
 It is JSON held as text, in one field of the message, so that a worker parses it once for each stream.
 """
 
+from contextlib import suppress
+
 import msgspec
 
 from densiflow.config.sources import check_labels
@@ -21,11 +23,13 @@ class Published(msgspec.Struct, omit_defaults=True):
     quantity: str = "value"
     group: str | None = None
     """The group before a quantity or a unit was appended. With `quantity`, it finds the settings' tables."""
+    idle: bool = False
+    """The message has no reading, since `when` left it out."""
 
 
-def to_text(stream: Stream) -> str | None:
+def to_text(stream: Stream, idle: bool) -> str | None:
     """None if the names say it all."""
-    said = Published(named_group=stream.named_group)
+    said = Published(named_group=stream.named_group, idle=idle)
     if stream.tags:
         said.asset, said.labels = stream.tags.asset, dict(stream.tags.labels)
     if stream.lookup:
@@ -44,3 +48,9 @@ def from_text(text: object) -> Published | None:
     except (ValueError, RecursionError):
         raise Refusal("malformed", f"{FIELD} is {shown(text)}, which `publish` would not write") from None
     return said
+
+
+def is_idle(text: object) -> bool:
+    with suppress(Refusal):
+        return bool((said := from_text(text)) and said.idle)
+    return False

@@ -148,7 +148,7 @@ class FrameFeed:
         by_time = Outcome(
             [Accepted(found.position[order], stream[order], time[order], found.value[order], samples)]
         )
-        return Decoded(by_time.readings(self._streams, self._rows + np.arange(len(frame))), rejected)
+        return Decoded.of(by_time.readings(self._streams, self._rows + np.arange(len(frame))), rejected)
 
     def _number(self, key: tuple[Stream, _Kind]) -> int:
         """A stream in a new unit is kept apart from the earlier ones, which keep their names."""

@@ -45,6 +45,7 @@ class Overlaps:
         latest = np.empty(0, ENTRY)
         for entries in batches:
             repeats = np.zeros(len(entries), np.bool_)
+            judged = grown(judged, int(entries["stream"].max(initial=0)) + 1)  # A stream may have news alone.
             if len(at := np.flatnonzero(judged[entries["stream"]] & (entries["samples"] == 1))):
                 both = np.append(latest, entries[at])
                 order = np.lexsort((both["value"], both["stream"], both["time"]))

@@ -69,7 +69,7 @@ class FileReader:
             self.content.outcomes(self._roles, self._mapping, self._clock), self._batches
         ):
             rejected = sorted((record for _, record in out.rejected), key=lambda record: record.row or 0)
-            checks.add(decoded := Decoded(out.readings(self._table.streams, rows), rejected, out.empty))
+            checks.add(decoded := Decoded.of(out.readings(self._table.streams, rows), rejected, out.empty))
             yield decoded
         roles, path = self._roles, self.content.names.path
         times: list[Flags] = [{"time": path(at)} for at in roles.possible_times()]

@@ -104,8 +104,8 @@ class Recording:
         before, untimed, self._files[index] = self.rows, False, _name(path)
         numbers: list[int] = []
         for decoded in reader:
-            readings = decoded.readings
-            self.rows += len(readings) + len(decoded.rejected) + decoded.empty
+            readings = decoded.supply
+            self.rows += len(decoded.readings) + len(decoded.rejected) + decoded.empty
             self._empty += decoded.empty
             self._reject(decoded.rejected, path)
             known = range(len(numbers), len(readings.streams))
@@ -113,13 +113,16 @@ class Recording:
             entries = np.empty(len(readings), ENTRY)
             entries["time"], entries["row"], entries["file"] = readings.time, readings.offset, index
             entries["stream"] = np.array(numbers, np.int64)[readings.stream]
-            self._counted.update(np.flatnonzero(np.bincount(entries["stream"])).tolist())
             entries["samples"] = 1 if readings.samples is None else readings.samples
             timeless = np.isnan(readings.time)
             if timeless.any():
                 untimed = True
                 entries["time"][timeless] = _UNTIMED + self._take_turns(entries["stream"][timeless])
             self._spool.add(entries, readings.value)
+            if decoded.with_news:
+                is_reading = np.isfinite(entries["value"])
+                entries, timeless = entries.compress(is_reading), timeless[is_reading]
+            self._counted.update(np.flatnonzero(np.bincount(entries["stream"])).tolist())
             self._overlaps.add(entries)
             self._strays.add(entries.compress(~timeless))
         self._strays.end_file()
@@ -211,7 +214,7 @@ class Recording:
             batches, lambda stream: profile(self._streams[stream].profile).duplicates == "reject"
         ):
             duplicates = list(map(self._duplicate, entries[repeats]))
-            yield Decoded(self._readings(entries[~repeats] if duplicates else entries), duplicates)
+            yield Decoded.of(self._readings(entries[~repeats] if duplicates else entries), duplicates)
 
     def _duplicate(self, entry: np.void) -> RejectedRecord:
         stream = self._streams[entry["stream"]]

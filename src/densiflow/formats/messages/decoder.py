@@ -69,7 +69,7 @@ class Decoder:
             record.topic, record.partition = origin.topic, origin.partition
             record.offset = messages[position].offset
         rejected = [record for _, record in out.rejected]
-        return Decoded(out.readings(self._table.streams, batch.offsets()), rejected, out.empty)
+        return Decoded.of(out.readings(self._table.streams, batch.offsets()), rejected, out.empty)
 
     def _forget_names(self) -> None:
         """This bounds memory where sensors come and go."""

@@ -4,7 +4,7 @@ Arrays accept whatever is plainly valid. Each other value gets a closer look, wh
 the cause.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
@@ -26,7 +26,7 @@ from densiflow.formats.messages.items import BLANK, Items, Marks, Mask, Times, V
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.assets import Tags
 from densiflow.models.limits import SAMPLES_PER_MESSAGE
-from densiflow.models.readings import Readings, Stream
+from densiflow.models.readings import IDLE, OFFLINE, Readings, Stream
 from densiflow.models.records import RejectedRecord, utc
 from densiflow.models.rejections import Refusal, shown
 
@@ -104,7 +104,7 @@ class Mapping:
         self._several = len(source.value) > 1 or any("*" in path for path in source.value)
         self.derivation = Derivation(source) if source.derived or source.when else None
         self._numbers: dict[tuple[object, ...], Memo] = {}
-        self.not_good = Memo(is_not_good)
+        self.not_good, self._is_idle = Memo(is_not_good), Memo(published.is_idle)
         self._reads_published = source.is_default_form and not in_file
         self._paths = [*name_paths(source), *source.tag_paths(), *[published.FIELD] * self._reads_published]
 
@@ -116,6 +116,16 @@ class Mapping:
         """The sensor, group, quantity and unit of each item; then any tags, and what `publish` says."""
         none = Constant(MISSING, len(items.position))
         return [items.get(path) if path else none for path in self._paths]
+
+    def told(self, items: Items, names: list[Column]) -> tuple[Mask, float] | None:
+        """The items that are news by their own word, and which news. None if the format has no such word."""
+        if self.source.format == "sparkplug":
+            offline = np.ones(len(items.position), np.bool_)
+            offline[items.get("offline").gaps(False)] = False
+            return offline, OFFLINE
+        if self._reads_published and not names[-1].absent:
+            return to_array(self._is_idle.over(names[-1]), np.bool_), IDLE
+        return None
 
     def numbers(self, names: list[Column]) -> Ints:
         """Streams' numbers, given `names` and then the values' own. Below zero where there is none."""
@@ -143,7 +153,7 @@ class Mapping:
             return _REFUSED
 
     def number(self, sensor: object, group: object, quantity: object, unit: object, *rest: object) -> int:
-        """The stream's number in the table, or LEFT_OUT, given `names` and the value's own. Raises Refusal."""
+        """The stream's number, or LEFT_OUT, given `names` and then the value's own. Raises Refusal."""
         *tags, name = rest
         said = published.from_text(tags.pop()) if self._reads_published else None
         kind = to_name(quantity, "quantity")
@@ -197,8 +207,14 @@ class _Pass:
         self._marks: dict[Screen, Marks] = {}
         self._refused, self._width = self._bad_times, items.width
         """By item, why none of its values counts; and how many empties one that is left out counts as."""
+        self._news: list[tuple[Mask, float]] = []
+        """Items that give news of their sensors in place of readings. They count as empty."""
+        if (told := mapping.told(items, self._names)) and told[0].any():
+            self._news.append((self._live & told[0], told[1]))
+            self._live = self._live & ~told[0]
         if mapping.derivation:
             read, kept, unknown = mapping.derivation.run(items, self._names, self._time, self._marks_of)
+            self._news.append((self._live & ~kept, IDLE))
             self._live, self._refused = self._live & kept, unknown | self._bad_times
             if items.width > 1:
                 self._width = sum(len(values.value) for values in read) // self._size
@@ -221,6 +237,7 @@ class _Pass:
         ]
         if not self._valued.all() and len(lacking := np.flatnonzero(self._live & ~self._valued)):
             self._judge_lacking(lacking)
+        accepted += (part for items, news in self._news if items.any() for part in self._tell(items, news))
         found = _in_order(accepted)
         self._out.accepted.append(found._replace(position=position[found.position]))
         self._rejected.sort(key=lambda pair: pair[0])
@@ -298,6 +315,18 @@ class _Pass:
         return Accepted(
             item, stream[good], self._time[item], numbers[good], None if lists is None else lists[good]
         )
+
+    def _tell(self, items: Mask, news: float) -> Iterator[Accepted]:
+        """News for each sensor that has a field or a cell in these items, if they have a time."""
+        items = items & ~np.isnan(self._time)
+        items[list(self._bad_times)] = False
+        for (values, numbers), (stream, _) in zip(self._values, self._streams, strict=True):
+            item = np.arange(self._size) if values.item is None else values.item
+            there = items[item] & (stream >= 0)
+            for at in np.flatnonzero(there & np.isnan(numbers)).tolist():
+                there[at] = (cell := values.value[at]) is not MISSING and cell is not BLANK
+            item = item[there]
+            yield Accepted(item, stream[there], self._time[item], np.full(len(item), news))
 
     def _with_states(self, column: Column, numbers: Floats, stream: Ints) -> Floats:
         unknown, table = np.isnan(numbers), self._mapping.table

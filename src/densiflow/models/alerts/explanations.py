@@ -76,7 +76,7 @@ def record(
     elif kind == STUCK:
         reason = _stuck(digest, float(member["longest"])) if firing else _unstuck(digest)
     else:
-        reason = _silent(digest) if firing else _heard(digest, float(digest["time"]) - value)
+        reason = _silent(digest) if firing else _heard(digest, float(verdict["time"]) - value)
     alert = ended(sensor, group, kind, verdict, float(verdict["time"]), reason)
     alert.measure = _MEASURE_OF.get(kind) or _MEASURES[measure]
     alert.value, alert.expected = _number(value, expected), _number(expected, value)
@@ -189,10 +189,11 @@ def _unstuck(digest: Any) -> str:
 
 
 def _silent(digest: Any) -> str:
-    return (
-        f"No reading for more than {duration(digest['silence_s'])}. "
-        f"The last was {digest['last']:.12g}, at {utc(digest['time']):%Y-%m-%d %H:%M:%S} UTC."
-    )
+    if silence_s := digest["silence_s"]:
+        cause = f"No reading for more than {duration(silence_s)}. The last"
+    else:
+        cause = "Its device has gone offline. The last reading"
+    return f"{cause} was {digest['last']:.12g}, at {utc(digest['time']):%Y-%m-%d %H:%M:%S} UTC."
 
 
 def _heard(digest: Any, since: float) -> str:

@@ -25,7 +25,7 @@ _LIVE_STRIDES, _LIVE_S = 3, 5.0
 
 @lean_jit
 def rank(digest: Any) -> int:
-    """Orders a sensor's digests of one total: a refresh comes first, and a stale one last."""
+    """Orders a sensor's digests of one total and news: a refresh comes first, and a stale one last."""
     return int(2 * (digest.status == STALE) + digest.closing)
 
 
@@ -45,11 +45,12 @@ def _say(
 @lean_jit
 def _judge_silence(member: Any, digest: Any, verdict: Any) -> int:
     since, stale = member.silent_since, digest.status == STALE
-    member.silent_since = digest.time if stale else math.nan
+    heard = max(digest.time, digest.news_s) if digest.news_s else digest.time
+    member.silent_since = heard if stale else math.nan
     if not stale:
-        return _say(member, SILENT, stale, digest.time, digest.time - since, math.nan, verdict)
+        return _say(member, SILENT, stale, heard, heard - since, math.nan, verdict)
     silence = digest.silence_s
-    return _say(member, SILENT, not member.muted, digest.time + silence, silence, silence, verdict)
+    return _say(member, SILENT, not member.muted, heard + silence, silence, silence, verdict)
 
 
 @lean_jit
@@ -134,8 +135,9 @@ def observe(
         ended = mutes[firsts[i] : firsts[i + 1]]
         muted = member.muted or member.muted_from <= digest.time < member.muted_until
         muted |= _touches(ended, digest.time, digest.time)
-        if (digest.total, rank(digest)) > (member.newest_total, member.newest_rank):
-            member.newest_total, member.newest_rank = digest.total, rank(digest)
+        place = digest.total, digest.news_s, rank(digest)
+        if place > (member.newest_total, member.newest_news_s, member.newest_rank):
+            member.newest_total, member.newest_news_s, member.newest_rank = place
             made += _judge_silence(member, digest, verdicts[made])
         if digest.closing and digest.total > member.total:
             made += _judge_run(member, digest, muted, verdicts[made])

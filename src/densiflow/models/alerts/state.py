@@ -135,6 +135,7 @@ _STORED = (
     "silent_since",  # NaN while it reports
     ("newest_total", "<i8"),  # with the next, the `rank` of its newest digest
     ("newest_rank", "<i8"),
+    ("newest_news_s", "<f8"),
     ("observed", "<i8"),
     "muted_from",  # in event time
     "muted_until",

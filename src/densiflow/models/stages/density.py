@@ -15,7 +15,7 @@ from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.encoded import Encoded
 from densiflow.models.limits import CLOCK_AHEAD_S, ORIGINAL_BYTES
 from densiflow.models.ragged import Ragged, get_row, select_rows
-from densiflow.models.readings import Origin, Origins, Readings, Stream
+from densiflow.models.readings import OFFLINE, Origin, Origins, Readings, Stream
 from densiflow.models.records import DensityRecord, HistoryRecord, RejectedRecord, utc
 from densiflow.models.rejections import Refusal
 from densiflow.models.rules import Rules
@@ -114,7 +114,11 @@ class DensityStage:
                     origins.at(at), int(readings.offset[at]), float(times[at]), samples.tolist()
                 )
                 is_vouched = bool(vouched[min(at, len(vouched) - 1)])
-                row = self._handle(readings.streams[streams[at]], reading, is_vouched, wall_s, now, out)
+                stream = readings.streams[streams[at]]
+                if math.isfinite(samples[0]):
+                    row = self._handle(stream, reading, is_vouched, wall_s, now, out)
+                else:
+                    row = self._hear(stream, reading, wall_s, now, out)
                 if row is not None:
                     links[streams[at]] = row
                 at += 1
@@ -281,6 +285,28 @@ class DensityStage:
         if sensor.held:
             head["unpublished"] = head["unchecked"] = 1
         return row
+
+    def _hear(
+        self, stream: Stream, news: Reading, wall_s: float, now: float, sink: Sink | None
+    ) -> int | None:
+        """Deal with news, which makes no sensor and moves none. Returns the row, if `walk` may link to it."""
+        sensors, row = self._sensors, self._sensors.rows.get(stream.sensor)
+        if row is None or news.time > wall_s + CLOCK_AHEAD_S:
+            return None
+        head, offline = sensors.arrays.heads[row], news.samples[0] == OFFLINE
+        if offline == bool(head["stale"]):
+            if not offline:
+                head["heard"] = head["unsaved"] = 1
+                head["heard_s"], head["news_s"] = now, news.time
+        elif news.time >= max(head["newest"], head["news_s"] or -math.inf):  # Else it has been overtaken.
+            if offline and sink is not None:
+                self._record_unfinished(np.array([row]), now, sink)
+            head["heard"] = head["unsaved"] = 1
+            head["heard_s"], head["news_s"], head["stale"], head["patience_s"] = now, news.time, offline, 0
+            if sink is not None:
+                self._publish(np.array([row]), now, sink)
+        changes = self._moves(row, stream) or stream.tags != sensors.tags.get(row)
+        return None if changes or CARRIED in sensors.profile_names[row] else row
 
     def _carry_out(self, decisions: Decisions, sensor: Sensor, now: float, sink: Sink | None) -> None:
         sensors = self._sensors

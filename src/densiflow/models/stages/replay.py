@@ -163,7 +163,7 @@ class Pipeline:
     def feed(self, decoded: Decoded, origin: Origin = FILES) -> None:
         for record in decoded.rejected:
             self._sink.publish(record)
-        readings = decoded.readings
+        readings = decoded.supply
         times = np.where(readings.time > self._wall_s + CLOCK_AHEAD_S, -math.inf, readings.time)
         highest = np.maximum.accumulate(times)
         starts = None if readings.samples is None else np.append(0, readings.samples.cumsum())

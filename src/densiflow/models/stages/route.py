@@ -110,7 +110,7 @@ class Router:
             rejected = [(number, decoded.rejected[i]) for number, i in numbered]
             for record in _pack_rejected(origin, rejected, epoch):
                 yield origin.partition % self._partitions, record
-        readings = decoded.readings
+        readings = decoded.supply
         if not len(readings):
             return
         self._learn(readings.streams)

@@ -41,7 +41,8 @@ DIGEST = np.dtype(
         ("roughness", "<f8"),  # the mean absolute step between consecutive readings
         ("below", "<f4"),  # the shares of the window past the limits
         ("above", "<f4"),
-        ("silence_s", "<f8"),  # the silence after which the sensor is stale
+        ("silence_s", "<f8"),  # the silence after which the sensor is stale; 0 if it is known to be offline
+        ("news_s", "<f8"),  # time of the last news that came in place of a reading; 0 for none
         ("oldest", "<i8"),  # earlier summaries still hold from this sub-window on,
         ("changed_from", "<i8"),  # and up to this one
         ("corners", "<i2"),  # rows of its curve

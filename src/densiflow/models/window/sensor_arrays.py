@@ -72,6 +72,7 @@ _STORED_FIELDS = [
     ("metered", "u1"),
     ("leapt", "u1"),
     ("rises", "<i2"),
+    ("news_s", "<f8"),  # time of the last news that came in place of a reading; 0 for none
 ]
 STORED_HEAD_BYTES = np.dtype(_STORED_FIELDS).itemsize
 HEAD = np.dtype(

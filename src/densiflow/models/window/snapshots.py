@@ -97,6 +97,7 @@ def _describe(head: np.void, profile: np.void, moments: Floats, steps: float, di
         head["closing"],
         head["profile"],
     )
+    digest["news_s"] = head["news_s"]
     digest["oldest"], digest["changed_from"] = head["open"] - profile["ring"] + 1, head["changed_from"]
     digest["window_start"], digest["window_end"] = math.nan, head["newest"]
     if profile["timed"]:

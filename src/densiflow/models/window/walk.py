@@ -91,6 +91,14 @@ def _run_end(head: np.void, profile: np.void, streams: Ints, times: Floats, room
 
 
 @lean_jit
+def _before_news(values: Floats) -> int:
+    for i in range(len(values)):
+        if not math.isfinite(values[i]):
+            return i
+    return len(values)
+
+
+@lean_jit
 def _before_break(head: np.void, times: Floats) -> int:
     """How many of a run's times come before a break in the rhythm."""
     newest, last_gap_s = head["newest"], head["last_gap_s"]
@@ -141,6 +149,7 @@ def _take_run(
         return block, 0
     count = _run_end(head, profile, streams, times, BUFFER - 1 - readings_of(block, at), latest)
     times, values = times[1:], values[1:]
+    count = _before_news(values[:count])
     if profile["unique"]:
         count = duplicates.before_tie(head, times[:count])
     if profile["weight"]:
@@ -187,7 +196,8 @@ def walk(
     Reading i belongs to row links[streams[i]], and has the samples values[starts[i]:starts[i + 1]], or just
     values[i] if `starts` is empty. `origins` and `vouched` have an entry for each reading, or one for all. A
     reading is ordinary if its row is known, its time is `trusted` or raises no doubt, it is no duplicate, and
-    there is room among the pending snapshots. Unless `quiet`, a round that closes adds one.
+    there is room among the pending snapshots. Unless `quiet`, a round that closes adds one. News is
+    ordinary if it only says that a sensor is idle, and the sensor is not stale.
     """
     i, rate, latest = start, np.empty(1), wall_s + CLOCK_AHEAD_S
     streams, times, values = borrowed(streams), borrowed(times), borrowed(values)
@@ -201,6 +211,13 @@ def walk(
         if row < 0 or time > latest or pending[0] >= CAPACITY:
             break
         head = heads[row]
+        first, stop = (starts[i], starts[i + 1]) if len(starts) else (i, i + 1)
+        if not math.isfinite(values[first]):
+            if head["stale"] or not math.isnan(values[first]):
+                break
+            head["heard"] = head["unsaved"] = 1
+            head["heard_s"], head["news_s"], i = now, time, i + 1
+            continue
         profile, block = profiles[head["profile"]], peek(blocks, row)
         timed, before = profile["timed"], block.ctypes.data
         if (
@@ -209,7 +226,6 @@ def walk(
             and _is_doubtful(head, profile, time, vouched[min(i, len(vouched) - 1)], wall_s)
         ):
             break
-        first, stop = (starts[i], starts[i + 1]) if len(starts) else (i, i + 1)
         samples = values[first:stop]
         value, mark = mean_of(samples, profile["period"]), duplicates.sum_of(samples)
         if duplicates.is_duplicate(head, profile, time, mark, now):
