@@ -76,7 +76,7 @@ def test_messages_are_keyed_ordered_and_paced(broker, unique, write, monkeypatch
         stop.set()
         assert sending.send(rows, settings, topic, stop=stop) == 0
     assert [(m.key(), json.loads(m.value())) for m in read_all(broker, topic)] == 2 * [
-        (b"b", {"sensor": "b", "value": 2, "time": T}),
+        (b"b", {"sensor": "b", "value": 2, "time": T, "group": "all", "densiflow": '{"named_group":false}'}),
         (b"a", {"sensor": "a", "value": 1, "time": T + 50, "group": "g"}),
     ]
 

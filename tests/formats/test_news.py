@@ -57,9 +57,18 @@ def test_an_idle_sensor_is_silent_only_while_it_sends_nothing():
     assert silences(found) == LOST
 
 
+def test_idle_peers_do_not_hold_up_the_alerts_of_one_that_runs():
+    frame = motors().query("sensor != 'lost'")
+    frame = pd.concat([frame, frame.query("sensor == 'off'").assign(sensor="off too")], ignore_index=True)
+    frame.loc[(frame.sensor == "runs") & (frame.time >= T + 300 * 60), "temp"] += 30
+    monitor = densiflow.Monitor(**RUNNING)
+    alerts = monitor.feed(frame[frame.time < T + 330 * 60]).alerts
+    assert set(alerts.sensor) == {"runs"}
+
+
 def test_an_empty_cell_of_a_wide_table_is_no_news():
     frame = motors().pivot(index="time", columns="sensor", values="temp").reset_index()
-    frame["rpm"] = 1500 * ((frame.index < 170) | (frame.index >= 200))
+    frame["rpm"] = 1500 * ((frame.index < 170) | (frame.index >= 250))
     result = densiflow.replay(frame, wide=True, value=["off", "lost"], when="rpm > 100", silence="10m")
     assert silences(result.alerts.itertuples()) == LOST
 
@@ -84,6 +93,8 @@ def through_a_worker(messages, flags, restarts):
             if released := inbox.receive(pack, len(stage)).released:
                 stage.apply(released.readings, released.origins, now, sink)
         stage.tick(now, sink, True)
+        if one is messages[-1]:
+            stage.publish_all(now, sink)
         while sink.digests:
             peers.apply(sink.digests.pop(0), now, sink)
         if offset in restarts:
@@ -148,8 +159,8 @@ def test_a_death_turns_its_sensors_stale(later, expected):
     alerts = [one for one in records if type(one) is AlertRecord]
     assert silences(alerts) == expected
     assert all("gone offline" in one.reason for one in alerts if one.state == "firing")
-    stale = [one.sensor for one in records if type(one) is DensityRecord and one.status == "stale"]
-    assert stale == [sensor for sensor, state, _ in expected if state == "firing"]
+    stale = {one.sensor for one in records if type(one) is DensityRecord and one.status == "stale"}
+    assert stale == {sensor for sensor, _, _ in expected}
 
     at_once = []
     pipeline = Pipeline(load_settings(None, flags).rules(live=False), at_once.append)

@@ -41,6 +41,8 @@ def as_json(frame):
         return None if time is pd.NaT else time_text(time) if isinstance(time, datetime) else time.hex()
 
     rows = frame.to_dicts() if isinstance(frame, pl.DataFrame) else frame.to_dict("records")
+    if isinstance(frame, pl.DataFrame) and "labels" in frame.columns:
+        rows = [row | {"labels": {one["key"]: one["value"] for one in row["labels"]}} for row in rows]
     return json.loads(json.dumps(rows, default=moment))
 
 

@@ -133,7 +133,10 @@ def test_a_dead_sensor_keeps_only_its_alert_until_it_is_forgotten(metrics):
         alert("a", "silent"),
     ):
         observe(metrics, 0, record)
-    assert {s.name for s in scrape(metrics) if "sensor" in s.labels} == {"densiflow_sensor_alert"}
+    assert {s.name for s in scrape(metrics) if "sensor" in s.labels} == {
+        "densiflow_sensor_alert",
+        "densiflow_sensor_alert_info",
+    }
     observe(metrics, 0, alert("a", "silent", "resolved"))
     for output in ("density", "similarity"):
         metrics.forget(output, "a")

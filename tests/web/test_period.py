@@ -26,6 +26,7 @@ def replayed(tmp_path_factory):
     rows = READINGS.rename_axis(index="time", columns="sensor").stack().rename("value").to_csv()
     (folder / "plant.csv").write_text(rows + "2026-01-02 00:00:00,e,inf\n")
     words = ["replay", str(folder / "plant.csv"), "--window", "1d", "--limits", "..26", "--out", str(folder)]
+    words += ["--labels", "site=sensor"]
     said = CliRunner().invoke(app, words, catch_exceptions=False).output
     return (folder / "report.html").as_uri(), said
 
@@ -48,6 +49,8 @@ def test_it_opens_on_its_period_its_input_and_what_happened(browser, replayed):
         assert 2 <= days[0] < 2.5 and 3 <= days[1] < 4.5
         page.mouse.click(last["x"] + 3, last["y"] + 3)
         expect(page.locator("#name")).to_have_text("a")
+        page.fill("#search", "site=d")
+        expect(page.locator(".row")).to_have_count(1)
         page.fill("#search", "limit")
         expect(page.locator(".row .name")).to_have_text(["a"])
         page.goto(f"{url}#sensor=e")

@@ -54,7 +54,7 @@ def run_worker(settings: Settings) -> None:
 
     async def run() -> None:
         worker = Worker(Connection(settings, health, metrics, clock), rules, topics, sources)
-        add_route_agent(worker, decoder)
+        add_route_agent(worker, settings, decoder)
         commands = Commands()
         worker.follow(topics.commands(), commands.add)
         add_density_agent(worker, commands)

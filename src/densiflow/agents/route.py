@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import math
 
 from faust.types import StreamT
 
+from densiflow.config.settings import Settings
+from densiflow.config.unused_tables import notes_of_unused
 from densiflow.errors import TemporaryError
 from densiflow.formats.messages.decoder import Decoder
 from densiflow.kafka.messages import FetchedBatch
@@ -15,11 +18,24 @@ from densiflow.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 RETRY_S = 2.0
+TABLES_REVIEW_S = 300.0
+"""This long after its first readings, a worker names the settings' tables that have matched no sensor."""
 
 
-def add_route_agent(worker: Worker, decoder: Decoder) -> None:
+def add_route_agent(worker: Worker, settings: Settings, decoder: Decoder) -> None:
     topics, metrics, sources = worker.topics, worker.metrics, worker.sources
-    router = Router(topics.partitions)
+    router, review_at = Router(topics.partitions), None
+
+    async def review_tables() -> None:
+        nonlocal review_at
+        if review_at is None and decoder.used_tables:
+            review_at = worker.clock.monotonic() + TABLES_REVIEW_S
+        if review_at is not None and worker.clock.monotonic() >= review_at:
+            review_at, used = math.inf, decoder.used_tables.copy()
+            for note in notes_of_unused(settings, used, " that this worker has read so far"):
+                log.warning("%s", note)
+
+    worker.timer(2.0, review_tables)
 
     # The sources change as the worker runs, so this takes every topic that is not a table's log.
     @worker.app.agent(worker.app.batch_topic(pattern=".*"))

@@ -10,6 +10,7 @@ from typing import Any
 from densiflow.cli.check.report import Findings, print_settings, say
 from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
+from densiflow.config.unused_tables import Tables, notes_of_unused
 from densiflow.errors import DensiflowError
 from densiflow.formats.codecs.batch import MessageBatch
 from densiflow.formats.fields.paths import Record
@@ -32,15 +33,16 @@ _MAPPING = {"sensor", "value", "each", "quantity", "wide"}
 
 def try_topics(settings: Settings, limit: int, show: int) -> bool:
     """Whether there are messages, and each topic's give readings or, lacking a mapping, a suggestion."""
-    results = []
+    results, used = [], set[Tables]()
     for topic, partitions in source_partitions(settings).items():
         found = recent_messages(settings, topic, partitions, limit)
         if count := sum(map(len, found.values())):
             say(f"{topic}: {counted(count, 'recent message')}")
-            results.append(_try_messages(settings, topic, found, show))
+            results.append(_try_messages(settings, topic, found, show, used))
         else:
             say(f"{topic}: {'no messages' if partitions else 'no such topic'}")
         say()
+    _say_unused(settings, used)
     return bool(results) and all(results)
 
 
@@ -54,10 +56,20 @@ def try_saved_messages(settings: Settings, files: Sequence[Path], key: str | Non
     if not topics:
         raise DensiflowError("say with --topic which topic these messages are from")
     say(f"{counted(len(messages), 'message')}, as if from {topics[0]}")
-    return _try_messages(settings, topics[0], {0: messages}, show)
+    used: set[Tables] = set()
+    passed = _try_messages(settings, topics[0], {0: messages}, show, used)
+    _say_unused(settings, used)
+    return passed
 
 
-def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Record]], show: int) -> bool:
+def _say_unused(settings: Settings, used: set[Tables]) -> None:
+    for note in notes_of_unused(settings, used, " in these messages") if used else ():
+        say(note)
+
+
+def _try_messages(
+    settings: Settings, topic: str, found: Mapping[int, list[Record]], show: int, used: set[Tables]
+) -> bool:
     now, decoder, rules = time.time(), Decoder(settings), settings.rules(live=False)
     findings = Findings(rules, show)
     windows, turned_away = DensityStage(rules, SensorBudget(rules.max_sensors)), KeepRejections()
@@ -72,6 +84,7 @@ def _try_messages(settings: Settings, topic: str, found: Mapping[int, list[Recor
         )
         if len(decoded.readings):
             windows.apply(decoded.readings, Origin(topic, partition), now, turned_away)
+    used |= decoder.used_tables
     findings.take_back(turned_away.rejected)
     findings.print()
     passed, messages = (

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
+from densiflow.config.unused_tables import Tables
 from densiflow.formats.fields.columns import MISSING
 from densiflow.formats.fields.published import Published
 from densiflow.formats.fields.values import Screen
@@ -77,8 +78,11 @@ class Naming:
     `pumps/temp`), so that one device's quantities are different streams and never each other's peers.
     """
 
-    def __init__(self, settings: Settings, source: Source, default_group: str) -> None:
-        """`source` comes from `settings.source_for_...`."""
+    def __init__(
+        self, settings: Settings, source: Source, default_group: str, used: set[Tables] | None = None
+    ) -> None:
+        """`source` comes from `settings.source_for_...`. The tables that streams get are added to `used`."""
+        self._used = set() if used is None else used
         # SenML names hold their quantity already.
         self._named_apart = source.format == "senml"
         self._several = settings.only_quantity(source) is None
@@ -117,7 +121,10 @@ class Naming:
         is_named = bool(named_group) and (not said or said.named_group)
         return Stream(name, peers, is_named, profile, lookup=lookup), screen
 
-    def _profile_and_screen(self, *tables: str | None) -> tuple[str, Screen]:
+    def _profile_and_screen(
+        self, quantity: str | None, group: str | None, pattern: str | None
+    ) -> tuple[str, Screen]:
+        self._used.add(tables := (quantity, group, pattern))
         profile, treatment = self._settings.treatment(self._source, *tables)
         return profile, Screen.of(treatment)
 

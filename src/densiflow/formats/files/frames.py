@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from densiflow.config.unused_tables import notes_of_unused
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.series import columns_of, is_float, library_of, texts_of
 from densiflow.formats.files.cells import CHUNK_CELLS, Chunk, Table
@@ -69,4 +70,4 @@ class FrameRecording(Recording):
         content = TableContent(FrameTable(frame, decimal_comma=source.decimal == "comma"), name)
         self.notes = self._add_file(content, path, 0)
         self._reject_wild([path], [nowhere])
-        self.notes += self._part_units()
+        self.notes += self._part_units() + notes_of_unused(self._settings, self._used_tables)

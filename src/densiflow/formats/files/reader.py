@@ -7,6 +7,7 @@ from itertools import islice
 
 from densiflow.config.settings import Settings
 from densiflow.config.sources import NONE, Source
+from densiflow.config.unused_tables import Tables
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields import vocabulary
 from densiflow.formats.fields.streams import Naming, StreamTable
@@ -53,7 +54,8 @@ class FileReader:
         self._table = StreamTable()
         Survey(roles, self._clock, content.remarks, content.units).run(self._items)
         self._clock.rewind(roles.source)
-        naming = Naming(settings, roles.source, DEFAULT_GROUP)
+        self.used_tables: set[Tables] = set()
+        naming = Naming(settings, roles.source, DEFAULT_GROUP, self.used_tables)
         wide = source.wide and isinstance(content, TableContent)
         self._mapping = Mapping(roles.source, naming, self._table, wide=wide, in_file=True)
 

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from densiflow.config.settings import Settings
+from densiflow.config.unused_tables import Tables, notes_of_unused
 from densiflow.disks import NO_ROOM
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields.streams import in_unit
@@ -68,6 +69,7 @@ class Recording:
         self._counted: set[int] = set()
         self._turns: Counter[int] = Counter()
         self._wild: list[int] = []
+        self._used_tables: set[Tables] = set()
 
     def load(self, paths: list[Path]) -> None:
         noted: dict[str, list[Path]] = {}
@@ -84,7 +86,7 @@ class Recording:
             f"{_name(files[0])}{f' and {len(files) - 1} more' * (len(files) > 1)}: {note}"
             for note, files in noted.items()
         ]
-        self.notes += self._part_units()
+        self.notes += self._part_units() + notes_of_unused(self._settings, self._used_tables)
         by_name = Counter(
             stem_of(p) for note, files in noted.items() if NAMED_AFTER_FILE in note for p in files
         )
@@ -126,6 +128,7 @@ class Recording:
             self._overlaps.add(entries)
             self._strays.add(entries.compress(~timeless))
         self._strays.end_file()
+        self._used_tables |= reader.used_tables
         no_time = "no time was found (see --time), so readings count as made now, in the order of their rows"
         return reader.notes() + [no_time] * untimed + ["the file has no rows"] * (self.rows == before)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from densiflow.config.settings import Settings
 from densiflow.config.sources import REGISTRY_FORMATS
+from densiflow.config.unused_tables import Tables
 from densiflow.formats.codecs.batch import MessageBatch
 from densiflow.formats.codecs.births import Births
 from densiflow.formats.codecs.parsers import codec_for
@@ -42,6 +43,7 @@ class Decoder:
         self.blocking = bool(formats & {*REGISTRY_FORMATS, "sparkplug"})
         """Whether `decode` may wait for the network."""
         self._settings, self._births = settings, births or Births()
+        self.used_tables: set[Tables] = set()
         self._registry = None
         if settings.registry_url and {settings.format, *formats} & set(REGISTRY_FORMATS):
             from densiflow.formats.codecs.registry import Registry
@@ -81,7 +83,7 @@ class Decoder:
     def _open(self, topic: str) -> tuple[Documents, Mapping, TimeReader]:
         source = self._settings.source_for_topic(topic)
         codec = codec_for(source.format, projection(self._settings, source), self._registry, self._births)
-        mapping = Mapping(source, Naming(self._settings, source, topic), self._table)
+        mapping = Mapping(source, Naming(self._settings, source, topic, self.used_tables), self._table)
         self._readers[topic] = Documents(source, codec), mapping, TimeReader(source)
         return self._readers[topic]
 

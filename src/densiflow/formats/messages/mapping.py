@@ -179,7 +179,7 @@ class Mapping:
         if cells:
             asset = cells.pop(0) if self.source.asset else None
             own = to_tags(asset, dict(zip(self.source.labels, cells, strict=True)))
-        return own or (said and to_tags(said.asset, said.labels))
+        return to_tags(said.asset, said.labels) if said and not own else own
 
     def _is_qualified(self, name: object) -> bool:
         """Whether the value's own name is a part of its quantity."""

@@ -15,6 +15,7 @@ from densiflow.models.alerts.stuck import run_has_ended, stuck_score
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.window.digest import STALE
+from densiflow.models.window.idleness import is_long_idle
 
 _LEAST_STRIDE_S = 1e-5
 """Keeps a member's positions increasing when its readings share a time."""
@@ -43,10 +44,10 @@ def _say(
 
 
 @lean_jit
-def _judge_silence(member: Any, digest: Any, verdict: Any) -> int:
+def _judge_silence(member: Any, group: Any, digest: Any, verdict: Any) -> int:
     since, stale = member.silent_since, digest.status == STALE
     heard = max(digest.time, digest.news_s) if digest.news_s else digest.time
-    member.silent_since = heard if stale else math.nan
+    member.silent_since = heard if stale or is_long_idle(digest.news_s, digest.time, group.step) else math.nan
     if not stale:
         return _say(member, SILENT, stale, heard, heard - since, math.nan, verdict)
     silence = digest.silence_s
@@ -138,7 +139,7 @@ def observe(
         place = digest.total, digest.news_s, rank(digest)
         if place > (member.newest_total, member.newest_news_s, member.newest_rank):
             member.newest_total, member.newest_news_s, member.newest_rank = place
-            made += _judge_silence(member, digest, verdicts[made])
+            made += _judge_silence(member, group, digest, verdicts[made])
         if digest.closing and digest.total > member.total:
             made += _judge_run(member, digest, muted, verdicts[made])
             _enqueue(member, group, entries, free, digest, evidence[start:end], ended, now)

@@ -22,6 +22,7 @@ from densiflow.models.rules import Rules
 from densiflow.models.stages.sink import Discard, Sink
 from densiflow.models.window import staleness
 from densiflow.models.window.digest import Digests
+from densiflow.models.window.idleness import turns_long_idle
 from densiflow.models.window.links import Links
 from densiflow.models.window.movement import PUBLISHED
 from densiflow.models.window.pending import CAPACITY, MOST_A_SENSOR, Pending
@@ -294,16 +295,16 @@ class DensityStage:
         if row is None or news.time > wall_s + CLOCK_AHEAD_S:
             return None
         head, offline = sensors.arrays.heads[row], news.samples[0] == OFFLINE
-        if offline == bool(head["stale"]):
-            if not offline:
-                head["heard"] = head["unsaved"] = 1
-                head["heard_s"], head["news_s"] = now, news.time
-        elif news.time >= max(head["newest"], head["news_s"] or -math.inf):  # Else it has been overtaken.
+        turns = offline != bool(head["stale"])
+        overtaken = news.time < max(head["newest"], head["news_s"] or -math.inf)
+        if (turns and not overtaken) or not (turns or offline):
+            tell = turns or turns_long_idle(head, sensors.arrays.profiles[head["profile"]], news.time)
             if offline and sink is not None:
                 self._record_unfinished(np.array([row]), now, sink)
             head["heard"] = head["unsaved"] = 1
-            head["heard_s"], head["news_s"], head["stale"], head["patience_s"] = now, news.time, offline, 0
-            if sink is not None:
+            head["heard_s"], head["news_s"], head["stale"] = now, news.time, offline
+            head["patience_s"] = 0 if offline else head["patience_s"]
+            if tell and sink is not None:
                 self._publish(np.array([row]), now, sink)
         changes = self._moves(row, stream) or stream.tags != sensors.tags.get(row)
         return None if changes or CARRIED in sensors.profile_names[row] else row

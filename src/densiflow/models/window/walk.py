@@ -12,6 +12,7 @@ from densiflow.models.window import duplicates, history, on_change
 from densiflow.models.window.closing import close, hold_until, record
 from densiflow.models.window.counters import rate_of
 from densiflow.models.window.holds import add_to_holds, hold, must_reweigh, position_of, reweigh
+from densiflow.models.window.idleness import turns_long_idle
 from densiflow.models.window.pending import CAPACITY
 from densiflow.models.window.segments import BUFFER, is_weighted, readings_of, splice
 from densiflow.models.window.updates import (
@@ -197,7 +198,7 @@ def walk(
     values[i] if `starts` is empty. `origins` and `vouched` have an entry for each reading, or one for all. A
     reading is ordinary if its row is known, its time is `trusted` or raises no doubt, it is no duplicate, and
     there is room among the pending snapshots. Unless `quiet`, a round that closes adds one. News is
-    ordinary if it only says that a sensor is idle, and the sensor is not stale.
+    ordinary if it only says that a sensor is idle, and its group need not be told.
     """
     i, rate, latest = start, np.empty(1), wall_s + CLOCK_AHEAD_S
     streams, times, values = borrowed(streams), borrowed(times), borrowed(values)
@@ -213,7 +214,8 @@ def walk(
         head = heads[row]
         first, stop = (starts[i], starts[i + 1]) if len(starts) else (i, i + 1)
         if not math.isfinite(values[first]):
-            if head["stale"] or not math.isnan(values[first]):
+            offline = not math.isnan(values[first])
+            if offline or head["stale"] or turns_long_idle(head, profiles[head["profile"]], time):
                 break
             head["heard"] = head["unsaved"] = 1
             head["heard_s"], head["news_s"], i = now, time, i + 1
