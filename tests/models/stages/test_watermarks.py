@@ -52,6 +52,15 @@ def test_no_partition_is_stuck_because_kafka_was_down():
     assert not [due for now in range(0, 1000, 2) for due in marks.release(now)] and not marks.stuck(1000)
 
 
+@pytest.mark.parametrize(("end", "expected"), [(1, math.inf), (2, T)], ids=["read", "unread"])
+def test_a_partition_with_no_leader_holds_up_the_rest_only_if_it_had_unread_messages(end, expected):
+    marks = two_partitions()
+    marks.note_ends({SLOW: end, FAST: 1}, 0)
+    route(marks, 2, T + DAY, 1)
+    marks.note_ends({FAST: 2}, 2)
+    assert [due.time for due in marks.release(2)] == [expected]
+
+
 def test_a_release_does_not_grow_with_the_batches_that_wait():
     marks = two_partitions()
     for batch in range(500):

@@ -90,6 +90,7 @@ class Watermarks:
         self._ahead: set[Partition] = set()
         self._cleared, self._limits = [-math.inf], [-math.inf]
         """The sources by when they were cleared, and the least progress among those up to each."""
+        self._ends: dict[Partition, int] = {}
         self._measured_at = -math.inf
         self._backlog_at = -math.inf
         """The least progress of the partitions that have a backlog."""
@@ -121,11 +122,15 @@ class Watermarks:
             self._move(source, progress.position, progress.time, now)
 
     def note_ends(self, ends: Mapping[Any, int], asked_at: float) -> None:
+        """A partition with no leader takes no writes, so one that gave no answer ends where it last did."""
+        if not ends:
+            return
         self._measured_at = max(asked_at, self._measured_at)
-        for partition, end in ends.items():
-            if source := self._sources.get(partition):
-                source.ends = sorted([*source.ends[: _ENDS_KEPT - 1], (asked_at, end)])
-                self._move(source, source.position, source.time, asked_at)
+        self._ends = {one: end for one, end in (self._ends | dict(ends)).items() if one in self._sources}
+        for partition, end in self._ends.items():
+            source = self._sources[partition]
+            source.ends = sorted([*source.ends[: _ENDS_KEPT - 1], (asked_at, end)])
+            self._move(source, source.position, source.time, asked_at)
 
     def is_prompt(self, origin: Origin, progress: float, keyed: bool, wall_s: float) -> bool:
         """Whether a batch need not wait: its keys keep its sensors to it, and all the input is live."""
