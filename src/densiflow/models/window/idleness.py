@@ -1,18 +1,19 @@
 """When a sensor that `when` leaves out is no longer waited for. Its group learns that from one snapshot."""
 
 import numpy as np
-from numba.extending import register_jitable
+
+from densiflow.models.jit import lean_jit
 
 _LEAST_S = 60.0
 """A count window has no sub-window of time to go by."""
 
 
-@register_jitable
+@lean_jit
 def is_long_idle(news_s: float, newest_s: float, sub_window_s: float) -> bool:
-    return news_s != 0 and news_s - newest_s > max(sub_window_s, _LEAST_S)
+    return bool(news_s != 0 and news_s - newest_s > max(sub_window_s, _LEAST_S))
 
 
-@register_jitable
+@lean_jit
 def turns_long_idle(head: np.void, profile: np.void, time: float) -> bool:
     """Whether news of this time is the first to find the sensor so."""
     sub_window_s = profile["size"] / profile["ring"] if profile["timed"] else 0.0
