@@ -107,7 +107,7 @@ class Collected:
 
 def snapshots(series, window, **shape):
     """Run each series through a count window, as sensors 00000, 00001 and so on. 2-D series are uncertain."""
-    profile = Profile(Shape(float(window), timed=False, **shape), every=1e15)
+    profile = Profile(Shape(float(window), timed=False, **shape), every=1e15, alerts=False)
     stage, sink = DensityStage(Rules({"": profile}), SensorBudget(10**6)), Collected()
     fed = 0
     for number, values in enumerate(series):

@@ -50,6 +50,7 @@ WINDOWS: Flags = {
     "silence": flag("Alerts", "DURATION", "How long silence is normal. Default: learnt per sensor."),
     "tolerance": flag(_MAIN, "X", "A change smaller than X, in the sensor's unit, raises no alert."),
     "sensitivity": flag("Alerts", "X", "low, normal (default), high, or a factor from 0.1 to 4."),
+    "relearn": flag("Alerts", "DURATION", "After this a drift is the new normal; or never. Default: 7d."),
     "limits": flag(
         _MAIN, "LOW..HIGH", "Alert on values outside these; they still count. ..80 is open below."
     ),

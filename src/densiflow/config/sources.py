@@ -282,6 +282,8 @@ class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
     """`false` switches [alerts](alerts.md) off, and resolves those that are firing."""
     sensitivity: Annotated[float, BeforeValidator(_parse_sensitivity), Field(ge=0.1, le=4)] = 1.0
     """How readily alerts fire: `low`, `normal`, `high`, or a factor from 0.1 to 4. Default: `normal`."""
+    relearn: Seconds | Literal["never"] = 7 * 86_400.0
+    """How long a `drift` lasts before it is taken as the new normal, or `never`. Default: `7d`."""
     limits: Annotated[_Range | None, NoDecode] = None
     """The values that are acceptable, as `[low, high]` or `"..80"`. Others still count, and can
     [raise an alert](#range-or-limits)."""
@@ -311,8 +313,14 @@ class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
             raise ValueError("limits cannot be set for angles, which have a period")
         if self.counter and self.period:
             raise ValueError("a counter has no period: its wraps are found without one")
-        same = {field.name for field in fields(Profile)} - {"shape", "every", "silence_s"}
-        return Profile(shape, every, silence_s=self.silence, **{name: getattr(self, name) for name in same})
+        same = {field.name for field in fields(Profile)} - {"shape", "every", "silence_s", "relearn_s"}
+        return Profile(
+            shape,
+            every,
+            silence_s=self.silence,
+            relearn_s=math.inf if self.relearn == "never" else self.relearn,
+            **{name: getattr(self, name) for name in same},
+        )
 
 
 class Source(Treatment):

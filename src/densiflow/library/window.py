@@ -73,7 +73,7 @@ class Window:
             raise InputError(f"{fault['loc'][0]}: {fault['msg'].removeprefix('Value error, ')}") from None
         except ValueError as error:
             raise InputError(str(error)) from None
-        self.__setstate__((replace(profile, every=_NO_ROUNDS), {}, 0))
+        self.__setstate__((replace(profile, every=_NO_ROUNDS, alerts=False), {}, 0))
 
     def __getstate__(self) -> _State:
         """A worker's checkpoint, which is small and which later releases read."""

@@ -10,6 +10,7 @@ SCHEMA = 1
 Status = Literal["warming", "live", "stale"]
 AlertKind = Literal["peer", "drift", "spike", "limit", "stuck", "silent"]
 Verdict = Literal["similar", "different", "unknown"]
+Resolution = Literal["recovered", "accepted", "muted", "forgotten", "replaced"]
 Measure = Literal["level", "noise", "spread", "skew", "flatness", "reading", "share", "run", "silence"]
 QUANTILE_LABELS = ("0.01", "0.05", "0.25", "0.5", "0.75", "0.95", "0.99")
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -260,6 +261,8 @@ class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
     """The [machine or device](incidents.md#the-asset) that the sensor belonged to when the alert fired."""
     labels: dict[str, str] = {}
     """The [labels](incidents.md#labels) that it had then, by name."""
+    resolution: Resolution | None = None
+    """[Why it ended](alerts.md#how-an-alert-ends). None while it is firing."""
 
 
 class RejectedRecord(msgspec.Struct, kw_only=True, gc=False):

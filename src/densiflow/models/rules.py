@@ -45,7 +45,9 @@ class Profile:
     """The paper's bounds on the relative and the absolute error of a similar pair."""
     alerts: bool = True
     sensitivity: float = 1.0
-    """The limits of `peer`, `drift` and `spike` are divided by it."""
+    """Divides how far the limits of `peer`, `drift` and `spike` lie beyond all that has been seen."""
+    relearn_s: float = 7 * 86_400.0
+    """How long a `drift` lasts before it is taken as the new normal. It may be infinite."""
     limits: tuple[float, float] | None = None
     """The lowest and highest value that is acceptable. An open end is infinite."""
     limit_share: float = 0.05

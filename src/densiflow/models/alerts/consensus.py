@@ -1,43 +1,28 @@
 """What a group did in one sub-window: for each measure, the median of its members' votes.
 
-A median sides with the majority. Where some voters are far from it, and those are the ones that their own
-past bears out, the majority has failed, and they alone are heard.
+A median sides with the majority. But where half of the voters have left their own past, and the median would
+accuse the others, it is the majority that has failed, and the others alone are heard.
 """
 
 import math
 from typing import Any
 
-import numpy as np
-
-from densiflow.models.alerts import drift, peer
-from densiflow.models.alerts.baseline import MATURE
+from densiflow.models.alerts import baseline, peer
+from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.measures import measure_of
-from densiflow.models.alerts.state import DRIFT, LEVEL, MEASURES, PEER
+from densiflow.models.alerts.state import DOWN, DRIFT, GAP_RUN, LEVEL, MEASURES, PAST, PEER, STEP, UP, WEEK
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import lean_jit
 from densiflow.models.window.evidence import offset_of
 
-BALLOT = np.dtype(
-    [("row", "<i8"), ("place", "<i8"), ("vote", "<f8"), ("distance", "<f8"), ("surprise", "<f8")]
-)
-"""`place` is that of the observation; negative for a vote of an earlier round. `row` is, for a stand-in."""
-
 QUORUM = 3
 """With fewer new votes, those of slower members' last readings count too."""
-SPLIT_SIGMAS = 4.0
-"""A vote this far from the median, in its voter's usual distances, is on another side."""
-_CLEARLY = 3.0
-"""A voter has not moved if most have this many times as much."""
-_TIGHT = 0.7
-"""A half is tight if this part of its distance from the median is the gap to the other half."""
-_USUAL_DISTANCE = 0.75
-"""A little over the median size of a standard normal value."""
 
 
 @lean_jit
-def _select(values: Floats, rank: int) -> float:
-    """The value of that rank, by Hoare's method. The smaller ones end up before it."""
-    low, high = 0, len(values) - 1
+def median(values: Floats) -> float:
+    """The lower one, by Hoare's selection. The smaller values end up before it, and the larger after."""
+    low, high, rank = 0, len(values) - 1, (len(values) - 1) // 2
     while low < high:
         pivot, i, j = values[rank], low, high
         while i <= j:
@@ -53,177 +38,114 @@ def _select(values: Floats, rank: int) -> float:
 
 
 @lean_jit
-def median(values: Floats) -> float:
-    """The lower one. It reorders the values."""
-    return _select(values, (len(values) - 1) // 2)
-
-
-@lean_jit
-def _set_middle(ballots: Records, scratch: Floats, consensus: Any) -> None:
-    count = consensus.voters = len(ballots)
-    for i in range(count):
-        scratch[i] = ballots[i].vote
-    rank = (count - 1) // 2
-    lower = median(scratch[:count])
-    before, after = -math.inf if rank else lower, math.inf if count > 1 else lower
-    for i in range(count):
-        before = max(before, scratch[i]) if i < rank else before
-        after = min(after, scratch[i]) if i > rank else after
-    consensus.middle[0], consensus.middle[2] = before if count % 2 else lower, after
-    consensus.middle[1] = lower if count % 2 else (lower + after) / 2
-
-
-@lean_jit
-def _set_discord(
-    members: Records, ballots: Records, measure: int, period: float, scratch: Floats, consensus: Any
-) -> float:
-    """Returns the largest distance of a vote from the median, in its voter's usual distances."""
-    known, farthest = 0, 0.0
-    for ballot in ballots:
-        ballot.distance = math.nan
-        if ballot.row >= 0 and members[ballot.row].baselines[measure].varied >= MATURE:
-            member = members[ballot.row]
-            gain = peer.vote_gain(member.baselines[measure], member.fits[measure], period)
-            scratch[known] = peer.usual_scale(member, measure, consensus.middle[1], period) / gain
-            ballot.distance = abs(ballot.vote - consensus.middle[1]) / scratch[known]
-            known, farthest = known + 1, max(farthest, ballot.distance)
-    consensus.scale, consensus.discord = median(scratch[:known]) if known else 0.0, 1.0
-    if known >= QUORUM:
-        # Two halves that each agree are a split, not a scatter.
-        known, half_gap = 0, (consensus.middle[2] - consensus.middle[0]) / 2 * (consensus.voters % 2 == 0)
-        for ballot in ballots:
-            scratch[known] = ballot.distance
-            if ballot.distance > SPLIT_SIGMAS and half_gap > _TIGHT * abs(ballot.vote - consensus.middle[1]):
-                scratch[known] = 0.0
-            known += not math.isnan(ballot.distance)
-        consensus.discord = max(median(scratch[:known]) / _USUAL_DISTANCE, 1.0)
-    return farthest
-
-
-@lean_jit
-def _surprise(member: Any, observation: Any, measure: int, period: float, check: Any) -> float:
-    """How far it has left its own past. To rest at an hour at which it always stirred is to leave it too."""
-    idle = (
-        measure == LEVEL and observation.flat and observation.level < member.cycle.least_high - member.grain
-    )
-    return max(drift.surprise(member, observation, measure, period, check), _CLEARLY if idle else 0.0)
-
-
-@lean_jit
-def _witnesses(
-    members: Records,
-    queue: Records,
-    ballots: Records,
-    measure: int,
-    period: float,
-    scratch: Floats,
-    check: Any,
-) -> int:
-    """If half have moved, and those that have not are far from the median, put these first and count them."""
-    for i in range(len(ballots)):
-        ballot = ballots[i]
-        known = ballot.place >= 0 and not math.isnan(ballot.distance)
-        ballot.surprise = (
-            _surprise(members[ballot.row], queue[ballot.place], measure, period, check) if known else math.nan
-        )
-        scratch[i] = ballot.surprise if known else 0.0
-    moved, calm = max(_select(scratch[: len(ballots)], len(ballots) // 2) / _CLEARLY, 1.0), 0
-    doubted = 0
-    for ballot in ballots:
-        doubted += ballot.surprise > moved or ballot.row < 0
-        if ballot.surprise <= moved:
-            other, scratch[calm] = ballots[calm], ballot.distance
-            ballot.row, other.row = other.row, ballot.row
-            ballot.place, other.place = other.place, ballot.place
-            ballot.vote, other.vote = other.vote, ballot.vote
-            calm += 1
-    return calm if calm and 2 * doubted >= len(ballots) and median(scratch[:calm]) > SPLIT_SIGMAS else 0
-
-
-@lean_jit
-def _is_faulty(member: Any, voters: int) -> bool:
-    """In a pair, one that has only left its past may still show the other that both have."""
-    return bool(member.alarms[PEER].firing or (member.alarms[DRIFT].firing and voters > 2))
+def _set_middle(votes: Floats, period: float, consensus: Any) -> None:
+    """Angles are taken on the turn of their circular mean."""
+    if period:
+        east = north = 0.0
+        for vote in votes:
+            east, north = (
+                east + math.cos(math.tau * vote / period),
+                north + math.sin(math.tau * vote / period),
+            )
+        centre = math.atan2(north, east) / math.tau * period
+        for i in range(len(votes)):
+            votes[i] = centre + offset_of(votes[i], centre, period)
+    consensus.voters, lower = len(votes), median(votes)
+    upper = lower if len(votes) % 2 else math.inf
+    for i in range(len(votes) // 2, len(votes)):
+        upper = min(upper, votes[i])
+    consensus.middle[0], consensus.middle[1] = lower, upper
 
 
 @lean_jit
 def _cast(
-    members: Records, queue: Records, rows: Ints, places: Ints, measure: int, period: float,
-    stand_ins: int, ballots: Records,
+    members: Records, queue: Records, rows: Ints, places: Ints, measure: int, period: float, stand_ins: int,
+    constants: Constants, votes: Floats,
 ) -> int:  # fmt: skip
     """Members that know their offsets vote. The others do only to start a group, or they would shift it.
 
-    Those with an alert vote only if all have one, or none could ever resolve.
+    Those that have left their peers vote only if all have, or none could ever recover.
     """
-    calibrated = sound = 0
+    calibrated = sound = stand_ins
     for row in rows:
-        member = members[row]
-        calibrated += member.baselines[measure].weight > 0
-        sound += member.baselines[measure].weight > 0 and not _is_faulty(member, len(rows))
+        calibrated += members[row].fits[measure].weight > 0
+        sound += members[row].fits[measure].weight > 0 and not members[row].departure[PEER].open
     count = 0
     for i in range(len(rows)):
-        member = members[rows[i]]
-        baseline, fit = member.baselines[measure], member.fits[measure]
+        fit = members[rows[i]].fits[measure]
         if places[i] >= 0:
-            faulty = sound + stand_ins > 0 and _is_faulty(member, len(rows))
-            fit.vote = peer.vote(baseline, fit, measure_of(queue[places[i]], measure), period)
-            if faulty or (calibrated + stand_ins and not baseline.weight):
-                fit.vote = math.nan
-        ballot = ballots[count]
-        ballot.row, ballot.place, ballot.vote = rows[i], places[i], fit.vote
+            barred = (sound and members[rows[i]].departure[PEER].open) or (calibrated and not fit.weight)
+            value = measure_of(queue[places[i]], measure)
+            fit.vote = math.nan if barred else peer.vote(fit, value, period, constants)
+        votes[count] = fit.vote
         count += not math.isnan(fit.vote)
     return count
 
 
 @lean_jit
-def _unwrap(ballots: Records, period: float) -> None:
-    east = north = 0.0
-    for ballot in ballots:
-        east += math.cos(math.tau * ballot.vote / period)
-        north += math.sin(math.tau * ballot.vote / period)
-    centre = math.atan2(north, east) / math.tau * period
-    for ballot in ballots:
-        ballot.vote = centre + offset_of(ballot.vote, centre, period)
+def _has_left_its_past(member: Any, observation: Any, period: float) -> bool:
+    level = baseline.level_of(member, observation, period)
+    hourly = baseline.at_this_hour(member, observation.position, level)
+    left = member.departure[DRIFT].open
+    for series, expected in ((PAST, member.mean_level), (WEEK, hourly), (STEP, member.last_level)):
+        left |= abs(level - expected) > member.tails[series, UP if level > expected else DOWN].limit
+    return bool(left)
 
 
 @lean_jit
-def _find_consensus(
-    members: Records, queue: Records, rows: Ints, places: Ints, measure: int, period: float,
-    ballots: Records, scratch: Floats, check: Any, consensus: Any,
-) -> None:  # fmt: skip
-    """Of the members in `rows`. One or two earlier voters, whose votes `consensus` still has, count too."""
-    count = _cast(members, queue, rows, places, measure, period, consensus.voters, ballots)
-    if consensus.voters >= max(count, QUORUM):
-        count = 0
-    for k in range(consensus.voters if count and consensus.voters < QUORUM else 0):
-        ballots[count].row, ballots[count].place, ballots[count].vote = -1, -1, consensus.middle[2 * k]
-        count += 1
-    for row in rows:
-        members[row].fits[measure].vote = math.nan
-    if not count:
-        return
-    if period:
-        _unwrap(ballots[:count], period)
-    for attempt in range(2):
-        _set_middle(ballots[:count], scratch, consensus)
-        farthest = _set_discord(members, ballots[:count], measure, period, scratch, consensus)
-        if attempt or farthest <= SPLIT_SIGMAS:
-            break
-        count = _witnesses(members, queue, ballots[:count], measure, period, scratch, check) or count
-    flat = 0
-    for ballot in ballots[:count]:
-        flat += ballot.place >= 0 and queue[ballot.place].flat
-        if ballot.row >= 0:
-            members[ballot.row].fits[measure].vote = ballot.vote
-    consensus.flat = 2 * flat > count
+def _witnesses(
+    members: Records, queue: Records, rows: Ints, places: Ints, period: float, consensus: Any,
+    constants: Constants, found: Any,
+) -> int:  # fmt: skip
+    """If the majority has failed, put the other voters first and count them. Else 0."""
+    moved = voters = accused = 0
+    for i in range(len(rows)):
+        member = members[rows[i]]
+        if places[i] >= 0 and not math.isnan(member.fits[LEVEL].vote):
+            moved, voters = moved + _has_left_its_past(member, queue[places[i]], period), voters + 1
+    if not voters > moved >= voters / 2:
+        return 0
+    calm = 0
+    for i in range(len(rows)):
+        member, vote = members[rows[i]], members[rows[i]].fits[LEVEL].vote
+        if places[i] >= 0 and not (math.isnan(vote) or _has_left_its_past(member, queue[places[i]], period)):
+            peer.compare(member, queue[places[i]], LEVEL, consensus, vote, period, constants, found)
+            side = UP if found.residual > 0 else DOWN
+            accused += abs(found.residual) / found.usual > member.tails[GAP_RUN, side].limit
+            rows[i], rows[calm], places[i], places[calm] = rows[calm], rows[i], places[calm], places[i]
+            calm += 1
+    return calm if 2 * accused > calm else 0
 
 
 @lean_jit
 def hold_vote(
-    members: Records, queue: Records, rows: Ints, places: Ints, period: float,
-    ballots: Records, scratch: Floats, check: Any, round_: Any,
+    members: Records, queue: Records, rows: Ints, places: Ints, period: float, constants: Constants,
+    votes: Floats, found: Any, round_: Any,
 ) -> None:  # fmt: skip
-    """`ballots`, `scratch` and `check` are room to work in."""
+    """Of the members in `rows`. One or two earlier voters, whose votes the round still has, count too.
+
+    `places` are those of their observations; negative for a vote of an earlier round. `votes` and `found`
+    are room to work in.
+    """
+    heard = len(rows)
     for measure in range(MEASURES):
-        circle, consensus = period if measure == LEVEL else 0.0, round_.measures[measure]
-        _find_consensus(members, queue, rows, places, measure, circle, ballots, scratch, check, consensus)
+        circle, consensus = period if measure == LEVEL else 0.0, round_.consensus[measure]
+        earlier = consensus.voters
+        count = _cast(
+            members, queue, rows[:heard], places[:heard], measure, circle, earlier, constants, votes
+        )
+        if count and earlier < max(count, QUORUM):
+            for k in range(earlier if earlier < QUORUM else 0):
+                votes[count], count = consensus.middle[k], count + 1
+            _set_middle(votes[:count], circle, consensus)
+            calm = 0
+            if measure == LEVEL and not earlier:
+                calm = _witnesses(members, queue, rows, places, period, consensus, constants, found)
+            if calm:
+                heard = calm
+                count = _cast(
+                    members, queue, rows[:calm], places[:calm], measure, circle, 0, constants, votes
+                )
+                _set_middle(votes[:count], circle, consensus)
+        for i in range(heard if count and earlier < max(count, QUORUM) else 0, len(rows)):
+            members[rows[i]].fits[measure].vote = math.nan

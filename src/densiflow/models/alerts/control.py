@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from densiflow.models.alerts import seeds
+from densiflow.models.alerts import baseline, peer, seeds
 from densiflow.models.alerts.commands import Accept, Mute, Past
-from densiflow.models.alerts.drift import measure_in
 from densiflow.models.alerts.engine import AlertEngine
-from densiflow.models.alerts.judging import drop_evidence, relearn
+from densiflow.models.alerts.explanations import Ending
 from densiflow.models.alerts.mutes import Mutes
-from densiflow.models.alerts.peer import vote
-from densiflow.models.alerts.state import DAY, DRIFT, LEVEL, OWN, PEER, SPIKE, STUCK
+from densiflow.models.alerts.series import is_of_noise
+from densiflow.models.alerts.state import DRIFT, LEVEL, NOISE, PEER, SPIKE, STUCK
 from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.jit import plain
 from densiflow.models.patterns import matching
 from densiflow.models.records import Publisher, utc
 from densiflow.models.window.digest import Digests
@@ -36,10 +36,9 @@ class Control:
             self._end(mute.pattern, self.mutes.count(mute.pattern), mute.start, latest, sink)
             return
         self.mutes.add(mute)
-        why = f"Muted until {utc(mute.until):%Y-%m-%d %H:%M:%S} UTC."
+        why = Ending("muted", f"Muted until {utc(mute.until):%Y-%m-%d %H:%M:%S} UTC.")
         for row in self._rows(mute.pattern):
             self._engine.resolve(row, float(latest[row]["time"]), why, sink)
-            drop_evidence(self._engine.groups.members[row])
             self.cover(row)
 
     def expired(self, now: float) -> list[str]:
@@ -89,35 +88,31 @@ class Control:
             if accept.past:
                 self._accept_past(member, accept.past)
             else:
-                firing = {
-                    PEER if kind == PEER else DRIFT for kind in (PEER, DRIFT, SPIKE) if alarms[kind]["firing"]
-                }
-                for kind in firing or (PEER, DRIFT):
-                    relearn(member, kind)
+                own, by_peers = alarms["firing"][[DRIFT, SPIKE]].any(), alarms[PEER]["firing"]
+                if own or not by_peers:
+                    baseline.restart(member)
+                if by_peers or not own:
+                    peer.restart(member)
             if alarms[STUCK]["firing"]:
                 member["resting"], value = True, member["run_value"]
                 member["rests"][int(value > (member["low"] + member["high"]) / 2)] = value
             member["unsaved"] = True
-            why = f"{'A past span' if accept.past else 'The present'} was accepted as the baseline."
+            what = "A past span" if accept.past else "The present"
+            why = Ending("accepted", f"{what} was accepted as the baseline.")
             self._engine.resolve(row, float(latest[row]["time"]), why, sink, (PEER, DRIFT, SPIKE, STUCK))
 
     def _accept_past(self, member: np.void, past: Past) -> None:
-        """History tells the level. Other measures at fault, the cycle and the records start afresh."""
-        groups, baselines = self._engine.groups, member["baselines"]
+        """History tells the level. Noise that is at fault is learnt afresh."""
+        groups, constants = self._engine.groups, self._engine.constants
         votes = [
-            vote(peer["baselines"][LEVEL], peer["fits"][LEVEL], mean, 0.0)
+            peer.vote(other["fits"][LEVEL], float(mean), 0.0, constants)
             for sensor, mean in past.peers.items()
-            for peer in map(groups.members.__getitem__, groups.rows.get(sensor, ()))
-            if peer["group"] == member["group"]
+            for other in map(groups.members.__getitem__, groups.rows.get(sensor, ()))
+            if other["group"] == member["group"]
         ]
-        kept = baselines[OWN:DAY].copy()
-        relearn(member, DRIFT)
-        baselines[OWN:DAY] = kept
-        for alarm in member["alarms"][[PEER, DRIFT]]:
-            if alarm["firing"] and (measure := measure_in(int(alarm["test"]))) != LEVEL:
-                baselines[[measure, OWN + measure]] = member["fits"][measure] = 0
+        if any(one["open"] and is_of_noise(plain(one["series"])) for one in member["departure"]):
+            member["weights"][1] = member["fits"][NOISE] = 0
         seeds.move_level(member, past.mean, past.stddev, statistics.median(votes) if votes else None)
-        drop_evidence(member)
 
     def _rows(self, pattern: str) -> Iterator[int]:
         """In order of name."""

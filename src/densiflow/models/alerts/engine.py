@@ -11,14 +11,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from densiflow.models.alerts import explanations, intake
+from densiflow.models.alerts import explanations, intake, life_cycle
+from densiflow.models.alerts.constants import FITTED, Constants
+from densiflow.models.alerts.explanations import Ending
 from densiflow.models.alerts.groups import Design, GroupKey, Groups, StoredAlerts
 from densiflow.models.alerts.pacing import Waits
 from densiflow.models.alerts.rounds import DEEPEST, NO_CLOCK
 from densiflow.models.alerts.seeds import change_steps
-from densiflow.models.alerts.state import KINDS
+from densiflow.models.alerts.state import KINDS, RECOVERED, VERDICT
 from densiflow.models.arrays import Floats, Ints, Records, grown
 from densiflow.models.assets import Tags, asset_of, labels_in
+from densiflow.models.jit import plain
 from densiflow.models.records import AlertKind, AlertRecord, Publisher
 from densiflow.models.rules import Profile
 from densiflow.models.window.evidence import EVIDENCE
@@ -41,8 +44,8 @@ class AlertEngine:
     An engine that is `trusting` learns all that it sees, and raises no `peer`, `drift` or `spike`.
     """
 
-    def __init__(self, *, trusting: bool = False) -> None:
-        self.groups, self._waits, self._trusting = Groups(), Waits(), trusting
+    def __init__(self, *, trusting: bool = False, constants: Constants = FITTED) -> None:
+        self.groups, self._waits, self._trusting, self.constants = Groups(), Waits(), trusting, constants
         self.tags: dict[int, Tags] = {}
         """Of the members that have any."""
 
@@ -65,7 +68,7 @@ class AlertEngine:
             self._set(row, profile)
             return
         if before and before[1].period != design.period:
-            self.dismiss(row, time, "The sensor's period was changed.", sink)
+            self.dismiss(row, time, Ending("forgotten", "The sensor's period was changed."), sink)
         if stored := groups.save(row):
             groups.part(row)
         same_steps = before and (before[1].timed, before[1].step) == (design.timed, design.step)
@@ -89,24 +92,28 @@ class AlertEngine:
             self.groups.records[number]["joined"] = True
         self._set(row, profile)
 
-    def dismiss(self, row: int, time: float, why: str, sink: Publisher) -> None:
+    def dismiss(self, row: int, time: float, ending: Ending, sink: Publisher) -> None:
         """Stop judging a member, and resolve its alerts."""
         if row in self.groups.sensors:
-            self.resolve(row, time, why, sink)
+            self.resolve(row, time, ending, sink)
             self.groups.part(row)
             self.tags.pop(row, None)
 
     def resolve(
-        self, row: int, time: float, why: str, sink: Publisher, kinds: Iterable[int] = range(KINDS)
+        self, row: int, time: float, ending: Ending, sink: Publisher, kinds: Iterable[int] = range(KINDS)
     ) -> None:
-        groups = self.groups
+        """End alerts whatever the readings say."""
+        groups, (verdict,) = self.groups, np.zeros(1, VERDICT)
         member = groups.members[row]
+        member["departure"]["open"], member["sums"]["totals"], member["recent"] = False, 0, 0
+        member["unsaved"] = True
         for kind in kinds:
-            if (alarm := member["alarms"][kind])["firing"]:
-                alarm["firing"], member["unsaved"] = False, True
+            if member["alarms"][kind]["firing"]:
+                life_cycle.end(member, plain(kind), RECOVERED, time, verdict)
                 group = groups.keys[member["group"]][0]
-                alert = explanations.ended(groups.sensors[row], group, kind, alarm, time, why)
-                sink.publish(self._tagged(row, alert))
+                sink.publish(
+                    self._tagged(row, explanations.ended(groups.sensors[row], group, verdict, ending))
+                )
 
     def observe(
         self, rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float, sink: Publisher
@@ -127,6 +134,7 @@ class AlertEngine:
             evidence,
             mutes,
             float(now),
+            self.constants,
         )
         for verdict in verdicts:
             self._publish(int(rows[verdict["row"]]), verdict, digests[verdict["row"]], sink)
@@ -208,6 +216,7 @@ class AlertEngine:
     def _set(self, row: int, profile: Profile) -> None:
         member = self.groups.members[row]
         member["tolerance"], member["sensitivity"] = profile.tolerance or 0.0, profile.sensitivity
+        member["relearn_s"] = profile.relearn_s
         member["limit_share"], member["limits"] = profile.limit_share, profile.limits or (-math.inf, math.inf)
 
     def _judge_all(
@@ -232,7 +241,9 @@ class AlertEngine:
     ) -> None:
         if len(numbers):
             limits = np.full(len(numbers), math.inf) if limits is None else limits
-            for verdict in self.groups.judge(numbers, clocks, limits, deepest, self._trusting):
+            for verdict in self.groups.judge(
+                numbers, clocks, limits, deepest, self._trusting, self.constants
+            ):
                 self._publish(int(verdict["row"]), verdict, None, sink)
 
     def _publish(self, row: int, verdict: Any, digest: Any, sink: Publisher) -> None:

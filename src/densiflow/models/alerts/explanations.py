@@ -2,36 +2,33 @@
 
 import hashlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from densiflow.models.alerts.state import (
-    DAY,
-    FIRED,
-    JUMP,
-    LEFT_ALONE,
-    LEVEL,
-    LIMIT,
-    MEASURES,
-    MOST,
-    NOISE,
-    ONE,
-    PEER,
-    SETTLED,
-    SILENT,
-    SKEW,
-    SPIKE,
-    SPREAD,
-    STUCK,
-    WEEK,
-    WORSENED,
-)
-from densiflow.models.records import AlertKind, AlertRecord, Measure, utc
-from densiflow.models.window.evidence import STRETCH
+from densiflow.models.alerts import state
+from densiflow.models.alerts.state import DRIFT, FIRED, LIMIT, PEER, RECOVERED, SILENT, SPIKE, STUCK
+from densiflow.models.records import AlertKind, AlertRecord, Measure, Resolution, utc
+
+
+class Ending(NamedTuple):
+    resolution: Resolution
+    reason: str
+
 
 KIND_NAMES: tuple[AlertKind, ...] = ("peer", "drift", "spike", "limit", "stuck", "silent")
-_MEASURES: tuple[Measure, ...] = ("level", "noise", "spread", "skew", "flatness")
-_MEASURE_OF: dict[int, Measure] = {SPIKE: "reading", LIMIT: "share", STUCK: "run", SILENT: "silence"}
-_AGAINST = {JUMP: "a moment ago", DAY: "usual at this hour", WEEK: "usual at this hour of the week"}
+_MEASURE_OF_KIND: dict[int, Measure] = {SPIKE: "reading", LIMIT: "share", STUCK: "run", SILENT: "silence"}
+_OF_NOISE = state.ROUGHNESS, state.PEER_ROUGHNESS
+_AGAINST = {state.STEP: "a moment ago", state.WEEK: "usual at this hour of the week"}
+_ENDINGS = {
+    state.WORSENED: Ending("replaced", "It has grown worse, and a new alert replaces this one."),
+    state.LASTED: Ending("replaced", "The change has lasted, and a new alert replaces this one."),
+    state.RELEARNT: Ending(
+        "accepted", "The change has lasted for so long that it is taken as the new normal."
+    ),
+    state.STEP_ACCEPTED: Ending(
+        "accepted", "It has kept within its usual range since the step, so that is taken as the new normal."
+    ),
+    state.LEFT_ALONE: Ending("forgotten", "It has had no peer to be compared with for a week."),
+}
 _LEAST_PERCENT, _TIMES_FROM, _MOST_TIMES = 3.0, 2.0, 50.0
 _DIGITS, _SPIKE_DIGITS = 6, 5
 
@@ -57,49 +54,51 @@ def record(
     sensor: str, group: str, period: float, paired: bool, member: Any, verdict: Any, digest: Any
 ) -> AlertRecord:
     """`digest` is the one that raised a `limit`, `stuck` or `silent`."""
-    kind, test, firing = int(verdict["kind"]), int(verdict["test"]), bool(verdict["change"] == FIRED)
+    kind, series, change = int(verdict["kind"]), int(verdict["series"]), int(verdict["change"])
     value, expected = float(verdict["value"]), float(verdict["expected"])
-    measure = test % MEASURES if test < JUMP else LEVEL
-    if kind < SPIKE and measure in (NOISE, SPREAD):
+    measure: Measure = _MEASURE_OF_KIND.get(kind) or ("noise" if series in _OF_NOISE else "level")
+    if measure == "noise":
         value, expected = value**2, max(expected, 0.0) ** 2
-    elif kind < SPIKE and measure == LEVEL and period:
+    elif measure == "level" and period:
         value, expected = value % period, expected % period
-    elif kind == SPIKE and firing:  # Extremes are kept in single precision, as distances from the level.
+    elif measure == "reading" and change == FIRED:  # Extremes are kept in single precision, from the level.
         places = _SPIKE_DIGITS - math.ceil(math.log10(abs(value - expected)))
         value, expected = round(value, places) + 0.0, round(expected, places) + 0.0
-    if kind < SPIKE:
-        reason = _departure(verdict, measure, value, expected, period, paired)
-    elif kind == SPIKE:
-        reason = _spike(value, expected, test) if firing else f"No more spikes: reads about {figure(value)}."
-    elif kind == LIMIT:
-        reason = _limit(member, digest, value, expected, firing)
-    elif kind == STUCK:
-        reason = _stuck(digest, float(member["longest"])) if firing else _unstuck(digest)
+    if change == FIRED:
+        alert = ended(sensor, group, verdict, Ending("recovered", ""))
+        alert.state, alert.resolution, alert.score = "firing", None, float(f"{verdict['score']:.3g}")
+        if kind in (PEER, DRIFT):
+            peers = "its only peer" if paired else "its peers"
+            against = peers if kind == PEER else _AGAINST.get(series, "usual")
+            alert.reason = _departure(measure, value, expected, period, against)
+        elif kind == SPIKE:
+            alert.reason = _spike(value, expected, series)
+        elif kind == LIMIT:
+            alert.reason = _limit(member, digest, value, expected)
+        else:
+            alert.reason = _stuck(digest, float(member["longest"])) if kind == STUCK else _silent(digest)
+    elif change == RECOVERED:
+        alert = ended(sensor, group, verdict, Ending("recovered", _recovery(verdict, value, digest)))
     else:
-        reason = _silent(digest) if firing else _heard(digest, float(verdict["time"]) - value)
-    alert = ended(sensor, group, kind, verdict, float(verdict["time"]), reason)
-    alert.measure = _MEASURE_OF.get(kind) or _MEASURES[measure]
-    alert.value, alert.expected = _number(value, expected), _number(expected, value)
-    if firing:
-        alert.state, alert.score = "firing", float(f"{verdict['score']:.3g}")
+        alert = ended(sensor, group, verdict, _ENDINGS[change])
+    alert.measure, alert.value, alert.expected = measure, _number(value, expected), _number(expected, value)
     return alert
 
 
-def ended(sensor: str, group: str, kind: int, alarm: Any, time: float, why: str) -> AlertRecord:
-    since = float(alarm["since"])
+def ended(sensor: str, group: str, verdict: Any, ending: Ending) -> AlertRecord:
+    since, kind = float(verdict["since"]), KIND_NAMES[verdict["kind"]]
     return AlertRecord(
         sensor=sensor,
         group=group,
-        time=utc(time),
-        kind=KIND_NAMES[kind],
+        time=utc(float(verdict["time"])),
+        kind=kind,
         state="resolved",
         score=0.0,
-        reason=why,
-        id=hashlib.blake2b(
-            repr((sensor, group, KIND_NAMES[kind], since)).encode(), digest_size=8
-        ).hexdigest(),
-        severity="critical" if alarm["critical"] else "warning",
+        reason=ending.reason,
+        id=hashlib.blake2b(repr((sensor, group, kind, since)).encode(), digest_size=8).hexdigest(),
+        severity="critical" if verdict["critical"] else "warning",
         since=utc(since),
+        resolution=ending.resolution,
     )
 
 
@@ -128,52 +127,37 @@ def _how_much(value: float, expected: float, period: float) -> str:
     return f"{100 * abs(apart) / expected:.0f}% {direction}"
 
 
-def _departure(verdict: Any, measure: int, value: float, expected: float, period: float, paired: bool) -> str:
-    by_peers = verdict["kind"] == PEER
-    if verdict["change"] == WORSENED:
-        return "It has grown worse, and a new alert replaces this one."
-    if verdict["change"] == LEFT_ALONE:
-        return "It has had no peer to be compared with for long."
-    if verdict["change"] == SETTLED and verdict["test"] == JUMP:
-        return "It has kept within its usual range since the step, so that is now the baseline."
-    if verdict["change"] == SETTLED:
-        return "The change has lasted and is not far beyond its usual variation, so it is now the baseline."
-    if verdict["change"] != FIRED:
-        return f"Back {'in line with its peers' if by_peers else 'to normal'}."
+def _departure(measure: Measure, value: float, expected: float, period: float, against: str) -> str:
     now, should = _pair(value, expected)
-    against = "its peers" if by_peers else _AGAINST.get(int(verdict["test"]), "usual")
-    against = "its only peer" if by_peers and paired else against
-    if measure == LEVEL:
+    if measure == "level":
         return f"Reads {_how_much(value, expected, period)} {against}: {now} where {should} is expected."
-    if measure == NOISE:
-        return (
-            f"{'Noisier' if value > expected else 'Smoother'} than {against}: changes by {now} from one "
-            f"reading to the next where {should} is expected."
-        )
-    if measure == SPREAD:
-        more = "more" if value > expected else "less"
-        return f"Varies {more} than {against}: a standard deviation of {now} where {should} is expected."
-    if measure == SKEW:
-        shape = f"Leans further {'up' if value > expected else 'down'}"
-    else:
-        shape = "Is flatter, or more split in two," if value > expected else "Has longer tails"
-    return f"{shape} than {against}: a {_MEASURES[measure]} of {value:.2f} where {expected:.2f} is expected."
-
-
-def _spike(value: float, record: float, span: int) -> str:
-    now, before = _pair(value, record)
-    beyond, farthest = ("more", "highest") if value > record else ("less", "lowest")
-    if span == ONE:
-        return f"Spiked to {now}; its {farthest} before was {before}."
-    readings = "most readings" if span == MOST else f"{STRETCH} readings"
     return (
-        f"Spiked to {now} or {beyond} in {readings} of a sub-window; its {farthest} for so long was {before}."
+        f"{'Noisier' if value > expected else 'Smoother'} than {against}: changes by {now} from one "
+        f"reading to the next where {should} is expected."
     )
 
 
-def _limit(member: Any, digest: Any, share: float, allowed: float, firing: bool) -> str:
-    if not firing:
-        return f"Back within its limits: {100 * share:.3g}% of the window is past them."
+def _spike(value: float, expected: float, series: int) -> str:
+    now, before = _pair(value, expected)
+    if series == state.REACH:
+        return f"Spiked to {now} from about {before}."
+    return f"Spiked to {now}; its {'highest' if value > expected else 'lowest'} before was {before}."
+
+
+def _recovery(verdict: Any, value: float, digest: Any) -> str:
+    kind = verdict["kind"]
+    if kind in (PEER, DRIFT):
+        return f"Back {'in line with its peers' if kind == PEER else 'to normal'}."
+    if kind == SPIKE:
+        return f"No more spikes: reads about {figure(value)}."
+    if kind == LIMIT:
+        return f"Back within its limits: {100 * value:.3g}% of the window is past them."
+    if kind == STUCK:
+        return f"Changing again: the newest reading is {digest['last']:.12g}."
+    return _heard(digest, float(verdict["time"]) - value)
+
+
+def _limit(member: Any, digest: Any, share: float, allowed: float) -> str:
     sides = zip(("below", "above"), member["limits"].tolist(), strict=True)
     where = " or ".join(f"{side} {limit:.12g}" for side, limit in sides if digest[side] > 0)
     return f"{100 * share:.3g}% of the window is {where}, where {100 * allowed:.3g}% is allowed."
@@ -182,10 +166,6 @@ def _limit(member: Any, digest: Any, share: float, allowed: float, firing: bool)
 def _stuck(digest: Any, longest: float) -> str:
     usual = "it rarely repeats a value" if longest < 2 else f"its longest usual run is about {round(longest)}"
     return f"Stuck at {digest['last']:.12g} for {digest['run']} readings in a row; {usual}."
-
-
-def _unstuck(digest: Any) -> str:
-    return f"Changing again: the newest reading is {digest['last']:.12g}."
 
 
 def _silent(digest: Any) -> str:

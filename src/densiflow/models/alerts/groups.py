@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.queues import Pool, drop_from, refill
 from densiflow.models.alerts.rounds import GROUP, STORED_GROUP_BYTES, clocks_of, judge_groups
 from densiflow.models.alerts.state import MEMBER, NEW_MEMBER, OBSERVATION, ROUND, STORED_MEMBER_BYTES
@@ -22,15 +23,12 @@ class Design(NamedTuple):
     timed: bool
     size: float
     step: float
-    cadence: float
     period: float
 
     @classmethod
     def of(cls, profile: Profile) -> "Design":
         shape = profile.shape
-        return cls(
-            shape.timed, float(shape.size), shape.step, float(profile.cadence), float(shape.period or 0)
-        )
+        return cls(shape.timed, float(shape.size), shape.step, float(shape.period or 0))
 
 
 GroupKey = tuple[str, Design]
@@ -120,11 +118,13 @@ class Groups:
         self._update_rosters()
         return clocks_of(self.members, self.records, self._rosters, self.pool.entries, numbers)
 
-    def judge(self, numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool) -> Records:
+    def judge(
+        self, numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool, constants: Constants
+    ) -> Records:
         self._update_rosters()
         return judge_groups(
             self.members, self.records, self._rosters, self._pasts, self.pool.entries, self.pool.free,
-            numbers, clocks, limits, deepest, trusted,
+            numbers, clocks, limits, deepest, trusted, constants,
         )  # fmt: skip
 
     def save(self, row: int) -> StoredAlerts | None:
@@ -159,8 +159,7 @@ class Groups:
         self._reset(number)
         group = self.records[number]
         group["size"], group["period"], group["voted_at"] = design.size, design.period, -math.inf
-        if design.timed:
-            group["step"], group["batch"] = design.step, max(design.cadence - design.step, 0.0)
+        group["step"] = design.step * design.timed
         return number
 
     def _reset(self, number: int) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from densiflow.models.alerts.alarm import tell
-from densiflow.models.alerts.limit import RESOLVES_AT, share_past
+from densiflow.models.alerts.constants import Constants
+from densiflow.models.alerts.life_cycle import follow
 from densiflow.models.alerts.measures import describe
 from densiflow.models.alerts.queues import drop_from, push
 from densiflow.models.alerts.rounds import ESTABLISHED
-from densiflow.models.alerts.state import FIRED, LIMIT, RESOLVED, SILENT, STUCK, VERDICT
-from densiflow.models.alerts.stuck import run_has_ended, stuck_score
+from densiflow.models.alerts.state import LIMIT, SILENT, STUCK, VERDICT
+from densiflow.models.alerts.stuck import has_changed, stuck_score
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.window.digest import STALE
@@ -31,45 +31,42 @@ def rank(digest: Any) -> int:
 
 
 @lean_jit
-def _say(
-    member: Any, kind: int, firing: bool, time: float, value: float, expected: float, verdict: Any
-) -> int:
-    """Returns 1 if that is news."""
-    if firing == member.alarms[kind].firing:
-        return 0
-    score = max(value / expected, 1.0) if firing and expected else 1.0
-    tell(verdict, member.alarms[kind], kind, FIRED if firing else RESOLVED, time, score)
-    verdict.value, verdict.expected = value, expected
-    return 1
-
-
-@lean_jit
-def _judge_silence(member: Any, group: Any, digest: Any, verdict: Any) -> int:
+def _judge_silence(member: Any, group: Any, digest: Any, constants: Constants, verdicts: Records) -> int:
     since, stale = member.silent_since, digest.status == STALE
     heard = max(digest.time, digest.news_s) if digest.news_s else digest.time
     member.silent_since = heard if stale or is_long_idle(digest.news_s, digest.time, group.step) else math.nan
-    if not stale:
-        return _say(member, SILENT, stale, heard, heard - since, math.nan, verdict)
-    silence = digest.silence_s
-    return _say(member, SILENT, not member.muted, heard + silence, silence, silence, verdict)
+    silence_s = digest.silence_s if stale else heard - since
+    time, allowed_s = (heard + silence_s, silence_s) if stale else (heard, math.nan)
+    holds = stale and not member.muted
+    return follow(member, SILENT, holds, time, silence_s, allowed_s, False, constants, verdicts)
 
 
 @lean_jit
-def _judge_run(member: Any, digest: Any, muted: bool, verdict: Any) -> int:
-    ended = run_has_ended(member, digest)
-    score = stuck_score(member, digest, muted)
-    stuck = not ended if member.alarms[STUCK].firing else score >= 1 and not (muted or digest.timed_weight)
-    run = float(digest.run)
-    return _say(member, STUCK, stuck, digest.time, run, run / score if score else math.nan, verdict)
+def _judge_run(
+    member: Any, digest: Any, evidence: Records, muted: bool, constants: Constants, verdicts: Records
+) -> int:
+    changed = has_changed(member, digest, evidence)
+    score, run = stuck_score(member, digest, changed, muted, constants), float(digest.run)
+    stuck = not changed if member.alarms[STUCK].firing else score >= 1 and not (muted or digest.timed_weight)
+    limit = run / score if score else math.nan
+    return follow(member, STUCK, stuck, digest.time, run, limit, False, constants, verdicts)
 
 
 @lean_jit
-def _judge_limits(member: Any, group: Any, digest: Any, muted: bool, verdict: Any) -> int:
-    share, allowed = share_past(member, group, digest), member.limit_share
-    past = share > allowed * (RESOLVES_AT if member.alarms[LIMIT].firing else 1.0) * (1 + 1e-6)
+def _judge_limits(
+    member: Any, group: Any, digest: Any, muted: bool, constants: Constants, verdicts: Records
+) -> int:
+    """A window that is not yet full counts the rest as within limits. A share at its limit must not flap."""
+    filled = (digest.time - member.first_position) / group.size if group.step else digest.count / group.size
+    share, allowed = (
+        (digest.below + digest.above) * min(filled, 1.0) * (member.observed > 0),
+        member.limit_share,
+    )
+    past = share > allowed / (constants.clearly if member.alarms[LIMIT].firing else 1.0) * (1 + 1e-6)
     now = digest.time if group.step else digest.total
     member.unmuted_at = now + group.size if muted else member.unmuted_at
-    return _say(member, LIMIT, past and now >= member.unmuted_at, digest.time, share, allowed, verdict)
+    holds = past and now >= member.unmuted_at
+    return follow(member, LIMIT, holds, digest.time, share, allowed, True, constants, verdicts)
 
 
 @lean_jit
@@ -92,10 +89,8 @@ def _enqueue(
             drop_from(member, group, entries, free, position)
         observation = entries[push(member, group, entries, free)]
         describe(one, digest.timed_weight, observation)
-        newest = one.index == evidence[len(evidence) - 1].index
         observation.position = position
         observation.time = min(position + step, digest.time) if step else digest.time
-        observation.last = digest.last - one.mean if newest else 0.0
         observation.stride = max(position - member.position, step) if member.observed else 0.0
         observation.delay = (evidence[len(evidence) - 1].next - 1) * step
         member.prompt = not digest.timed_weight and (
@@ -114,7 +109,7 @@ def _enqueue(
 @jit
 def observe(
     members: Records, groups: Records, entries: Records, free: Ints,
-    rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float,
+    rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float, constants: Constants,
 ) -> Records:  # fmt: skip
     """Take in the digests of the members in `rows`. The pool must have room for all the evidence.
 
@@ -122,7 +117,7 @@ def observe(
     an older one, which may still close a round. `mutes` are those that have ended, as rows of a digest's
     place, a start and an end, in order.
     """
-    verdicts, made, end = np.empty(3 * len(rows), VERDICT), 0, 0
+    verdicts, made, end = np.empty(4 * len(rows) + 1, VERDICT), 0, 0
     firsts = np.zeros(len(rows) + 1, np.int64)
     for k in range(len(mutes)):
         firsts[int(mutes[k, 0]) + 1] += 1
@@ -139,11 +134,11 @@ def observe(
         place = digest.total, digest.news_s, rank(digest)
         if place > (member.newest_total, member.newest_news_s, member.newest_rank):
             member.newest_total, member.newest_news_s, member.newest_rank = place
-            made += _judge_silence(member, group, digest, verdicts[made])
+            made += _judge_silence(member, group, digest, constants, verdicts[made:])
         if digest.closing and digest.total > member.total:
-            made += _judge_run(member, digest, muted, verdicts[made])
+            made += _judge_run(member, digest, evidence[start:end], muted, constants, verdicts[made:])
             _enqueue(member, group, entries, free, digest, evidence[start:end], ended, now)
-            made += _judge_limits(member, group, digest, muted, verdicts[made])
+            made += _judge_limits(member, group, digest, muted, constants, verdicts[made:])
         for k in range(before, made):
             verdicts[k].row = i
     return verdicts[:made]

@@ -1,215 +1,171 @@
-"""One member's sub-window through the rules: test, decide, and learn from what raised no suspicion."""
+"""One member's sub-window through the rules: compare, decide, and learn."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from densiflow.models.alerts import alarm as alarms
-from densiflow.models.alerts import baseline as baselines
-from densiflow.models.alerts import bursts, cycle, drift, opening, peer, spike
-from densiflow.models.alerts.alarm import NOTHING
-from densiflow.models.alerts.measures import note_ways
+from densiflow.models.alerts import baseline, life_cycle, peer, tails
+from densiflow.models.alerts.constants import DAY_S, WEEK_S, Constants
+from densiflow.models.alerts.measures import memory, note_ways, reading_range
+from densiflow.models.alerts.series import check_all, is_sum, kind_of, set_limits
 from densiflow.models.alerts.state import (
+    DOWN,
     DRIFT,
-    FIRED,
-    JUMP,
+    GAP,
     LEVEL,
     MEASURES,
-    OWN,
+    NOISE,
+    PAST,
     PEER,
-    SETTLED,
-    TESTS,
-    WORSENED,
+    PEER_ROUGHNESS,
+    REACH,
+    READING,
+    ROUGHNESS,
+    SERIES,
+    SPIKE,
+    STEP,
+    UP,
 )
 from densiflow.models.arrays import Records
 from densiflow.models.jit import lean_jit, plain
 
-MOST_VERDICTS = 5
-"""For one observation."""
-_SCHEDULED_FOR = 12
-"""Sub-windows that are learnt unjudged once a departure has proved to recur."""
-_WELL_WITHIN = 0.7
-"""A score against its own past that vouches for a sensor."""
+
+class Room(NamedTuple):
+    """To work in."""
+
+    by_peers: Records
+    """A COMPARISON for each measure."""
+    checks: Records
+    """A CHECK for each series and side."""
 
 
 @lean_jit
-def relearn(member: Any, kind: int) -> None:
-    """Forget what `peer` or `drift` has learnt."""
-    if kind == PEER:
-        for measure in range(MEASURES):
-            peer.clear(member, measure)
-        member.alarms[PEER].settled = 0
+def _learn_series(member: Any, trusted: bool, checks: Records, constants: Constants) -> None:
+    """What raises nothing is learnt in full. So is the first change of a sensor that has been constant."""
+    trusted |= not reading_range(member)
+    for series in range(SERIES if member.fits[LEVEL].weight >= constants.run else GAP):
+        departure = member.departure[kind_of(series)]
+        for side in (UP, DOWN):
+            check, tail = checks[series, side], member.tails[series, side]
+            value, is_young = check.statistic, tail.limit == math.inf
+            if math.isnan(value) or (departure.open and is_young):
+                continue
+            if is_sum(series) and departure.open and departure.series != series:
+                tail.block = tail.waiting = 0.0
+                continue
+            if is_young and series >= GAP:
+                value = min(value, constants.clearly * constants.agreement)
+            innocent = check.explained or not (check.score or departure.open)
+            tails.note(tail, value, trusted or innocent or is_sum(series), constants)
+
+
+@lean_jit
+def _end_block(member: Any, constants: Constants) -> None:
+    """A sum's record is the peak of a whole excursion."""
+    kept = math.exp(-constants.run * member.stride / DAY_S / constants.forgetting)
+    baseline.move_anchor(member)
+    learnt = 0
+    for series in range(SERIES):
+        some = False
+        for side in (UP, DOWN):
+            tail = member.tails[series, side]
+            if is_sum(series) and member.sums[kind_of(series)].totals[side]:
+                tail.block = max(tail.block, tail.waiting)
+            else:
+                some |= tails.end_block(tail, member.blocks[series], kept)
+        member.blocks[series] += some
+        learnt |= some << series
+    for series in range(SERIES):
+        if learnt >> series & 1:
+            set_limits(member, series, constants)
+
+
+@lean_jit
+def _note_habit(member: Any, observation: Any, was_departing: bool, constants: Constants) -> None:
+    """What a sensor does often, or for much of its life, is its way. That is learnt when it is next over."""
+    span_s = min(observation.position - member.born, memory(member, constants) * member.stride)
+    member.drifted_s *= 1 - 1 / memory(member, constants)
+    member.drifted_s += member.stride * (member.departure[DRIFT].open and not member.departure[DRIFT].health)
+    member.departures *= max(1 - member.stride / WEEK_S, 0.0)
+    if not was_departing or member.departure[DRIFT].open or member.departure[SPIKE].open:
         return
-    for test in range(OWN, TESTS):
-        baselines.clear(member.baselines[test])
-    drift.forget_levels(member)
-    cycle.clear(member.cycle)
-    spike.clear(member.extremes)
-    member.born, member.alarms[DRIFT].settled = math.nan, 0
+    member.departures += 1
+    often = member.departures > constants.repeats
+    habit = often or member.drifted_s > max(
+        constants.habit * span_s, constants.step_hold * member.stride / constants.clearly
+    )
+    for series in range(GAP):
+        for tail in member.tails[series]:
+            if habit and tail.unlearnt:
+                tails.insert(tail, tail.unlearnt, member.blocks[series])
+            tail.unlearnt = 0.0
+    for series in range(GAP if habit else 0):
+        set_limits(member, series, constants)
 
 
 @lean_jit
-def drop_evidence(member: Any) -> None:
-    for test in range(TESTS):
-        baselines.calm(member.baselines[test])
-    member.extremes.waited = 0
+def _wakes(member: Any, observation: Any, level: float) -> bool:
+    """Whether a new sensor changes for the first time, as a solar panel does at its first dawn."""
+    is_new = observation.position - member.born < DAY_S and member.blocks[READING] > 0
+    return bool(is_new and not reading_range(member) and level != member.mean_level)
 
 
 @lean_jit
-def _say(member: Any, kind: int, change: int, time: float, check: Any, verdict: Any) -> None:
-    alarms.tell(verdict, member.alarms[kind], kind, change, time, baselines.score(check))
-    verdict.value, verdict.expected = check.value, check.expected
+def _began_wildly(member: Any, constants: Constants) -> bool:
+    """Whether a new sensor's first readings spread far more than those of the block that is ending."""
+    spread = 0.0
+    for side in (UP, DOWN):
+        spread += max(member.tails[REACH, side].block, 0.0) + max(member.tails[STEP, side].block, 0.0)
+    return member.blocks[PAST] <= constants.first_blocks and 0 < constants.wild * spread < reading_range(
+        member
+    )
 
 
 @lean_jit
-def _settle(member: Any, kind: int) -> None:
-    """Move the baseline to the fault. It keeps its scale, or a ramp would be learnt as the sensor's way."""
-    alarm, size = member.alarms[kind], member.faults[kind].size
-    first, stop = alarms.tests_of(kind)
-    for test in range(first, stop):
-        if test != alarm.test and drift.measure_in(test) != LEVEL and member.baselines[test].cusum:
-            baselines.clear(member.baselines[test])
-    if alarm.test < JUMP:
-        member.baselines[alarm.test].mean += size
-        alarm.settled = 1 if size > 0 else -1
-    if kind == DRIFT:
-        spike.clear(member.extremes)
-        cycle.clear(member.cycle)
-        member.born = math.nan
-
-
-@lean_jit
-def _decide(
-    member: Any, observation: Any, kind: int, checks: Records, explained: int, verdicts: Records
-) -> int:
-    """`explained` has a bit for each test. Returns the number of verdicts."""
-    alarm, time = member.alarms[kind], observation.time
-    if alarm.firing:
-        change = alarms.review(member, checks, kind, explained >> alarm.test & 1 == 1)
-    else:
-        test = NOTHING if member.cycle.scheduled else alarms.cause(member, checks, kind)
-        if test == NOTHING:
-            return 0
-        if kind == DRIFT and cycle.recurs(member, observation.position, checks[test].residual):
-            member.cycle.scheduled = _SCHEDULED_FOR
-            return 0
-        alarms.set_hold(member, alarm, time)
-        alarms.fire(member, kind, test, checks[test])
-        change = FIRED
-    if change == NOTHING:
-        return 0
-    _say(member, kind, change, time, checks[alarm.test], verdicts[0])
-    if change == WORSENED:
-        _say(member, kind, FIRED, time, checks[alarm.test], verdicts[1])
-    elif change != FIRED:
-        if change == SETTLED:
-            _settle(member, kind)
-        first, stop = alarms.tests_of(kind)
-        for test in range(first, stop):
-            baselines.calm(member.baselines[test])
-            checks[test].residual = math.nan
-        if kind == DRIFT:
-            drift.forget_levels(member)
-    return 1 + (change == WORSENED)
-
-
-@lean_jit
-def _has_left_its_past(member: Any, measure: int) -> bool:
-    moving = baselines.is_suspect(member.baselines[OWN + measure], drift.CAUTION)
-    moving |= measure == LEVEL and baselines.is_suspect(member.baselines[JUMP], drift.CAUTION)
-    return bool(moving or member.alarms[DRIFT].firing)
-
-
-@lean_jit
-def _is_explained(member: Any, observation: Any, checks: Records, test: int, period: float) -> bool:
-    """The peers can explain a departure from the past, and the past one from peers that it never followed.
-
-    A fit learns only where they agree, so one coincidence can make strangers look related. What the member
-    has done alone overrules it.
-    """
-    if test >= OWN:
-        return drift.is_explained(member, checks, test, period)
-    usual = checks[OWN + test].limit < math.inf and not member.alarms[DRIFT].firing
-    for own in range(OWN, TESTS):
-        usual &= drift.measure_in(own) != test or baselines.score(checks[own]) < _WELL_WITHIN
-    own_way = test == LEVEL and cycle.has_own_way(member, observation.position, checks[OWN + LEVEL].limit)
-    return bool(usual and (own_way or peer.is_unrelated(member.fits[test])))
-
-
-@lean_jit
-def _test(member: Any, observation: Any, round_: Any, period: float, checks: Records) -> int:
-    """Fill in the checks and add their evidence. Returns a bit for each whose residual is sound."""
-    for test in range(OWN):
-        own_vote = member.fits[test].vote if member.voted_at == round_.position else math.nan
-        circle = period if test == LEVEL else 0.0
-        peer.check_measure(member, observation, round_.measures[test], test, own_vote, circle, checks[test])
-    for test in range(OWN, TESTS):
-        drift.check_test(member, observation, test, period, checks[test])
-    bursts.excuse(member, observation, checks)
-    explained = 0
-    for test in range(TESTS):
-        baseline, check = member.baselines[test], checks[test]
-        if math.isnan(check.residual):
-            continue
-        sound = member.cycle.scheduled > 0 or (
-            baselines.score(check) > 1 and _is_explained(member, observation, checks, test, period)
-        )
-        if sound:
-            explained, baseline.cusum = explained | 1 << test, 0.0
-        else:
-            alone = test < OWN and not _has_left_its_past(member, test)
-            baselines.accumulate(member, baseline, check, peer.CAUTION if alone else drift.CAUTION)
-        if not member.alarms[PEER if test < OWN else DRIFT].firing:
-            baselines.note(baseline, check, sound or (test >= OWN and check.limit == math.inf))
-    return explained
-
-
-@lean_jit
-def _learn(
-    member: Any, observation: Any, round_: Any, period: float, checks: Records, explained: int
-) -> None:
-    """A suspect level makes all the rule's other measures suspect."""
-    own, moving = member.baselines, _has_left_its_past(member, LEVEL)
-    if not (moving or member.alarms[PEER].firing or baselines.is_suspect(own[LEVEL], peer.CAUTION)):
-        peer.learn(member, observation, checks, period, explained)
-    if not moving:
-        for test in range(OWN, TESTS):
-            if not (math.isnan(checks[test].residual) or baselines.is_suspect(own[test], drift.CAUTION)):
-                drift.learn(member, observation, test, checks[test], explained >> test & 1 == 1)
-    for measure in range(MEASURES):
-        if round_.measures[measure].voters:
-            member.fits[measure].last = checks[measure].consensus
+def _start_again(member: Any, constants: Constants) -> None:
+    baseline.restart(member)
+    if member.blocks[GAP] <= constants.first_blocks or not member.fits[LEVEL].variance:
+        peer.restart(member)
 
 
 @lean_jit
 def judge(
-    member: Any,
-    observation: Any,
-    round_: Any,
-    period: float,
-    trusted: bool,
-    checks: Records,
-    verdicts: Records,
-) -> int:
+    member: Any, observation: Any, round_: Any, period: float, trusted: bool, constants: Constants,
+    room: Room, verdicts: Records,
+) -> int:  # fmt: skip
     """Returns the number of verdicts. What is `trusted` is learnt whatever it is, and raises nothing."""
-    if not (period or trusted) and opening.was_wild(member, observation):
-        relearn(member, PEER)
-        relearn(member, DRIFT)
-    if note_ways(member, observation):
-        for measure in range(LEVEL + 1, MEASURES):
-            peer.clear(member, measure)
-            baselines.clear(member.baselines[OWN + measure])
+    by_peers, checks = room
+    if note_ways(member, observation, constants):
+        baseline.forget_series(member, ROUGHNESS, READING)
+        baseline.forget_series(member, PEER_ROUGHNESS, plain(SERIES))
+        peer.forget_fit(member.fits[NOISE])
+        member.weights[1] = 0
+    departing = member.departure[DRIFT].open or member.departure[SPIKE].open
+    if not departing and _wakes(member, observation, baseline.level_of(member, observation, period)):
+        _start_again(member, constants)
+    baseline.begin(member, observation)
+    level = baseline.level_of(member, observation, period)
+    for measure in range(MEASURES):
+        vote = member.fits[measure].vote if member.voted_at == round_.position else math.nan
+        circle, consensus = period if measure == LEVEL else 0.0, round_.consensus[measure]
+        peer.compare(member, observation, measure, consensus, vote, circle, constants, by_peers[measure])
+    check_all(member, observation, level, period, by_peers, constants, checks)
+    if not math.isnan(by_peers[LEVEL].residual):
+        member.compared_at = observation.position
+    made = 0 if trusted else life_cycle.decide(member, observation, checks, constants, verdicts)
     if math.isnan(member.born):
-        member.born = observation.position
-    level = drift.level_of(member, observation, period)
-    cycle.advance(member.cycle, observation.position, level)
-    member.cycle.scheduled = max(member.cycle.scheduled, int(trusted))
-    explained, made = _test(member, observation, round_, period, checks), plain(0)
-    for kind in (DRIFT, PEER):
-        made += _decide(member, observation, kind, checks, explained, verdicts[made:])
-    if not period:
-        made += spike.judge(member, observation, checks, member.cycle.scheduled > 0, verdicts[made])
-    _learn(member, observation, round_, period, checks, explained)
-    excused = member.extremes.burst > 0 and math.isnan(checks[OWN + LEVEL].residual)
-    drift.note_level(member, observation, math.nan if excused else level)
-    member.cycle.scheduled = max(member.cycle.scheduled - 1, 0)
+        return made
+    _learn_series(member, trusted, checks, constants)
+    _note_habit(member, observation, departing, constants)
+    baseline.learn_hour(member, observation.position, math.nan if member.departure[DRIFT].open else level)
+    if not member.departure[DRIFT].open:
+        baseline.learn(member, observation, level, constants)
+    for measure in range(0 if member.departure[PEER].open else MEASURES):
+        if not math.isnan(by_peers[measure].residual):
+            peer.learn(member, measure, by_peers[measure], constants)
+    member.last_level = member.last_level if member.departure[SPIKE].open else level
+    member.age += 1
+    if not member.age % int(constants.run):
+        if _began_wildly(member, constants):
+            _start_again(member, constants)
+        _end_block(member, constants)
     return made

@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from densiflow.models.alerts.consensus import BALLOT, QUORUM, hold_vote, median
-from densiflow.models.alerts.judging import MOST_VERDICTS, judge
+from densiflow.models.alerts.consensus import QUORUM, hold_vote, median
+from densiflow.models.alerts.constants import Constants
+from densiflow.models.alerts.judging import Room, judge
+from densiflow.models.alerts.life_cycle import MOST_VERDICTS
 from densiflow.models.alerts.queues import pop
-from densiflow.models.alerts.state import CHECK, LEVEL, MEASURES, ROUND, TESTS, VERDICT
+from densiflow.models.alerts.state import CHECK, COMPARISON, LEVEL, MEASURES, ROUND, SERIES, VERDICT
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.ragged import Ragged
@@ -25,7 +27,6 @@ GROUP = np.dtype(
         ("usual_delay", "<f8"),
         ("voted_at", "<f8"),  # the position of the last round that had votes
         ("step", "<f8"),  # a sub-window in seconds; 0 for count windows
-        ("batch", "<f8"),  # how much longer than that a member's observations may wait for its digest
         ("size", "<f8"),
         ("period", "<f8"),
         ("queued", "<i8"),
@@ -69,7 +70,7 @@ def _clock_of(members: Records, rows: Ints, group: Any, queue: Records) -> float
         member, reached[count] = members[row], members[row].open
         live = member.observed >= ESTABLISHED and math.isnan(member.silent_since)
         alone = math.inf if member.observed >= ESTABLISHED and not live else alone
-        count += live and (member.prompt or member.open >= queue[front].position - group.batch)
+        count += live and (member.prompt or member.open >= queue[front].position)
     return median(reached[:count]) if count else alone
 
 
@@ -92,8 +93,8 @@ def _must_wait(members: Records, rows: Ints, group: Any, round_: Any, clock: flo
     for row in rows:
         member = members[row]
         if member.observed >= ESTABLISHED and not member.queued and member.open < round_.end:
-            may_vote = member.open >= round_.position - group.batch and math.isnan(member.silent_since)
-            if clock < round_.end + (_allowance(group, round_.position) + group.batch if may_vote else 0.0):
+            may_vote = member.open >= round_.position and math.isnan(member.silent_since)
+            if clock < round_.end + (_allowance(group, round_.position) if may_vote else 0.0):
                 return True
     return False
 
@@ -126,10 +127,10 @@ def _gather(
                 count += 1
     if not count:
         return 0
-    if round_.position > group.voted_at or not round_.measures[LEVEL].voters:
+    if round_.position > group.voted_at or not round_.consensus[LEVEL].voters:
         group.usual_delay = max(median(delays[:count]), 0.9 * group.usual_delay)
         group.voted_at = round_.position
-    if count < QUORUM and not round_.measures[LEVEL].voters:
+    if count < QUORUM and not round_.consensus[LEVEL].voters:
         for row in rows:
             if members[row].voted_at < round_.position < members[row].voted_until:
                 voters[count], places[count] = row, -1
@@ -162,13 +163,13 @@ def _begin(round_: Any, group: Any, first: Any, next_position: float) -> None:
     length = group.step * _NEARLY_ALL or max(_ROUND_STRIDES * first.stride, _LEAST_LENGTH_S)
     round_.position, round_.end = first.position, min(first.position + length, next_position)
     for measure in range(MEASURES):
-        round_.measures[measure].voters = 0
+        round_.consensus[measure].voters = 0
 
 
 @jit
 def _judge_round(
     members: Records, rows: Ints, group: Any, queue: Records, free: Ints, round_: Any, trusted: bool,
-    checks: Records, verdicts: Records, made: int,
+    constants: Constants, room: Room, verdicts: Records, made: int,
 ) -> tuple[Records, int]:  # fmt: skip
     """Take the round's observations from their queues. Returns the verdicts, and how many they now are."""
     group.longest, group.unsaved = 0, True
@@ -179,7 +180,9 @@ def _judge_round(
             if observation.stride and not _is_muted(member, observation):
                 verdicts = _with_room(verdicts, made, plain(MOST_VERDICTS + 1))
                 for _ in range(
-                    judge(member, observation, round_, group.period, trusted, checks, verdicts[made:])
+                    judge(
+                        member, observation, round_, group.period, trusted, constants, room, verdicts[made:]
+                    )
                 ):
                     verdicts[made].row = row
                     made += 1
@@ -190,17 +193,18 @@ def _judge_round(
 @jit
 def judge_groups(
     members: Records, groups: Records, rosters: Ragged, pasts: Ragged, queue: Records, free: Ints,
-    numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool,
+    numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool, constants: Constants,
 ) -> Records:  # fmt: skip
     """Judge the rounds of these groups that their clocks allow, as far as their limits in time.
 
     More are judged while a queue is over `deepest`.
     """
-    verdicts, made, checks, fresh = np.empty(0, VERDICT), plain(0), np.empty(TESTS, CHECK), np.empty(1, ROUND)
+    verdicts, made, fresh = np.empty(0, VERDICT), plain(0), np.empty(1, ROUND)
+    room = Room(np.zeros(MEASURES, COMPARISON), np.zeros((SERIES, 2), CHECK))
     for g in range(len(numbers)):
         group, rows, past = groups[numbers[g]], rosters[numbers[g]], pasts[numbers[g]]
         voters, places = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-        ballots, scratch = np.empty(len(rows) + QUORUM, BALLOT), np.empty(len(rows) + QUORUM + 1)
+        scratch = np.empty(len(rows) + QUORUM)
         kept = before = len(past)
         while group.queued:
             first = queue[_front(members, rows, queue)]
@@ -215,18 +219,11 @@ def judge_groups(
             count = _gather(members, rows, group, queue, round_, voters, places, scratch)
             if count:
                 hold_vote(
-                    members,
-                    queue,
-                    voters[:count],
-                    places[:count],
-                    group.period,
-                    ballots,
-                    scratch,
-                    checks[0],
-                    round_,
-                )
+                    members, queue, voters[:count], places[:count], group.period, constants, scratch,
+                    room.by_peers[0], round_,
+                )  # fmt: skip
             verdicts, made = _judge_round(
-                members, rows, group, queue, free, round_, trusted, checks, verdicts, made
+                members, rows, group, queue, free, round_, trusted, constants, room, verdicts, made
             )
             if count and is_new:
                 past = _with_room(past, kept, plain(1))

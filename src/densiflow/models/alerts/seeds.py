@@ -4,65 +4,89 @@ import math
 
 import numpy as np
 
-from densiflow.models.alerts.baseline import MATURE
-from densiflow.models.alerts.drift import measure_in
-from densiflow.models.alerts.peer import gain
-from densiflow.models.alerts.state import DRIFT, JUMP, LEVEL, MEASURES, OWN, PEER
+from densiflow.models.alerts import peer
+from densiflow.models.alerts.constants import FITTED
+from densiflow.models.alerts.series import set_limits
+from densiflow.models.alerts.state import (
+    GAP,
+    GAP_RUN,
+    LEVEL,
+    MEMBER,
+    NEW_TAIL,
+    NOISE,
+    PAST,
+    PEER,
+    READING,
+    RECORDS,
+    SERIES,
+)
+from densiflow.models.jit import plain
 
-_WORTH, _SPAN_WORTH = 20.0, 240.0
-"""A given baseline weighs as much as this many sub-windows, and the mean of an accepted span as this many."""
-_MEAN_SIZE = math.sqrt(2 / math.pi)
-_LEARNT = [
-    "stride",
-    "log_chances",
-    "count",
-    "rates",
-    "grain",
-    "flat_share",
-    "baselines",
-    "fits",
-    "extremes",
-    "cycle",
-    "age",
-]
+WORTH = 240.0
+"""A given mean weighs as much as this many sub-windows."""
+MEAN_SIZE = math.sqrt(2 / math.pi)
+"""Of a standard normal value."""
+HIGHEST_SIGMAS = 3.0
+"""About the highest of that many normal values."""
+_RECORDS = np.linspace(1.0, 0.6, RECORDS)
+"""And the others' share of that."""
+_NAMES = list(MEMBER.names or ())
+_LEARNT = _NAMES[_NAMES.index("stride") : _NAMES.index("alarms")]
 
 
-def seed(baseline: np.void, mean: float, scale: float, slow_share: float) -> None:
-    baseline["weight"] = baseline["varied"] = _WORTH
-    baseline["mean"], baseline["square"], baseline["lag"] = mean, scale**2, slow_share * scale**2
-    baseline["recent"] = baseline["peaks"] = baseline["pending"] = baseline["cusum"] = 0
+def seed(member: np.void, series: int, above: float, below: float) -> None:
+    """Give a series records up to these. Its limits follow with its next block, or with `renew_limits`."""
+    member["tails"][series], member["blocks"][series] = NEW_TAIL[0], WORTH / FITTED.run
+    member["tails"][series]["records"] = np.outer([above, below], _RECORDS)
 
 
-def seed_peer(member: np.void, measure: int, mean: float, offset: float, scale: float, swing: float) -> None:
-    """At a gain of 1. `swing` is the standard deviation of the group's consensus."""
-    seed(member["baselines"][measure], mean, scale, slow_share=0.5)
+def seed_fit(member: np.void, measure: int, mean: float, offset: float, scale: float, swing: float) -> None:
+    """At a gain of 1. `scale` is the standard deviation of the gap, and `swing` that of the consensus."""
     fit = member["fits"][measure]
-    fit["mean"] = fit["last"] = mean - offset
+    fit["weight"], fit["own_mean"], fit["mean"] = WORTH, mean, mean - offset
     fit["variance"] = fit["covariance"] = swing**2
-    fit["own_variance"] = swing**2 + scale**2
-    fit["size"], fit["size_covariance"] = _MEAN_SIZE * scale, 0
+    fit["own_variance"], fit["gap"], fit["gap_covariance"] = swing**2 + scale**2, MEAN_SIZE * scale, 0
+    if measure == LEVEL:
+        member["sums"][PEER]["usual"] = fit["gap"]
+        for series in (GAP, GAP_RUN):
+            seed(member, series, HIGHEST_SIGMAS / MEAN_SIZE, HIGHEST_SIGMAS / MEAN_SIZE)
+
+
+def renew_limits(member: np.void) -> None:
+    """After its records have changed."""
+    member["sensitivity"] = member["sensitivity"] or 1.0  # It is not stored, and is set again on loading.
+    for series in range(SERIES if member["stride"] else 0):
+        set_limits(member, plain(series), FITTED)
 
 
 def move_level(member: np.void, mean: float, stddev: float, consensus: float | None) -> None:
     """To that of readings with this mean and standard deviation, while the peers stood at `consensus`."""
-    own, by_peers, fit = member["baselines"][OWN + LEVEL], member["baselines"][LEVEL], member["fits"][LEVEL]
-    if own["varied"] < _WORTH or own["square"] > stddev**2:
-        seed(own, mean, stddev, slow_share=0.5)
-    own["weight"] = max(own["weight"], _SPAN_WORTH)
-    own["mean"] = mean
-    if consensus is not None and by_peers["varied"] >= MATURE:
-        by_peers["mean"] = mean - gain(by_peers, fit, 0.0) * (consensus - fit["mean"])
+    if member["blocks"][PAST] < FITTED.first_blocks:
+        for series in (PAST, READING):
+            seed(member, series, HIGHEST_SIGMAS * stddev, HIGHEST_SIGMAS * stddev)
+    member["anchor"], member["weights"][0] = mean, max(member["weights"][0], WORTH)
+    member["mean_level"], member["hours"], member["earlier_level"] = mean, math.nan, math.nan
+    fit = member["fits"][LEVEL]
+    if consensus is not None and member["blocks"][GAP] >= FITTED.first_blocks:
+        fit["own_mean"] = mean - peer.gain(fit, 0.0, FITTED) * (consensus - fit["mean"])
     elif consensus is not None:
-        seed_peer(member, LEVEL, mean, mean - consensus, stddev, stddev)
+        seed_fit(member, LEVEL, mean, mean - consensus, stddev, stddev)
+    renew_limits(member)
 
 
 def change_steps(member: np.void, step_s: float) -> None:
-    """For sub-windows of another length, or of a count if `step_s` is 0. The level means the same in any."""
-    faulty = {measure_in(int(alarm["test"])) for alarm in member["alarms"][[PEER, DRIFT]] if alarm["firing"]}
-    for measure in set(range(MEASURES)) - {LEVEL} - faulty:
-        member["baselines"][[measure, OWN + measure]] = member["fits"][measure] = 0
-    member["baselines"][JUMP:] = member["extremes"] = member["cycle"] = 0
-    member["born"], member["levels"], member["stride"] = math.nan, math.nan, step_s or member["stride"]
+    """For sub-windows of another length, or of a count if `step_s` is 0.
+
+    A level and a reading mean the same in any, but a shorter sub-window's level scatters more.
+    """
+    scatter = math.sqrt(max(member["stride"] / step_s, 1.0)) if step_s else 1.0
+    member["tails"]["records"][[PAST, GAP, GAP_RUN]] *= scatter
+    afresh = np.setdiff1d(range(SERIES), [PAST, READING, GAP, GAP_RUN])
+    member["tails"][afresh], member["blocks"][afresh] = NEW_TAIL[0], 0
+    member["fits"][LEVEL + 1 : NOISE] = 0
+    member["count"] *= step_s / member["stride"] if step_s and member["stride"] else 1.0
+    member["stride"] = step_s or member["stride"]
+    renew_limits(member)
 
 
 def inherit(member: np.void, teacher: np.void, position: float) -> None:
@@ -70,3 +94,4 @@ def inherit(member: np.void, teacher: np.void, position: float) -> None:
     for field in _LEARNT:
         member[field] = teacher[field]
     member["born"], member["longest"] = position - (teacher["position"] - teacher["born"]), teacher["longest"]
+    member["last_level"], member["recent"], member["sums"]["totals"] = math.nan, 0, 0

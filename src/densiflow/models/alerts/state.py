@@ -7,25 +7,26 @@ import numpy as np
 
 from densiflow.models.jit import plain
 
-LEVEL, NOISE, SPREAD, SKEW, FLATNESS = map(plain, range(5))
-MEASURES = 5
-"""What is measured of each sub-window. `measures` says how."""
+LEVEL, RISE, FALL, NOISE = map(plain, range(4))
+MEASURES = 4
+"""Of a sub-window: its level, how far its readings reach above and below that, and its noise."""
 
-OWN = plain(MEASURES)
-JUMP, DAY, WEEK = map(plain, range(OWN + MEASURES, OWN + MEASURES + 3))
-TESTS = int(WEEK) + 1
-"""Test m holds measure m against the peers, and test OWN + m against the sensor's whole past. The last three
-hold its level against that of a moment ago, of this hour of the day, and of this hour of the week."""
+(
+    PAST, PAST_SUM, WEEK, STEP, ROUGHNESS,
+    READING, REACH,
+    GAP, GAP_RUN, GAP_SUM, PEER_ROUGHNESS,
+) = map(plain, range(11))  # fmt: skip
+SERIES = 11
+"""The lines are those of `drift`, `spike` and `peer`. `series.py` says what each series is."""
+
+UP, DOWN = map(plain, range(2))
 
 PEER, DRIFT, SPIKE, LIMIT, STUCK, SILENT = map(plain, range(6))
 KINDS = 6
-FIRED, RESOLVED, WORSENED, SETTLED, LEFT_ALONE = map(plain, range(5))
-"""What can happen to an alert. One that has settled has become the baseline."""
+FIRED, RECOVERED, WORSENED, LASTED, RELEARNT, STEP_ACCEPTED, LEFT_ALONE = map(plain, range(7))
+"""What can happen to an alert, besides what an operator does. A spike that has LASTED is a lasting change."""
 
-ONE, SOME, MOST = map(plain, range(3))
-"""How many of a sub-window's readings a spike takes in: one, four, or all but three."""
-
-LAGS, RECORDS, EPISODES, WEEK_HOURS = 7, 16, 4, 168
+RECORDS, WEEK_HOURS = 16, 168
 
 
 def _record(*fields: str | tuple[Any, ...]) -> np.dtype[np.void]:
@@ -36,9 +37,7 @@ OBSERVATION = _record(
     "position",  # where the sub-window starts; in a count window, the time of its last reading
     "time",  # of its last reading, as near as is known
     "level",
-    ("others", "<f4", (MEASURES - 1,)),  # the other measures; NaN where there is none
-    ("extremes", "<f4", (2, 2)),  # how far one reading, and a stretch, lie above and below the level
-    ("last", "<f4"),  # the last reading, from the level
+    ("measures", "<f4", (MEASURES - 1,)),  # the others; NaN where there is none
     ("count", "<f4"),
     ("grain", "<f4"),
     ("stride", "<f4"),  # seconds since the member's last position
@@ -50,124 +49,118 @@ OBSERVATION = _record(
 )
 """One member's sub-window, as it waits for its round."""
 
-BASELINE = _record(
-    ("weight", "<f4"),  # of all that was learnt, up to the memory
-    ("varied", "<f4"),  # the part of that in which the value changed
-    "mean",
-    "square",  # the mean square residual
-    "lag",  # the mean product of a residual and the last but one
-    ("recent", "<f4", (3,)),  # the last three residuals
-    ("peaks", "<f4", (2,)),  # the largest that has lasted three sub-windows, above and below
-    ("turns", "<f4"),  # the lasting excursions that have ended
-    ("pending", "<f4"),  # the same, of the present excursion
-    ("cusum", "<f4"),  # signed; 1 raises an alert
+TAIL = _record(
+    ("records", "<f4", (RECORDS,)),  # the highest values of blocks, highest first
+    ("limit", "<f4"),  # infinite until there are enough blocks
+    ("block", "<f4"),  # the highest value of the present block,
+    ("waiting", "<f4"),  # and of the one before
+    ("unlearnt", "<f4"),  # the highest gross value of the present departure
 )
-"""What is usual for one test."""
+"""What is known of one side of one series."""
+NEW_TAIL = np.array([(0, math.inf, -math.inf, -math.inf, 0)], TAIL)
 
 FIT = _record(
-    "mean",
+    "weight",  # the sub-windows that were learnt, up to the memory
+    "own_mean",
+    "own_variance",
+    "mean",  # of the consensus
     "variance",
-    "own_variance",  # of the member's measure
     "covariance",
-    "last",
+    "gap",  # the mean absolute residual,
+    "gap_covariance",  # and how that follows the consensus
     "vote",  # the member's last; NaN for none
-    ("move", "<f4"),  # its mean absolute change
-    ("size", "<f4"),  # the mean absolute residual,
-    "size_covariance",  # and how that follows the consensus
 )
-"""Of the group's consensus on one measure, as one member has seen it."""
+"""How one measure of a member follows its group's consensus."""
+
+SUM = _record(
+    "daily",  # the level's residual, averaged over about a day,
+    "usual",  # and the mean size of that
+    ("totals", "<f4", (2,)),
+)
+"""The cumulative sums of `peer` or `drift`, on either side."""
 
 ALARM = _record(
     "since",
     "ended",  # when the last one resolved
-    ("health", "<f4"),  # the evidence for it, in sub-windows
-    ("hold", "<f4"),  # how many times the usual health this one needs
-    ("age", "<i4"),
-    ("settled", "i1"),  # the sign of the fault's size, if the last one has
-    ("test", "u1"),
+    ("score", "<f4"),  # as it was announced
     ("firing", "?"),
     ("critical", "?"),
 )
 
-FAULT = _record(
-    "size",  # its residual of late,
-    "expected",  # and what was expected meanwhile
-    "announced_size",
-    "announced_expected",
-    "score",  # of late
-    "announced_score",
-    ("alone", "<i4"),  # sub-windows in a row with no peer
+DEPARTURE = _record(
+    "began",
+    "value",  # of the sub-window by which it is held,
+    "expected",  # and what was expected then
+    ("size", "<f4"),
+    ("usual", "<f4"),  # the statistic up to which its series was ordinary then
+    ("score", "<f4"),
+    ("abnormal", "<i4"),  # sub-windows in which it showed
+    ("health", "<i4"),  # sub-windows that count towards recovery
     ("worse", "<i4"),  # sub-windows in a row
+    ("series", "u1"),
+    ("side", "u1"),
+    ("open", "?"),
 )
-"""What a `peer` or `drift` alert is about."""
-
-CYCLE = _record(
-    "origin",  # of `hours`
-    "hour",  # the present one, counted from 1970
-    ("seen", "<f8", (2,)),  # the lowest and highest level so far in that
-    ("bands", "<f8", (2, 2)),  # those of earlier days, and of earlier weeks; NaN for none
-    "least_high",  # the lowest of the highest levels of this hour on earlier days
-    ("hours", "<u2", (WEEK_HOURS, 2)),  # bfloat16
-    ("episodes", "<f8", (EPISODES, 2)),  # the position and the size of early departures
-    ("scheduled", "<i4"),  # for so many more sub-windows, one of those is taken to recur
-)
-
-EXTREMES = _record(
-    "origin",
-    "seen",
-    "centre",
-    "variance",  # of the readings
-    ("shaped", "<f4"),  # sub-windows that had a shape,
-    ("readings", "<f4"),  # their mean number of readings,
-    "heaviness",  # and how heavy their tails were
-    ("records", "<f4", (2, RECORDS)),  # the highest readings of sub-windows, and the lowest, negated
-    ("stretches", "<f8", (2, 2, 3)),  # of SOME and MOST, on each side: the record, mean and variance
-    ("found", "<f8", (3,)),  # a spike that waits to be told from a lasting change: value, limit and score
-    ("waited", "<i4"),
-    ("burst", "<i4"),  # sub-windows in a row with one
-)
+"""What a `peer`, `drift` or `spike` alert is about, from its first rare sub-window to its recovery."""
 
 _STORED = (
     "first_position",
     "position",  # its last
-    "born",  # where its own baselines began
     "open",  # where its next observation will be, as far as is known
     "silent_since",  # NaN while it reports
-    ("newest_total", "<i8"),  # with the next, the `rank` of its newest digest
+    ("newest_total", "<i8"),  # with the next two, the place of its newest digest
     ("newest_rank", "<i8"),
-    ("newest_news_s", "<f8"),
+    "newest_news_s",
     ("observed", "<i8"),
     "muted_from",  # in event time
     "muted_until",
     "unmuted_at",  # from this time, or total, on its window holds no muted reading
+    "voted_at",  # the position of the round of its last votes,
+    "voted_until",  # and until when they stand in for new ones
+    "compared_at",  # the position at which it last had a peer
     # Its runs of equal readings, as seen at the end of each round:
     "longest",  # of those that have ended, slowly forgotten
     "longest_rest",
+    "repeats",  # the share of its other runs that were longer than one
     ("rests", "<f8", (2,)),  # the low and the high value at which it has come to rest
     "run_value",
-    "repeats",  # the share of its other runs that were longer than one
     ("run", "<i8"),
     ("total", "<i8"),
     "low",  # the range of its readings
     "high",
     # Its ways:
     "stride",
-    "log_chances",  # of half a year's sub-windows, which is what one side of a residual has
     "count",
-    ("rates", "<f8", (2,)),  # readings a second: of late, and usually
     "grain",  # the least distance between two of its values
-    "flat_share",
-    ("levels", "<f8", (LAGS,)),  # the last few, newest first
-    ("opening", "<f8", (2, 2)),  # the range of its first few sub-windows, and that of the next
-    ("age", "<i8"),  # sub-windows since it was born
-    "voted_at",  # the position of the round of its last votes,
-    "voted_until",  # and until when they stand in for new ones
-    ("baselines", BASELINE, (TESTS,)),
+    ("odd_pace", "<i8"),  # sub-windows in a row with far more or fewer readings
+    # Its baseline:
+    "born",  # where that began
+    ("age", "<i8"),  # in sub-windows
+    "mean_level",
+    "anchor",  # the mean level from which the records are measured
+    "mean_residual",  # the mean size of the level less its mean
+    "mean_noise",
+    ("weights", "<f4", (2,)),  # of those two
+    "last_level",
+    "origin",  # of `hours`
+    "hour",  # the present one, counted from 1970,
+    "hour_level",  # its mean level so far,
+    "hour_weight",  # and the sub-windows in that
+    ("hours", "<f4", (WEEK_HOURS,)),  # the mean level of each hour of the week; NaN for none
+    "earlier_level",  # a normal that it has left; NaN for none
+    "earlier_reach",
+    "drifted_s",  # time in `drift`, within the memory
+    "departures",  # from its own past, within about a week
+    ("covered", "<f4"),  # the highest score of a reading since a `drift` or `peer` alert fired
+    # Its peers:
     ("fits", FIT, (MEASURES,)),
+    # Its series:
+    ("tails", TAIL, (SERIES, 2)),
+    ("sums", SUM, (DRIFT + 1,)),
+    ("blocks", "<f4", (SERIES,)),
+    ("recent", "<f4", (SERIES, 2)),  # the last two statistics, of which a run is made
     ("alarms", ALARM, (KINDS,)),
-    ("faults", FAULT, (DRIFT + 1,)),
-    ("extremes", EXTREMES),
-    ("cycle", CYCLE),
+    ("departure", DEPARTURE, (SPIKE + 1,)),
     ("prompt", "?"),  # it has readings in most sub-windows, so a gap is most likely a delay
     ("resting", "?"),  # the present run is at a limit of the sensor's range: dry, dark, off or saturated
     ("muted", "?"),  # by the wall clock
@@ -176,6 +169,7 @@ MEMBER = _record(
     *_STORED,
     "tolerance",
     "sensitivity",
+    "relearn_s",
     "limit_share",
     ("limits", "<f8", (2,)),
     ("group", "<i4"),  # 0 for a sensor that is not judged
@@ -188,33 +182,41 @@ STORED_MEMBER_BYTES: int = MEMBER.fields["tolerance"][1]  # type: ignore[index]
 
 NEW_MEMBER = np.zeros(1, MEMBER)
 for _field, _value in {
-    "position": -math.inf, "open": -math.inf, "silent_since": math.nan, "newest_total": -1, "longest": 1,
-    "low": math.inf, "high": -math.inf, "grain": math.inf, "levels": math.nan, "voted_at": -math.inf,
-    "voted_until": -math.inf, "born": math.nan, "rests": math.nan, "repeats": 1, "unmuted_at": -math.inf,
+    "position": -math.inf, "open": -math.inf, "silent_since": math.nan, "newest_total": -1, "longest": 1, "repeats": 1,
+    "low": math.inf, "high": -math.inf, "grain": math.inf, "voted_at": -math.inf, "voted_until": -math.inf,
+    "born": math.nan, "rests": math.nan, "unmuted_at": -math.inf, "last_level": math.nan, "hours": math.nan,
+    "earlier_level": math.nan, "tails": NEW_TAIL[0],
 }.items():  # fmt: skip
     NEW_MEMBER[_field] = _value
+NEW_MEMBER["alarms"]["ended"] = -math.inf
 
 CONSENSUS = _record(
-    ("middle", "<f8", (3,)),  # the median vote, between the votes that stand next to it
-    ("discord", "<f4"),  # the voters' median distance from it, over their usual distance
-    ("scale", "<f4"),  # that usual distance
+    ("middle", "<f8", (2,)),  # the two middle votes, which are one if the number of votes is odd
     ("voters", "<i4"),
-    ("flat", "?"),  # most of them did not change
 )
-ROUND = _record("position", "end", ("measures", CONSENSUS, (MEASURES,)))
+ROUND = _record("position", "end", ("consensus", CONSENSUS, (MEASURES,)))
 """What a group as a whole did in one sub-window."""
+
+COMPARISON = _record(
+    "consensus",
+    "expected",
+    "residual",  # NaN if the member has no peer
+    "usual",  # the size that the residual usually has at this consensus,
+    "scale",  # and that with the doubt of the fit
+    ("follows", "?"),
+)
+"""One measure of one observation, against the peers."""
 
 CHECK = _record(
     "value",
     "expected",
-    "residual",  # NaN if there is nothing to compare
-    "scale",  # the root mean square that the residual should have now,
-    "stretch",  # and how many times its usual one that is
-    "limit",
-    "unit",  # of the cumulative sum
-    "consensus",
+    "residual",  # positive towards the side; NaN if there is nothing to compare
+    "scale",  # the residual that makes a statistic of 1
+    "statistic",
+    "score",  # the statistic over its limit; 0 if the residual is within the tolerance
+    ("explained", "?"),
 )
-"""One test of one observation."""
+"""One side of one series, for one observation."""
 
 VERDICT = _record(
     "time",
@@ -225,7 +227,7 @@ VERDICT = _record(
     ("row", "<i4"),
     ("kind", "u1"),
     ("change", "u1"),
-    ("test", "u1"),
+    ("series", "u1"),
     ("critical", "?"),
 )
 """What has happened to an alert, with the numbers for its reason."""

@@ -9,7 +9,7 @@ import math
 import msgspec
 import numpy as np
 
-from densiflow.models.alerts import seeds
+from densiflow.models.alerts import seeds, state
 from densiflow.models.alerts.groups import StoredAlerts
 from densiflow.models.alerts.intake import rank
 from densiflow.models.alerts.rounds import ESTABLISHED
@@ -18,13 +18,13 @@ from densiflow.models.alerts.state import (
     LEVEL,
     NEW_MEMBER,
     NOISE,
-    OWN,
     PEER,
     SILENT,
     STORED_MEMBER_BYTES,
     STUCK,
 )
 from densiflow.models.arrays import Floats, Records
+from densiflow.models.migrations.alerts_2 import hold
 from densiflow.models.records import Status
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.window.digest import DIGEST, MASS_UNITS, STATUSES, Digests
@@ -69,7 +69,8 @@ _WATCH = np.dtype(
         ("after", "<f8", 12),
     ]
 )
-_FIRING_SCORE, _LEAST_SIZE = 4.0, 2.0
+_LEAST_SIGMAS = 2.0
+"""The least size of a fault that is firing."""
 
 
 class _Digest(msgspec.Struct, array_like=True, gc=False):
@@ -176,7 +177,8 @@ def migrate_member(data: memoryview, rules: Rules) -> tuple[Digests, StoredAlert
     if old.position > -math.inf:
         member["observed"], member["open"] = ESTABLISHED, old.position
         member["position"] = old.position - shape.step * shape.timed
-        member["first_position"] = old.position - shape.size
+        member["first_position"] = member["born"] = old.position - shape.size
+        member["stride"] = shape.step * shape.timed
     trusted, (watch,) = np.frombuffer(old.baselines, _BASELINE)[0], np.frombuffer(old.watch, _WATCH)
     alarms["firing"][[PEER, DRIFT]] = watch["firing"]
     if trusted["rounds"] or watch["firing"].any():
@@ -191,21 +193,31 @@ def _seed(member: np.void, digest: _Digest, summaries: Records, trusted: np.void
     level, swing = float(past.mean()), math.sqrt(max(past.var() - within**2, 0.0))
     chance, noise = max(within, trusted["roughness"]) / math.sqrt(readings), math.sqrt(trusted["roughness"])
     noise_scale = noise * (0.5 / math.sqrt(readings) + 0.1)
-    seeds.seed(member["baselines"][OWN + LEVEL], level, math.hypot(chance, swing), slow_share=0.5)
-    seeds.seed(member["baselines"][OWN + NOISE], noise, noise_scale, slow_share=0.5)
+    scale = math.hypot(chance, swing)
+    member["mean_level"], member["mean_noise"], member["weights"] = level, noise, seeds.WORTH
+    member["anchor"], member["mean_residual"], member["sums"][DRIFT]["usual"] = level, scale, scale
+    member["count"], member["age"] = readings, seeds.WORTH
+    for series, sigma in (
+        (state.PAST, scale), (state.ROUGHNESS, noise_scale),
+        (state.READING, math.hypot(within, swing)),
+    ):  # fmt: skip
+        seeds.seed(member, series, seeds.HIGHEST_SIGMAS * sigma, seeds.HIGHEST_SIGMAS * sigma)
     if trusted["level_rounds"][PEER]:
-        scale = math.hypot(chance, math.sqrt(trusted["level_square"][PEER]))
-        seeds.seed_peer(member, LEVEL, level, float(trusted["offset"].mean()), scale, swing)
+        gap = math.hypot(chance, math.sqrt(trusted["level_square"][PEER]))
+        seeds.seed_fit(member, LEVEL, level, float(trusted["offset"].mean()), gap, swing)
         offset = noise * (1 - math.exp(-trusted["texture_offset"] / 2))
-        seeds.seed_peer(member, NOISE, noise, offset, noise_scale, noise_scale)
-    sizes = {LEVEL: window.mean() - level, NOISE: math.sqrt(digest.roughness) - noise}
-    by_noise = abs(sizes[NOISE]) * math.hypot(chance, swing) > abs(sizes[LEVEL]) * noise_scale
-    measure = NOISE if by_noise else LEVEL
-    for kind, test in ((PEER, measure), (DRIFT, OWN + measure)):
-        fault, baseline = member["faults"][kind], member["baselines"][test]
-        size = math.copysign(
-            max(abs(sizes[measure]), _LEAST_SIZE * math.sqrt(baseline["square"])), sizes[measure]
-        )
-        member["alarms"][kind]["test"], fault["size"], fault["announced_size"] = test, size, math.inf
-        fault["expected"] = fault["announced_expected"] = baseline["mean"]
-        fault["score"], fault["announced_score"] = _FIRING_SCORE, math.inf
+        seeds.seed_fit(member, NOISE, noise, offset, noise_scale, noise_scale)
+    seeds.renew_limits(member)
+    shifted, rougher = window.mean() - level, math.sqrt(digest.roughness) - noise
+    by_noise = abs(rougher) * scale > abs(shifted) * noise_scale
+    size, least = (rougher, _LEAST_SIGMAS * noise_scale) if by_noise else (shifted, _LEAST_SIGMAS * scale)
+    held_by = (state.PEER_ROUGHNESS, state.ROUGHNESS) if by_noise else (state.GAP, state.PAST)
+    for kind in (PEER, DRIFT):
+        if member["alarms"][kind]["firing"]:
+            hold(
+                member,
+                kind,
+                held_by[kind],
+                noise if by_noise else level,
+                math.copysign(max(abs(size), least), size),
+            )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from densiflow.models import layouts
-from densiflow.models.alerts.groups import StoredAlerts, StoredGroup
-from densiflow.models.migrations import layout_2, peers_1, sensors_1, sensors_2
+from densiflow.models.alerts.groups import Design
+from densiflow.models.migrations import alerts_2, layout_2, peers_1, sensors_1, sensors_2
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.stages import stored_peers
 from densiflow.models.window import checkpoint
@@ -54,33 +54,42 @@ def upgrade_groups(stored: dict[bytes, bytes], rules: Rules) -> Rewrites:
             if key.startswith(_GROUP_1):
                 changed[key] = None
             elif value[:1] in (b"\1", b"\2") and (record := _record(key, value, rules)) is not None:
-                changed[key] = stored_peers.encode(record)
-    described = _described(layout_2.DESCRIPTION) | _described(stored_peers.LAYOUT.description)
-    return Rewrites(stored, changed and changed | described)
+                changed |= {key: None, _key(key): stored_peers.encode(record)}
+    return Rewrites(stored, changed and changed | _described(stored_peers.LAYOUT.description))
 
 
 def _described(description: bytes) -> dict[bytes, bytes | None]:
     return {layouts.PREFIX + layouts.key_of(description): description}
 
 
+def _key(key: bytes) -> bytes:
+    """Groups were also told apart by their cadence."""
+    if not key.startswith(stored_peers.GROUP):
+        return key
+    name, (timed, size, step, _, period) = msgspec.msgpack.decode(
+        key[1:], type=tuple[str, tuple[bool, float, float, float, float]]
+    )
+    return stored_peers.save_group(((name, Design(timed, size, step, period)), None))[0]
+
+
 def _record(key: bytes, value: bytes, rules: Rules) -> object:
-    data, layout = memoryview(value)[1:], layouts.key_of(layout_2.DESCRIPTION)
+    data, layout = memoryview(value)[1:], stored_peers.LAYOUT
     if key.startswith(stored_peers.MEMBER) and value[0] == 1:
         digests, alerts = peers_1.migrate_member(data, rules)
         digest, curve, summaries = (
             one.tobytes() for one in (digests.rows, digests.corners, digests.summaries)
         )
-        return stored_peers.StoredMember(
-            digests.profiles[0], stored_peers.LAYOUT.key, digest, curve, summaries, alerts
-        )
+        return stored_peers.StoredMember(digests.profiles[0], layout.key, digest, curve, summaries, alerts)
     if key.startswith(stored_peers.MEMBER):
         kind = tuple[Profile, bytes, bytes, bytes, tuple[bytes, bytes] | None]
         profile, digest, curve, summaries, judged = msgspec.msgpack.decode(data, type=kind)
-        alerts = StoredAlerts(*judged) if judged else None
-        return stored_peers.StoredMember(profile, layout, digest, curve, summaries, alerts)
+        digest = layout.convert("digest", digest, layout_2.DESCRIPTION)
+        summaries = layout.convert("summary", summaries, layout_2.DESCRIPTION)
+        alerts = alerts_2.migrate_member(*judged) if judged else None
+        return stored_peers.StoredMember(profile, layout.key, digest, curve, summaries, alerts)
     if key.startswith(stored_peers.GROUP):
-        group = StoredGroup(*msgspec.msgpack.decode(data, type=tuple[bytes, bytes]))
-        return stored_peers.StoredRounds(layout, group)
+        group = alerts_2.migrate_group(*msgspec.msgpack.decode(data, type=tuple[bytes, bytes]))
+        return stored_peers.StoredRounds(layout.key, group)
     if key.startswith((stored_peers.MUTES, stored_peers.ENDED_MUTES)):
         return msgspec.Raw(bytes(data))
     return None

@@ -140,10 +140,11 @@ class DensityStage:
             heads, blocks = heads.take(rest), select_rows(blocks, rest)
         if rules.refresh_budget:
             self._published = grown(self._published, sensors.arrays.rows)
-        sink.snapshots(*self._snapshots(heads, blocks, self._published, DensityRecord))
-        live = sensors.arrays.heads
-        live["due_s"][heads["row"]] = now + (rules.refresh_interval_s(self._budget.used) or 0)
-        live["check_s"][heads["row"]] = now + staleness.CHECK_EVERY_S
+        records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
+        live, rows = sensors.arrays.heads, heads["row"][heads["interim"] == 0]
+        sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
+        live["due_s"][rows] = now + (rules.refresh_interval_s(self._budget.used) or 0)
+        live["check_s"][rows] = now + staleness.CHECK_EVERY_S
 
     def tick(
         self, now: float, sink: Sink, caught_up: bool, tick_s: float = staleness.SHORTEST_TICK_S

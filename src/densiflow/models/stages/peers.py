@@ -15,6 +15,7 @@ from densiflow.models.alerts import seeds
 from densiflow.models.alerts.commands import Accept, Command, Mute
 from densiflow.models.alerts.control import Control
 from densiflow.models.alerts.engine import AlertEngine, Judged
+from densiflow.models.alerts.explanations import Ending
 from densiflow.models.arrays import Ints
 from densiflow.models.assets import Tags
 from densiflow.models.records import AlertKind, GroupRecord, RejectedRecord, utc
@@ -121,7 +122,7 @@ class PeerStage:
         turned_stale = members.hold(rows, digests)
         for i in turned_stale.nonzero()[0].tolist():
             self._groups[digests.groups[i]].stale += int(turned_stale[i])
-        closings = Counter(compress(digests.groups, records["closing"].tolist()))
+        closings = Counter(compress(digests.groups, (records["closing"] & ~records["interim"]).tolist()))
         for name in dict.fromkeys(digests.groups):
             group = self._news[name] = self._groups[name]
             group.pace.note(now, closings[name])
@@ -139,7 +140,7 @@ class PeerStage:
         row, peers.roster = peers.rows.pop(sensor), None
         latest = self._members.latest[row]
         peers.stale -= int(latest["status"] == STALE)
-        why = "The sensor was forgotten." if forgotten else "Moved to another group."
+        why = Ending("forgotten", "The sensor was forgotten." if forgotten else "Moved to another group.")
         self._alerts.dismiss(row, float(latest["time"]), why, sink)
         self._members.release(row)
         self._load.used -= 1
@@ -178,10 +179,10 @@ class PeerStage:
         groups = self._alerts.groups
         return {sensor: groups.members[row] for row, sensor in groups.sensors.items()}
 
-    def settle(self, group: str, sink: Sink, *, for_good: bool = False) -> None:
-        """A group's input is complete so far: judge what waits, and make a round due if there is news."""
+    def settle(self, group: str, sink: Sink, *, for_good: bool = False, interim: bool = False) -> None:
+        """A group's input is complete so far: judge what waits and, unless `interim`, make a round due."""
         self._alerts.settle(group, sink, for_good=for_good)
-        if group in self._news:
+        if group in self._news and not interim:
             self._news[group].pace.due_now = True
 
     def gather(self, now: float, among: Iterable[str] | None = None) -> None:
@@ -314,7 +315,7 @@ class PeerStage:
             if is_new and sensor in self._baselines:
                 seeds.inherit(self._alerts.groups.members[row], self._baselines[sensor], time)
         else:
-            self._alerts.dismiss(row, time, "Alerts were switched off.", sink)
+            self._alerts.dismiss(row, time, Ending("muted", "Alerts were switched off."), sink)
 
     def _gather(self, name: str, group: _Group) -> None:
         """Sensors are peers if they share a period. The commonest speaks for the group."""

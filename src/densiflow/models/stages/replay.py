@@ -37,6 +37,8 @@ class _Round:
     closed: set[str] = field(default_factory=set)
     """The sensors that have closed it."""
     number: float = -math.inf
+    interim: bool = True
+    """They have closed only a sub-window."""
 
 
 Output = Callable[[OutputRecord], object]
@@ -78,25 +80,28 @@ class _Wiring:
 
     def snapshots(self, records: Encoded[DensityRecord], digests: Digests) -> None:
         timed = [profile.shape.timed for profile in digests.profiles]
-        columns = (digests.rows[name].tolist() for name in ("closing", "round", "profile"))
+        columns = (digests.rows[name].tolist() for name in ("closing", "interim", "round", "profile"))
+        shown = np.cumsum(~digests.rows["interim"]).tolist()
         self._densities, self._sent, first = records, 0, 0
-        for i, (sensor, group, closing, number, profile) in enumerate(
+        for i, (sensor, group, closing, interim, number, profile) in enumerate(
             zip(digests.sensors, digests.groups, *columns, strict=True)
         ):
             own = self._rounds.get(group) or self._rounds.setdefault(group, _Round())
             if closing:
-                if own.closed and ((number > own.number and timed[profile]) or sensor in own.closed):
-                    self._reached = i + 1
+                later = (number, interim) > (own.number, own.interim) and timed[profile]
+                if own.closed and (later or sensor in own.closed):
+                    self._reached = shown[i]
                     if group in self._waiting_groups:
                         self._waiting.append(digests.part(first, i))
                         self._deliver()
                         first = i
                     self._end_round(group)
                 own.number = max(own.number, number) if own.closed else number
+                own.interim &= interim
                 own.closed.add(sensor)
             self._waiting_groups.add(group)
         self._waiting.append(digests.part(first, len(digests)))
-        self._reached = len(digests)
+        self._reached = len(records)
         self._send_densities()
         self._densities, self._sent, self._reached = None, 0, 0
 
@@ -116,6 +121,7 @@ class _Wiring:
         self._deliver()
         for group, own in self._rounds.items():
             if own.closed or not begun_only:
+                own.interim &= begun_only
                 self._end_round(group)
 
     def _deliver(self) -> None:
@@ -124,10 +130,12 @@ class _Wiring:
         self._waiting, self._waiting_groups = [], set()
 
     def _end_round(self, group: str) -> None:
-        self._rounds[group].closed.clear()
-        self._peers.settle(group, self)
-        self._peers.gather(self.now, among=[group])
-        self.score(full_only=True)
+        own = self._rounds[group]
+        interim, own.interim, own.closed = own.interim, True, set()
+        self._peers.settle(group, self, interim=interim)
+        if not interim:
+            self._peers.gather(self.now, among=[group])
+            self.score(full_only=True)
 
     def score(self, *, full_only: bool) -> None:
         for job in self._peers.gathered_rounds(full_only=full_only):

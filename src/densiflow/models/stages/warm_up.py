@@ -109,6 +109,7 @@ def _alerts() -> None:
     stage.changes()
     stage.obey(Mute("*", 0.0, 1.0), Discard())
     stage.obey(Accept("*", Past(0.0, 1.0, {"a": 0.0})), Discard())
+    stage.obey(Accept("*"), Discard())
     stage.leave("", "a", True, 0.0, Discard())
 
 

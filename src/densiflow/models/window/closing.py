@@ -49,6 +49,23 @@ def close(
 
 
 @jit
+def close_interim(
+    block: Floats, head: np.void, profile: np.void, following: int, quiet: bool,
+    copies: Records, words: Ragged, pending: Ints,
+) -> Floats:  # fmt: skip
+    """Tell the alerts of sub-windows that have ended within a round, so that `every` does not delay them."""
+    if not profile["interim"] or following <= head["reported_to"]:
+        return block
+    flags, number = (head["unpublished"], head["unchecked"]), round_at(profile, head["newest"])
+    number = number if profile["timed"] else round_at(profile, float(head["total"]))
+    block = close(block, head, profile, number, following, quiet, copies, words, pending)
+    if not quiet:
+        copies[pending[0] - 1]["interim"] = 1
+    head["unpublished"], head["unchecked"] = flags
+    return block
+
+
+@jit
 def record(
     block: Floats, head: np.void, profile: np.void, following: int, quiet: bool,
     copies: Records, words: Ragged, pending: Ints,

@@ -52,6 +52,7 @@ DIGEST = np.dtype(
         ("status", "u1"),
         ("timed_weight", "?"),  # values are weighed by how long they held
         ("closing", "?"),  # true for the one snapshot made at a boundary
+        ("interim", "?"),  # that boundary is only a sub-window's, so no density record goes with it
     ]
 )
 _PARTS = "corners", "summaries", "evidence"

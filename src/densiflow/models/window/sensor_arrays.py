@@ -90,6 +90,7 @@ HEAD = np.dtype(
         ("unrecorded", "u1"),  # an amended window has not been published
         ("unsaved", "u1"),
         ("closing", "u1"),  # in a copy that waits to be published: it ends a round
+        ("interim", "u1"),  # in such a copy: it ends only a sub-window, and is for the alerts alone
         ("whole", "<i2"),  # in a copy for history: how many windows, up to this one, it stands for
         ("round", "<f8"),  # in one that ends a round: the number of the next
         ("row", "<i4"),
@@ -112,6 +113,7 @@ PROFILE = np.dtype(
         ("weight", "u1"),
         ("counter", "?"),
         ("unique", "?"),  # duplicates are rejected
+        ("interim", "?"),  # the alerts hear of sub-windows that end within a round
         ("history", "?"),
         ("timed", "?"),
         ("single", "?"),
@@ -143,7 +145,8 @@ def profile_records(profiles: Iterable[Profile], *, history: bool = False) -> Re
         silence_s, single = profile.silence_s or math.nan, shape.estimator == "single"
         limits = profile.limits or (-math.inf, math.inf)
         weight = get_args(Weight).index(profile.weight) if shape.timed and not single else 0
-        flags = weight, profile.counter, profile.duplicates == "reject", history, shape.timed, single
+        unique, interim = profile.duplicates == "reject", profile.alerts and profile.cadence > shape.step
+        flags = weight, profile.counter, unique, interim, history, shape.timed, single
         rows.append((shape.size, ring, shape.period or 0, rounds, per, silence_s, *limits, *flags))
     return np.array(rows, PROFILE)
 

@@ -97,7 +97,7 @@ def _describe(head: np.void, profile: np.void, moments: Floats, steps: float, di
         head["closing"],
         head["profile"],
     )
-    digest["news_s"] = head["news_s"]
+    digest["news_s"], digest["interim"] = head["news_s"], head["interim"]
     digest["oldest"], digest["changed_from"] = head["open"] - profile["ring"] + 1, head["changed_from"]
     digest["window_start"], digest["window_end"] = math.nan, head["newest"]
     if profile["timed"]:
@@ -234,7 +234,7 @@ def _gather(
             corner_count + len(curve),
             made + digest["summaries"],
         )
-        if len(published):
+        if len(published) and not head["interim"]:
             own = published[head["row"]]
             quantiles_of(curve, 0.0, LEVELS, own["probes"][:])
             note_published(peek(blocks, i), head, profile, own)

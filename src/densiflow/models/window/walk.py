@@ -9,7 +9,7 @@ from densiflow.models.jit import borrowed, jit, lean_jit, plain, prefetch
 from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.window import duplicates, history, on_change
-from densiflow.models.window.closing import close, hold_until, record
+from densiflow.models.window.closing import close, close_interim, hold_until, record
 from densiflow.models.window.counters import rate_of
 from densiflow.models.window.holds import add_to_holds, hold, must_reweigh, position_of, reweigh
 from densiflow.models.window.idleness import turns_long_idle
@@ -83,7 +83,7 @@ def _run_end(head: np.void, profile: np.void, streams: Ints, times: Floats, room
         count += 1
     while count:
         time = times[count]
-        position = time if profile["timed"] else float(head["total"] + count - 1)
+        position = time if profile["timed"] else float(head["total"] + count - 1 + profile["interim"])
         stays = sub_window_at(profile, position) == head["open"]
         if stays and time <= latest and not _closes_round(head, profile, time, count):
             break
@@ -258,6 +258,8 @@ def walk(
             elif head["total"] and _closes_round(head, profile, time, plain(1)):
                 number = round_at(profile, head["newest"]) + 1
                 block = close(block, head, profile, number, index, quiet, copies, words, pending)
+            if profile["interim"] and head["total"]:
+                block = close_interim(block, head, profile, index, quiet, copies, words, pending)
             if profile["history"] and head["size"] and index != head["open"]:
                 if index > head["open"]:
                     record(block, head, profile, index, quiet, copies, words, pending)
@@ -271,10 +273,12 @@ def walk(
             closes = _closes_round(head, profile, time, plain(1))
             index = sub_window_at(profile, float(head["total"]))
             block = add(block, head, profile, index, time, samples, value, now)
+            index = sub_window_at(profile, float(head["total"]))
             if closes:
-                position = float(head["total"])
-                number, index = round_at(profile, position), sub_window_at(profile, position)
+                number = round_at(profile, float(head["total"]))
                 block = close(block, head, profile, number, index, quiet, copies, words, pending)
+            elif profile["interim"]:
+                block = close_interim(block, head, profile, index, quiet, copies, words, pending)
         in_run = i + 1 < len(streams) and streams[i + 1] == streams[i] and len(origins) == 1
         if in_run and not (len(starts) or profile["counter"]):
             block, more = _take_run(block, head, profile, streams[i:], times[i:], values[i:], latest)

@@ -1,0 +1,295 @@
+"""The life of an alert of any kind: when it fires, is replaced, and ends.
+
+Every change goes through `fire` or `end`. `limit`, `stuck` and `silent` simply follow their condition. The
+other three kinds follow a *departure*, which opens with the first rare sub-window of one of their series:
+
+1. It is announced at once, unless a spike has opened with it. A spike is announced once it is over or has
+   waited `spike_wait`. If the departure shows in `run` sub-windows it is lasting, and replaces the spike.
+2. It is held against what was usual when it opened. Only a sub-window in which the fault would show counts:
+   a dead inverter is not mended by dusk.
+3. If it grows `critical` times worse, a new alert replaces the old.
+4. It has recovered after `run` healthy sub-windows, and not while any of its series is rare.
+5. A `drift` that lasts for `relearn` is accepted, and the sensor learns afresh. A return to the level that it
+   left raises nothing.
+"""
+
+import math
+from typing import Any
+
+from densiflow.models.alerts import baseline, tails
+from densiflow.models.alerts.constants import WEEK_S, Constants
+from densiflow.models.alerts.series import is_of_noise, is_run, is_sum, kind_of, of_kind
+from densiflow.models.alerts.state import (
+    DOWN,
+    DRIFT,
+    FIRED,
+    GAP,
+    GAP_SUM,
+    LASTED,
+    LEFT_ALONE,
+    PAST,
+    PEER,
+    REACH,
+    READING,
+    RECOVERED,
+    RELEARNT,
+    SPIKE,
+    STEP,
+    STEP_ACCEPTED,
+    UP,
+    WORSENED,
+)
+from densiflow.models.arrays import Records
+from densiflow.models.jit import lean_jit, plain
+
+MOST_VERDICTS = 8
+"""For one observation or digest."""
+NOTHING = plain(-1)
+_TICK_S = 1e-3
+"""The precision of times in records. An alert's `id` follows from when it fired."""
+
+
+@lean_jit
+def _tell(alarm: Any, kind: int, change: int, time: float, verdict: Any) -> int:
+    verdict.kind, verdict.change, verdict.time, verdict.score = kind, change, time, alarm.score
+    verdict.since, verdict.critical = alarm.since, alarm.critical
+    return 1
+
+
+@lean_jit
+def fire(member: Any, kind: int, time: float, score: float, constants: Constants, verdict: Any) -> int:
+    """Returns the number of verdicts, as do the others. An alert never begins before the last has ended."""
+    alarm = member.alarms[kind]
+    alarm.since = max(time, alarm.ended, alarm.since + _TICK_S if alarm.ended > -math.inf else time)
+    alarm.firing, alarm.score, alarm.critical = True, score, score >= constants.critical
+    return _tell(alarm, kind, FIRED, alarm.since, verdict)
+
+
+@lean_jit
+def end(member: Any, kind: int, change: int, time: float, verdict: Any) -> int:
+    alarm = member.alarms[kind]
+    if not alarm.firing:
+        return 0
+    alarm.firing, alarm.ended = False, max(time, alarm.since)
+    return _tell(alarm, kind, change, alarm.ended, verdict)
+
+
+@lean_jit
+def follow(
+    member: Any, kind: int, holds: bool, time: float, value: float, expected: float, escalates: bool,
+    constants: Constants, verdicts: Records,
+) -> int:  # fmt: skip
+    """For a kind that has a plain condition. One that `escalates` is replaced when it becomes critical."""
+    alarm, made = member.alarms[kind], 0
+    score = max(value / expected, 1.0) if expected > 0 else 1.0
+    if not holds:
+        made += end(member, kind, RECOVERED, time, verdicts[made])
+    elif escalates and score >= constants.critical and not alarm.critical:
+        made += end(member, kind, WORSENED, time, verdicts[made])
+    if holds and not alarm.firing:
+        made += fire(member, kind, time, score, constants, verdicts[made])
+    for verdict in verdicts[:made]:
+        verdict.value, verdict.expected = value, expected
+    return made
+
+
+@lean_jit
+def _rank(series: int) -> int:
+    """A change of level changes all else, so it is named first."""
+    return 2 if is_of_noise(series) or series == REACH else int(series == STEP)
+
+
+@lean_jit
+def _rarest(checks: Records, kind: int, least: float) -> tuple[int, int]:
+    """The series and the side to name, of those whose score is over `least`; or NOTHING."""
+    found, found_side = NOTHING, UP
+    first, stop = of_kind(kind)
+    for series in range(first, stop):
+        for side in (UP, DOWN):
+            check = checks[series, side]
+            if check.score > least and not check.explained:
+                place, best = (-_rank(series), check.score), (-_rank(found), checks[found, found_side].score)
+                if found == NOTHING or place > best:
+                    found, found_side = series, side
+    return found, found_side
+
+
+@lean_jit
+def _hold_by(member: Any, departure: Any, series: int, side: int, check: Any) -> None:
+    departure.series, departure.side, departure.health = series, side, 0
+    departure.value, departure.expected, departure.size = check.value, check.expected, check.residual
+    tail = member.tails[series, side]
+    if is_run(series):
+        departure.size, departure.usual = check.statistic * check.scale, 0.0
+    elif kind_of(series) == SPIKE:
+        departure.usual = tail.limit
+    else:
+        departure.usual = 0.0 if is_sum(series) else tails.usual(tail, member.blocks[series])
+
+
+@lean_jit
+def _weigh(member: Any, departure: Any, check: Any, constants: Constants) -> bool:
+    """Count a sub-window for recovery or against it. Returns whether the fault showed."""
+    sign, limit = 1.0 if departure.side == UP else -1.0, member.tails[departure.series, departure.side].limit
+    expected = departure.expected if departure.series == STEP else check.expected
+    residual = sign * (check.value - expected)
+    if departure.series == GAP_SUM:
+        departure.health = 0 if member.sums[PEER].totals[departure.side] else constants.run
+        return not departure.health
+    if math.isnan(residual):
+        departure.health += departure.series < GAP or is_of_noise(departure.series)
+        return False
+    # The fault may be an offset, a loss in proportion, or a value that stays.
+    would_show = min(departure.size, abs(expected - departure.value))
+    if departure.expected:
+        would_show = min(would_show, departure.size * abs(expected / departure.expected))
+    if residual > max(constants.recovery * would_show, departure.usual * check.scale) and not check.explained:
+        departure.health = 0
+        if residual > constants.clearly * departure.size:
+            departure.value, departure.expected, departure.size = check.value, expected, residual
+        return True
+    steady = departure.series == REACH or is_of_noise(departure.series)
+    departure.health += steady or would_show > min(departure.size / constants.clearly, limit * check.scale)
+    return False
+
+
+@lean_jit
+def _announce(member: Any, kind: int, time: float, constants: Constants, verdict: Any) -> int:
+    departure = member.departure[kind]
+    verdict.series, verdict.value, verdict.expected = departure.series, departure.value, departure.expected
+    if departure.series == READING:
+        record = member.tails[READING, departure.side].records[0]
+        verdict.expected += record if departure.side == UP else -record
+    return fire(member, kind, time, departure.score, constants, verdict)
+
+
+@lean_jit
+def _resolve(member: Any, kind: int, change: int, time: float, checks: Records, verdict: Any) -> int:
+    departure = member.departure[kind]
+    check = checks[PAST if kind == SPIKE else departure.series, departure.side]
+    verdict.series, verdict.value, verdict.expected = departure.series, check.value, check.expected
+    return end(member, kind, change, time, verdict)
+
+
+@lean_jit
+def _close(member: Any, kind: int, change: int, time: float, checks: Records, verdict: Any) -> int:
+    """What led up to the end of a departure is no evidence for the next."""
+    member.departure[kind].open = False
+    first, stop = of_kind(kind)
+    member.recent[first:stop] = 0
+    if kind != SPIKE:
+        member.sums[kind].totals[:] = 0
+    return _resolve(member, kind, change, time, checks, verdict)
+
+
+@lean_jit
+def _track(member: Any, kind: int, time: float, checks: Records, constants: Constants) -> int:
+    """Open a departure or follow it. Returns RECOVERED, WORSENED or NOTHING."""
+    departure = member.departure[kind]
+    series, side = _rarest(
+        checks, kind, max(constants.clearly * member.covered, 1.0) if kind == SPIKE else 1.0
+    )
+    check = checks[series, side]
+    if not departure.open:
+        if series != NOTHING:
+            departure.open, departure.began, departure.score = True, time, check.score
+            departure.abnormal, departure.worse = 1, 0
+            _hold_by(member, departure, series, side, check)
+        return NOTHING
+    worst, worst_side = _rarest(checks, kind, constants.critical * departure.score)
+    departure.worse = departure.worse + 1 if worst != NOTHING and member.alarms[kind].firing else 0
+    departure.abnormal += _weigh(member, departure, checks[departure.series, departure.side], constants)
+    if departure.worse >= constants.run:
+        departure.score, departure.worse = checks[worst, worst_side].score, 0
+        _hold_by(member, departure, worst, worst_side, checks[worst, worst_side])
+        return WORSENED
+    if series == NOTHING:
+        return RECOVERED if departure.health >= constants.run else NOTHING
+    young = not member.alarms[kind].firing
+    stronger = young and _rank(series) == _rank(departure.series) and check.score > departure.score
+    if stronger or _rank(series) < _rank(departure.series) or departure.health >= constants.run:
+        expected = departure.expected
+        _hold_by(member, departure, series, side, check)
+        if stronger and series == STEP:  # A step within a sub-window comes in two parts.
+            departure.expected, departure.size = expected, abs(check.value - expected)
+    if young:
+        departure.score = max(departure.score, check.score)
+    return NOTHING
+
+
+@lean_jit
+def _ending(member: Any, kind: int, observation: Any, constants: Constants) -> int:
+    """Of a departure that has not recovered."""
+    departure = member.departure[kind]
+    if kind == PEER:
+        return LEFT_ALONE if observation.position - member.compared_at > WEEK_S else NOTHING
+    if observation.time - departure.began >= member.relearn_s:
+        return RELEARNT
+    is_step = departure.series == STEP or not member.mean_residual  # A constant has no scale for a change.
+    long_step = kind == DRIFT and is_step and departure.abnormal >= constants.step_hold
+    return STEP_ACCEPTED if long_step and member.relearn_s < math.inf else NOTHING
+
+
+@lean_jit
+def _has_returned(member: Any, checks: Records) -> bool:
+    """Whether the sensor has just left its level for an earlier normal."""
+    series, level = _rarest(checks, DRIFT, 1.0)[0], checks[PAST, UP].value
+    if member.departure[DRIFT].open and member.alarms[DRIFT].firing:
+        return False
+    return (
+        series != NOTHING and _rank(series) < 2 and abs(level - member.earlier_level) < member.earlier_reach
+    )
+
+
+@lean_jit
+def _lasts(member: Any, kind: int, constants: Constants) -> bool:
+    """Whether a departure is more than a spike."""
+    departure = member.departure[kind]
+    return bool(is_run(departure.series) or is_sum(departure.series) or departure.abnormal >= constants.run)
+
+
+@lean_jit
+def decide(member: Any, observation: Any, checks: Records, constants: Constants, verdicts: Records) -> int:
+    """For `peer`, `drift` and `spike`, after a sub-window. The sensor's own baseline may start afresh."""
+    time, made, spike = observation.time, 0, member.departure[SPIKE]
+    if _has_returned(member, checks):
+        member.earlier_level, member.departure[DRIFT].open = member.mean_level, False
+        made += _close(member, SPIKE, RECOVERED, time, checks, verdicts[made])
+        baseline.restart(member)
+        for series in range(GAP):
+            checks[series, UP].score = checks[series, DOWN].score = 0.0
+    if member.covered:  # A sub-window in which a fault ends reaches far.
+        checks[REACH, UP].score = checks[REACH, DOWN].score = 0.0
+    lasting = False
+    for kind in (SPIKE, DRIFT, PEER):
+        departure, change = member.departure[kind], _track(member, kind, time, checks, constants)
+        if change == WORSENED:
+            made += _resolve(member, kind, change, time, checks, verdicts[made])
+        elif departure.open and change == NOTHING:
+            change = _ending(member, kind, observation, constants)
+        if change not in (NOTHING, WORSENED):
+            made += _close(member, kind, change, time, checks, verdicts[made])
+        if change in (RELEARNT, STEP_ACCEPTED) and _rank(departure.series) < 2:
+            member.earlier_level, member.earlier_reach = (
+                departure.expected,
+                departure.size / constants.clearly,
+            )
+        if change == RELEARNT or (change == STEP_ACCEPTED and departure.series != STEP):
+            baseline.restart(member)
+        if kind != SPIKE and departure.open and not member.alarms[kind].firing:
+            if _lasts(member, kind, constants):
+                lasting = True
+            elif spike.open:
+                continue
+            made += _announce(member, kind, time, constants, verdicts[made])
+    if lasting and spike.open:
+        member.covered = max(member.covered, spike.score)
+        made += _close(member, SPIKE, LASTED, time, checks, verdicts[made])
+    elif spike.open and not member.alarms[SPIKE].firing:
+        if spike.health or time - spike.began + member.stride > constants.spike_wait:
+            made += _announce(member, SPIKE, time, constants, verdicts[made])
+    if not (member.alarms[DRIFT].firing or member.alarms[PEER].firing):
+        member.covered = 0.0
+    elif not spike.open:
+        member.covered = max(member.covered, checks[READING, UP].score, checks[READING, DOWN].score, 1.0)
+    return made
