@@ -10,17 +10,43 @@ tests:
         values: 0 0 1 1 stale
       - series: densiflow_sensor_alert{job="densiflow", instance="b", sensor="pump-4", group="pumps", kind="peer"}
         values: _ _ _ _ _ _ 1 0
+      - series: densiflow_sensor_alert_info{job="densiflow", instance="a", sensor="pump-4", group="pumps", asset="line-2"}
+        values: _ _ 1 1 stale
+      - series: densiflow_sensor_alert_info{job="densiflow", instance="b", sensor="pump-4", group="pumps", asset="line-2"}
+        values: _ _ _ _ _ _ 1 stale
     alert_rule_test:
       - { eval_time: 1m, alertname: DensiflowSensorChanged }
       - &changed
         eval_time: 2m
         alertname: DensiflowSensorChanged
         exp_alerts:
-          - exp_labels: { job: densiflow, sensor: pump-4, group: pumps, kind: peer, severity: warning }
+          - exp_labels: { job: densiflow, sensor: pump-4, group: pumps, asset: line-2, kind: peer, severity: warning }
             exp_annotations: { summary: pump-4 has a peer alert }
       - { <<: *changed, eval_time: 5m }
       - { <<: *changed, eval_time: 6m }
       - { eval_time: 7m, alertname: DensiflowSensorChanged }
+
+  - name: each kind fires once where two workers name different assets, and where an earlier release names none
+    interval: 1m
+    input_series:
+      - { series: 'densiflow_sensor_alert{job="densiflow", sensor="a", group="g", kind="peer"}', values: 1 }
+      - { series: 'densiflow_sensor_alert{job="densiflow", sensor="a", group="g", kind="spike"}', values: 1 }
+      - { series: 'densiflow_sensor_alert{job="densiflow", sensor="a", group="g", kind="drift"}', values: 0 }
+      - { series: 'densiflow_sensor_alert{job="densiflow", sensor="b", group="g", kind="peer"}', values: 1 1 }
+      - series: densiflow_sensor_alert_info{job="densiflow", instance="a", sensor="b", group="g", asset="old"}
+        values: 1 stale
+      - series: densiflow_sensor_alert_info{job="densiflow", instance="b", sensor="b", group="g", asset="new"}
+        values: _ 1
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: DensiflowSensorChanged
+        exp_alerts:
+          - exp_labels: { job: densiflow, sensor: a, group: g, kind: peer, severity: warning }
+            exp_annotations: { summary: a has a peer alert }
+          - exp_labels: { job: densiflow, sensor: a, group: g, kind: spike, severity: warning }
+            exp_annotations: { summary: a has a spike alert }
+          - exp_labels: { job: densiflow, sensor: b, group: g, asset: new, kind: peer, severity: warning }
+            exp_annotations: { summary: b has a peer alert }
 
   - name: alerts that the cap hides are counted
     interval: 1m

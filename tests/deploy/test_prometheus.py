@@ -159,6 +159,7 @@ def test_every_dashboard_query_returns_data_and_the_faulty_sensor_fires(broker, 
         firing = wait_for(lambda: [a for a in ask("alerts")["alerts"] if a["state"] == "firing"], "an alert")
         found = {(alert["labels"]["alertname"], alert["labels"].get("sensor")) for alert in firing}
         assert found == {("DensiflowSensorChanged", plant.FAULTY)}
+        assert {alert["labels"]["asset"] for alert in firing} == {plant.FAULTY}
 
         def empty():
             return [query for dashboard in dashboards for query in queries_without_data(ask, dashboard)]
