@@ -33,7 +33,8 @@ def to_text(stream: Stream, idle: bool) -> str | None:
     if stream.tags:
         said.asset, said.labels = stream.tags.asset, dict(stream.tags.labels)
     if stream.lookup:
-        said.quantity = stream.lookup.quantity
+        if stream.lookup.quantity != said.quantity:  # msgspec omits a default by identity, not by equality.
+            said.quantity = stream.lookup.quantity
         said.group = None if stream.lookup.group == stream.group else stream.lookup.group
     return None if said == Published() else msgspec.json.encode(said).decode()
 
