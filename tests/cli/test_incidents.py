@@ -62,7 +62,7 @@ def test_replay_and_the_command_give_the_same_one_incident(replayed):
 def test_the_command_reads_the_topic_and_alerts_that_fire_from_before_it(replayed, broker, unique):
     folder, name = replayed[0], unique("app")
     texts = (folder / "alerts.jsonl").read_bytes().splitlines()
-    lasting = json.dumps(json.loads(texts[0]) | {"sensor": "old", "id": "1"}).encode()
+    lasting = json.dumps(json.loads(texts[0]) | {"sensor": "old", "asset": "old", "id": "1"}).encode()
     for topic, values in ("alerts", [*texts, b"junk"]), ("firing", [lasting, texts[-1]]):
         create_topic(broker, f"{name}.{topic}", 1)
         send(broker, f"{name}.{topic}", [(str(at), value) for at, value in enumerate(values)])
