@@ -43,6 +43,10 @@ class Refusal(Exception):
         self.reason = reason
         self.detail = detail
 
+    def detached(self) -> "Refusal":
+        """A copy to keep. A caught refusal, and the error behind it, hold frames and so a whole batch."""
+        return Refusal(self.reason, self.detail)
+
 
 class RejectionTally:
     """How many were rejected for each reason, and the first of them."""

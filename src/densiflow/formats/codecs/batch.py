@@ -114,7 +114,7 @@ class Parsed:
             try:
                 found[at] = parse(at)
             except Refusal as refusal:
-                self.refused.append((at, refusal.with_traceback(None)))
+                self.refused.append((at, refusal.detached()))
         self.add(list(found), Column(list(found.values())))
 
 

@@ -101,7 +101,7 @@ class Registry:
                 schema, rest = _split_frame(frame)
                 reader = self._reader(_Id(f"{batch.topic}-value", schema))
             except Refusal as refusal:
-                parsed.refused += [(at, refusal) for at in position.tolist()]
+                parsed.refused += [(at, refusal.detached()) for at in position.tolist()]
                 continue
             if reader is None:
                 json.add(parsed, position, Payloads([payloads.values[at][size:] for at in position.tolist()]))

@@ -64,7 +64,7 @@ class Packs:
                         position.append(at)
                         items.append(item)
             except Refusal as refusal:
-                parsed.refused.append((at, refusal.with_traceback(None)))
+                parsed.refused.append((at, refusal.detached()))
         parsed.add(position, Column(items))
         return parsed
 

@@ -162,7 +162,7 @@ def parse_sparkplug(births: Births, batch: MessageBatch) -> Parsed:
         try:
             opened = _open(key, data)
         except Refusal as refusal:
-            parsed.refused.append((at, refusal))
+            parsed.refused.append((at, refusal.detached()))
             continue
         if not opened:
             continue

@@ -64,7 +64,7 @@ class Memo(dict[Any, Any]):
         try:
             return self.function(key)
         except Refusal as refusal:
-            return refusal.with_traceback(None)
+            return refusal.detached()
 
     def over(self, *columns: Column) -> Column:
         """The answer for each entry of a column, or for each tuple of several."""

@@ -103,5 +103,5 @@ def _times(clock: TimeReader, batch: MessageBatch, items: Items) -> Times:
             try:
                 seconds[at] = clock.read(column[at], float(record_s[at]))
             except Refusal as refusal:
-                refusals[at] = refusal.with_traceback(None)
+                refusals[at] = refusal.detached()
     return seconds, refusals

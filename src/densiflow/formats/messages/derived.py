@@ -108,7 +108,7 @@ class Derivation:
             try:
                 refusal = screen.refusal(screen.number(cell))
             except Refusal as error:
-                refusal = error
+                refusal = error.detached()
             return refusal and Refusal(refusal.reason, f"{path}: {refusal.detail}")
 
         return _Operand(np.where(good, numbers, np.nan), why)
