@@ -195,3 +195,14 @@ def test_a_running_total_is_pointed_out_and_becomes_its_rate(replay, tmp_path):
         and "only rises" not in said + replay(table({"a": 9}, 99), out="b")[1]
     )
     assert read(tmp_path, "density")[-1]["atoms"] == [[3, 1]]
+
+
+def test_packets_that_each_come_twice_count_once(replay):
+    times = [f"2025-06-17 00:{minute:02}:00.{7919 * minute + 1:06}" for minute in range(40)]
+    packets = [
+        json.dumps({"time": time, "sensor": "shed", "value": 12 + n % 4 / 10}) for n, time in enumerate(times)
+    ]
+    replay([packet for packet in packets for _ in range(2)], "--window", "1d", name="in.jsonl")
+    last = json.loads(Path("out/density.jsonl").read_text().splitlines()[-1])
+    assert (last["total"], last["count"], last["mean"]) == (40, 40, pytest.approx(12.15))
+    assert Path("out/rejected.jsonl").read_text().count('"duplicate"') == 40

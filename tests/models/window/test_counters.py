@@ -37,6 +37,16 @@ def test_the_rate_is_right_through(shape, totals):
     assert record.min >= 1 and record.max <= 3 and record.mean == pytest.approx(RATES[1:].mean(), abs=0.02)
 
 
+def test_the_recovery_from_a_dip_is_no_use():
+    totals = 812 + 0.01 * np.arange(241)
+    totals[[60, 130, 190]] -= 0.4
+    rig = counter()
+    rig.send(T + TIMES[:241], totals.round(2))
+    record = rig.snapshot()
+    assert (record.total, rig.rejected) == (241, [])
+    assert (record.min, record.mean, record.max) == pytest.approx([0.01 / 60] * 3, rel=1e-4)
+
+
 def test_the_mean_is_the_rise_over_the_time_however_uneven_the_readings():
     rig, times = counter(), np.append(np.arange(100), 100 + 600 * np.arange(1, 50))
     totals = np.append(np.arange(100) * 10.0, 1000 + np.arange(1, 50))
