@@ -133,3 +133,23 @@ def test_wrong_settings(labels, error):
 def test_a_column_that_is_not_there():
     with pytest.raises(densiflow.InputError, match="no column 'place' for the labels"):
         densiflow.replay(plant(), labels="place")
+
+
+@pytest.mark.parametrize("how", [[], ["--topic", "t", "--message"]], ids=["file", "messages"])
+def test_check_shows_them_and_names_a_path_that_finds_nothing(tmp_path, how):
+    def check_with(*flags):
+        result = CliRunner().invoke(app, ["check", *how, str(path), *flags])
+        assert result.exit_code == 0, result.output
+        return " ".join(result.output.split())
+
+    plant()[:1].to_json(path := tmp_path / "plant.jsonl", orient="records", lines=True)
+    right = check_with("--asset", "machine", "--labels", "hall=room")
+    assert "value asset labels" in right and "press hall=7" in right and "no reading has" not in right
+    wrong = check_with("--asset", "machin", "--labels", "room", "--labels", "meta.site")
+    assert "no reading has an asset at machin or the label site at meta.site" in wrong
+
+
+def test_whole_numbers_in_a_column_with_gaps_stay_whole():
+    frame = plant()[:30]
+    last = densiflow.replay(frame.assign(room=frame.room.where(frame.sensor == "a")), labels="room").density
+    assert dict(zip(last.sensor, last.labels, strict=True)) == {"a": {"room": "7"}, "b": {}, "c": {}}

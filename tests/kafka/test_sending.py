@@ -11,7 +11,8 @@ from densiflow.cli.main import app
 from densiflow.config.settings import load_settings
 from densiflow.formats.files import read_files
 from densiflow.kafka import sending
-from testkit.messages import NOW, decode, reasons
+from densiflow.models.assets import Tags
+from testkit.messages import NOW, decode, reasons, streams
 from testkit.topics import create_topic, records
 from testkit.workers import wait_for
 from tests.support.forks import ForkedWorker
@@ -69,6 +70,18 @@ def test_a_worker_gets_the_streams_and_the_news_of_replay(tmp_path, lines, flags
     decoded = decode(*map(msgspec.json.encode, sending._messages(one.supply for one in batches)), file=config)
     assert supply([decoded]) == supply(batches)
     assert all(stream.profile for stream in supply(batches)[0]) and not decoded.rejected
+
+
+def test_a_workers_own_paths_add_to_the_published_asset_and_labels():
+    said = json.dumps({"asset": "p1", "labels": {"site": "north", "line": "pumps"}})
+    sent = [
+        {"sensor": "p1/temp", "group": "pumps/temp", "value": 1, "densiflow": one} for one in (said, None)
+    ]
+    decoded = decode(*sent, asset="sensor", labels=["line=group", "origin=@topic"])
+    assert [stream.tags for stream in streams(decoded)] == [
+        Tags("p1", (("line", "pumps"), ("origin", "t"), ("site", "north"))),
+        Tags("p1/temp", (("line", "pumps/temp"), ("origin", "t"))),
+    ]
 
 
 def test_a_field_that_publish_did_not_write():

@@ -14,7 +14,8 @@ from densiflow.cli.options import FILES, MAPPING, TOPICS
 from densiflow.formats.files.doubts import as_flags
 from densiflow.formats.suggest.rising import RisingValues
 from densiflow.models.arrays import Floats
-from densiflow.models.readings import Decoded
+from densiflow.models.assets import asset_of, labels_in
+from densiflow.models.readings import Decoded, Stream
 from densiflow.models.records import RejectedRecord, utc
 from densiflow.models.rejections import RejectionTally
 from densiflow.models.rules import Rules
@@ -57,7 +58,8 @@ class Findings:
     def __init__(self, rules: Rules, show: int) -> None:
         self.readings = self.empty = 0
         self._show = show
-        self._first: list[tuple[str, ...]] = []
+        self.streams: set[Stream] = set()
+        self._first: list[tuple[Stream, str, str]] = []
         self._sensors: dict[str, _Seen] = {}
         self._rejected, self._rising = RejectionTally(), RisingValues(rules)
 
@@ -73,13 +75,13 @@ class Findings:
             stream, value = readings.streams[readings.stream[at]], f"{readings.value[starts[at]]:.15g}"
             value += f" and {samples[at] - 1} more samples" if samples[at] > 1 else ""
             time = utc(readings.time[at]).isoformat().replace("+00:00", "Z")
-            self._first.append((stream.sensor, stream.group, time, value))
+            self._first.append((stream, time, value))
         owners = readings.stream.repeat(samples)
         numbers, counts = np.unique(readings.stream, return_counts=True)
         order = owners.argsort(kind="stable")
         parts = np.split(readings.value[order], np.searchsorted(owners[order], numbers[1:]))
         for number, count, values in zip(numbers.tolist(), counts.tolist(), parts, strict=False):
-            stream = readings.streams[number]
+            self.streams.add(stream := readings.streams[number])
             seen = self._sensors.setdefault(stream.sensor, _Seen(stream.group))
             seen.group = stream.group if stream.named_group else seen.group
             seen.readings += count
@@ -98,7 +100,7 @@ class Findings:
             f"{counted(self.readings, 'reading')} of {counted(len(self._sensors), 'sensor')} in "
             f"{counted(len(groups), 'group')}; {len(self._rejected):,} rejected; {self.empty:,} empty"
         )
-        _print_table(["sensor", "group", "time", "value"], self._first)
+        self._print_first()
         if self.readings > self._show:
             rows = [
                 (
@@ -119,6 +121,19 @@ class Findings:
         if note := self._rising.note():
             say()
             say(note)
+
+    def _print_first(self) -> None:
+        tagged = any(stream.tags for stream in self.streams)
+        rows = [
+            (stream.sensor, stream.group, time, value, *(_tag_cells(stream) if tagged else ()))
+            for stream, time, value in self._first
+        ]
+        _print_table(["sensor", "group", "time", "value", *["asset", "labels"] * tagged], rows)
+
+
+def _tag_cells(stream: Stream) -> tuple[str, str]:
+    labels = ", ".join(f"{name}={value}" for name, value in labels_in(stream.tags).items())
+    return asset_of(stream.sensor, stream.group, stream.tags), labels
 
 
 def say(text: str = "") -> None:

@@ -14,6 +14,7 @@ from densiflow.config.unused_tables import Tables, notes_of_unused
 from densiflow.errors import DensiflowError
 from densiflow.formats.codecs.batch import MessageBatch
 from densiflow.formats.fields.paths import Record
+from densiflow.formats.fields.streams import notes_of_missing_tags
 from densiflow.formats.files import DEFAULT_GROUP, read_files
 from densiflow.formats.files.checks import Checks
 from densiflow.formats.files.doubts import Doubt
@@ -87,6 +88,9 @@ def _try_messages(
     used |= decoder.used_tables
     findings.take_back(turned_away.rejected)
     findings.print()
+    for note in notes_of_missing_tags(source, findings.streams):
+        say()
+        say(note)
     passed, messages = (
         all(map(_passes, checks.values())) and findings.readings > 0,
         [m for some in found.values() for m in some],

@@ -4,7 +4,7 @@ import re
 import sys
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import chain
 
@@ -69,6 +69,17 @@ def to_tags(asset: object, labels: Mapping[str, object]) -> Tags | None:
     pairs = [(name, text(value, f"label {name}")) for name, value in labels.items()]
     tags = Tags(to_name(asset, "asset"), tuple((name, sys.intern(value)) for name, value in pairs if value))
     return tags if tags.asset or tags.labels else None
+
+
+def notes_of_missing_tags(source: Source, streams: Iterable[Stream]) -> list[str]:
+    """The asset and the labels that none of the streams has, as a misspelt path leaves them."""
+    if not source.tag_paths() or not (found := {stream.tags or Tags() for stream in streams}):
+        return []
+    names = {name for tags in found for name, _ in tags.labels}
+    missing = [f"the label {name} at {path}" for name, path in source.labels.items() if name not in names]
+    if source.asset and not any(tags.asset for tags in found):
+        missing.insert(0, f"an asset at {source.asset}")
+    return [f"no reading has {' or '.join(missing)}"] if missing else []
 
 
 class Naming:

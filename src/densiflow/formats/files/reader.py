@@ -10,7 +10,7 @@ from densiflow.config.sources import NONE, Source
 from densiflow.config.unused_tables import Tables
 from densiflow.errors import DensiflowError
 from densiflow.formats.fields import vocabulary
-from densiflow.formats.fields.streams import Naming, StreamTable
+from densiflow.formats.fields.streams import Naming, StreamTable, notes_of_missing_tags
 from densiflow.formats.files.checks import Checks
 from densiflow.formats.files.column_roles import Roles
 from densiflow.formats.files.doubts import Doubt, Flags
@@ -98,7 +98,7 @@ class FileReader:
     def notes(self) -> list[str]:
         """Complete once the file has been read."""
         roles, columns = self._roles, self.content.names
-        notes = [*self.content.notes, *roles.notes]
+        notes = [*self.content.notes, *roles.notes, *notes_of_missing_tags(roles.given, self._table.streams)]
         if self._clock.is_small:
             notes.append("times are small numbers, read as seconds; --time-step gives another unit")
         words = [at for at in roles.unused() if columns.cells[at] and not columns.mostly(at, is_number)]

@@ -174,12 +174,14 @@ class Mapping:
         return self.table.number(stream, screen, unit)
 
     def _tags(self, cells: list[object], said: published.Published | None) -> Tags | None:
-        """What `publish` says stands where the source's own paths find nothing."""
-        own = None
-        if cells:
-            asset = cells.pop(0) if self.source.asset else None
-            own = to_tags(asset, dict(zip(self.source.labels, cells, strict=True)))
-        return to_tags(said.asset, said.labels) if said and not own else own
+        """What `publish` says comes first. The source's own paths give what it does not name."""
+        if not (cells or said):
+            return None
+        asset = cells.pop(0) if self.source.asset else None
+        labels = dict(zip(self.source.labels, cells, strict=True))
+        if said:
+            asset, labels = said.asset or asset, dict(sorted((labels | said.labels).items()))
+        return to_tags(asset, labels)
 
     def _is_qualified(self, name: object) -> bool:
         """Whether the value's own name is a part of its quantity."""
