@@ -262,7 +262,7 @@ def configure_for_checks(broker):
 def inflict(faults, fleet, brokers, feeder):
     pauses_s, began = defaultdict(list), time.monotonic()
     for number, fault in enumerate(faults, 1):
-        if fault in CLUSTER_FAULTS:
+        if fault in CLUSTER_FAULTS or (brokers and fault.startswith("throttle")):  # A quota is set on node 1.
             brokers.await_whole()
         fleet.settle()
         state = f"{len(fleet.workers)} workers, {feeder.totals.total()} readings"
