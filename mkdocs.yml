@@ -29,6 +29,7 @@ nav:
       - docs/guides/seasons.md
       - docs/derived.md
       - docs/incidents.md
+      - docs/backtests.md
       - docs/sql.md
       - docs/deployment.md
       - docs/clusters.md

@@ -195,3 +195,23 @@ def test_a_running_total_is_pointed_out_and_becomes_its_rate(replay, tmp_path):
         and "only rises" not in said + replay(table({"a": 9}, 99), out="b")[1]
     )
     assert read(tmp_path, "density")[-1]["atoms"] == [[3, 1]]
+
+
+@pytest.mark.parametrize("window", ["100s", "100"])
+def test_alerts_are_scored_against_known_faults(replay, write, window):
+    rows = [f"{s},{T + at:.0f},{50 * (s == 'a' and at >= 600) + at % 7}" for at in range(700) for s in "ab"]
+    spans = [("a", 600, 700), ("b*", 300, 320), ("c", 300, 320), ("b", 900, 990), ("a", 10, 20)]
+    write(["sensor;from;to", *(f"{s};{T + start:.0f};{T + end:.0f}" for s, start, end in spans)], "truth.csv")
+    flags = ["--window", window, "--limits", "..20", "--group", "sensor", "--baseline-to", f"{T + 200:.0f}"]
+    code, said = replay(["sensor,time,value", *rows], *flags, "--truth", "truth.csv")
+    assert code == 0
+    assert "Known faults: 1 of 2 caught, 1 missed, 0 false; F1 0.67; in alert 0.0%" in said
+    for line in ("Missed: b*, ", "(no sensor matches): c, ", "period): b, ", "baseline's end): a, "):
+        assert line in said
+
+
+def test_wrong_known_faults_stop_it_before_it_starts(replay, write, tmp_path):
+    write(["sensor,from,to", "a,2026-03-01,later"], "truth.csv")
+    assert "truth.csv: row 2: `to`" in replay(table({"a": 0}, 5), "--truth", "truth.csv")[0]
+    assert "absent.csv: No such file" in replay(None, "--truth", "absent.csv")[0]
+    assert not (tmp_path / "out").exists()

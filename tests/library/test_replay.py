@@ -125,3 +125,20 @@ def test_a_baseline_shows_a_fault_that_was_there_from_the_start(wide):
     assert alerting(wide[1000:], baseline=wide, baseline_to=wide.index[1000]) == {"p3"}
     with pytest.raises(InputError, match="baseline holds no readings"):
         alerting(wide, baseline_to="2020-01-01")
+
+
+def test_known_faults_come_as_a_frame_or_a_file(wide, tmp_path):
+    times = wide.index[[1000, 1000]]
+    truth = pd.DataFrame({"sensor": ["p3", "typo"], "from": times, "to": wide.index[-1]})
+    truth.to_csv(tmp_path / "truth.csv", index=False)
+    ours, theirs = (
+        densiflow.replay(wide, "6h", wide=True, limits="..30", truth=one)
+        for one in (truth, tmp_path / "truth.csv")
+    )
+    assert ours.backtest == theirs.backtest
+    assert [(one.fault.start, one.state) for one in ours.backtest.outcomes] == [
+        (times[0].timestamp(), state) for state in ("caught", "no_sensor")
+    ]
+    assert "no sensor matches): typo" in ours.notes[-1]
+    with pytest.raises(InputError, match="`from` is missing"):
+        densiflow.replay(wide, wide=True, truth=truth.drop(columns="from"))

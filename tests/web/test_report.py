@@ -10,22 +10,34 @@ from scipy.spatial.distance import squareform
 from scipy.stats import norm
 
 from densiflow import Window
+from densiflow.models.backtest import backtest
 from densiflow.models.records import AlertRecord
 from densiflow.web.html_report import About, Report
+from densiflow.web.known_faults import known_faults
 from testkit.encoded import encoded
 from tests.support.browsing import opened
-from tests.support.records import LEVELS, Z, alert, density, group_record, renamed, similarity, small_fleet
+from tests.support.records import (
+    LEVELS,
+    START,
+    Z,
+    alert,
+    density,
+    group_record,
+    renamed,
+    similarity,
+    small_fleet,
+)
 
 pytestmark = pytest.mark.browser
 
 
 @pytest.fixture
 def report(browser, tmp_path):
-    def open_report(records, hash="", **options):
+    def open_report(records, hash="", about=None, **options):
         writer = Report()
         for record in records:
             writer.add_alert(record) if isinstance(record, AlertRecord) else writer.add_all(encoded(record))
-        writer.write(tmp_path / "report.html", About(), [], [])
+        writer.write(tmp_path / "report.html", about or About(), [], [])
         return opened(browser, (tmp_path / "report.html").as_uri() + f"#{hash}", offline=True, **options)
 
     return open_report
@@ -424,3 +436,31 @@ def test_the_newest_alerts_have_the_banners_and_a_selection_does_not_blank_the_l
         expect(page.locator("#alerting a")).to_have_text(["s6", "s5", "s4", "s3", "s2"])
         page.evaluate("getSelection().selectAllChildren(document.body); $('#fleet').scrollTop = 1e9")
         expect(page.locator(".row .name").last).to_have_text("s199")
+
+
+def test_a_limit_banner_gives_the_newest_figure_and_severity(report):
+    fired = alert("a", "limit", at=60, reason="5.6% of the window is above 80.")
+    newest = replace(density("a", at=600), beyond={"low": 0.0, "high": 0.72}, limits={"low": 0, "high": 80})
+    with report([density("a"), density("b"), fired, replace(fired, severity="critical"), newest]) as page:
+        text = "At the end 72% of the window is above 80. When it fired: 5.6%"
+        expect(page.locator("#alerting .critical.banner")).to_contain_text(text)
+        choose(page, "a")
+        expect(page.locator("#firing")).to_contain_text(text)
+
+
+def test_known_faults_are_listed_and_marked(report):
+    sensors = dict.fromkeys(["pump-4", "rain"], (START, START + 1140, 3, ""))
+    faults = [
+        ("pump-4*", START + 700, START + 1000),
+        ("rain", START + 100, START + 300),
+        ("<b>", START, START),
+    ]
+    result = backtest([(START + 780, np.inf, "pump-4")], faults, sensors)
+    about = About(period=(START, START + 1140), truth=known_faults(result.outcomes, "1 of 2 caught", sensors))
+    with report(small_fleet(), about=about) as page:
+        expect(page.locator("#truth .badge")).to_have_text(["no sensor matches", "missed", "caught"])
+        expect(page.locator("#truth")).to_contain_text("80 s after its start, on pump-4")
+        expect(page.locator("#timeline .fault rect")).to_have_count(2)
+        page.locator("#truth a", has_text="rain").click()
+        expect(page.locator("#past .fault rect")).to_have_count(1)
+        expect(page.locator("#past .note")).to_contain_text("known fault, missed")

@@ -70,13 +70,14 @@ def compare(
 
 def _side(text: str, usual: "When | None", settings: "Settings") -> tuple[str, "When | None"]:
     """What follows the last @ is part of the name unless it is a time."""
-    from densiflow.cli.spans import parse_time, parse_when
+    from densiflow.cli.spans import parse_when
+    from densiflow.library.moments import parse_time
 
     sensor, marked, times = text.rpartition("@")
     start, dots, end = times.partition("..")
     is_time = False
     with suppress(DensiflowError):
-        is_time = bool(marked and [parse_time(part, settings) for part in (start, end) if part])
+        is_time = bool(marked and [parse_time(part, settings.timezone) for part in (start, end) if part])
     if not is_time and (sensor or not marked):
         return text, usual
     if dots:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _PATTERN = typer.Argument(help="A sensor's name, in which * is any text and ? one character.")
 Pattern = Annotated[str, _PATTERN]
 _SOON = "Workers carry it out within seconds, or when they next start."
+_NO_MATCH = "No sensor matches {} now."
+_SENT = "The command was sent all the same, for a sensor that workers have not yet published."
 
 
 def _send(settings: "Settings", commands: Sequence["Command"]) -> None:
@@ -32,6 +34,19 @@ def _send(settings: "Settings", commands: Sequence["Command"]) -> None:
     except ValueError as error:
         raise DensiflowError(f"cannot send that command: {error}") from None
     send_commands(settings, commands)
+
+
+def _matches_nothing(settings: "Settings", pattern: str) -> bool:
+    """False if that cannot be told, which must not keep a command from being sent."""
+    from densiflow.kafka.clients import connect
+    from densiflow.kafka.sensor_search import any_sensor_matches
+
+    admin = connect(settings)
+    try:
+        return not any_sensor_matches(settings, admin, pattern)
+    except DensiflowError as error:
+        typer.echo(f"Whether a sensor matches is not known: {error}.", err=True)
+        return False
 
 
 @with_settings(KAFKA)
@@ -60,6 +75,10 @@ def mute(
         raise DensiflowError(f"--for: {error}") from None
     _send(settings, [Mute(pattern, now, until)])
     typer.echo(f"{said}: {pattern}. {_SOON}")
+    if _matches_nothing(settings, pattern):
+        typer.echo(
+            _NO_MATCH.format(pattern) + " The mute also covers sensors that appear later." * (not lift)
+        )
 
 
 def _list_mutes(settings: "Settings") -> None:
@@ -100,7 +119,10 @@ def accept(
 
     if (span := parse_when(settings, None, start, end)) is None:
         _send(settings, [Accept(pattern)])
-        typer.echo(f"Accepted the present: {pattern}. {_SOON}")
+        if _matches_nothing(settings, pattern):
+            typer.echo(f"{_NO_MATCH.format(pattern)} {_SENT}")
+        else:
+            typer.echo(f"Accepted the present: {pattern}. {_SOON}")
         return
     pasts = read_pasts(settings, *span, warn=lambda text: typer.echo(text, err=True))
     if not (commands := [Accept(sensor, pasts[sensor]) for sensor in matching(pattern, pasts)]):
@@ -124,5 +146,6 @@ def forget(
 
     if not (yes or is_plain(pattern)):
         typer.confirm(f"Forget every sensor of {settings.app} that matches {pattern}?", abort=True)
+    unmatched = _matches_nothing(settings, pattern)  # Afterwards, none would match.
     _send(settings, [Forget(pattern)])
-    typer.echo(f"Forgot {pattern}. {_SOON}")
+    typer.echo(f"{_NO_MATCH.format(pattern)} {_SENT}" if unmatched else f"Forgot {pattern}. {_SOON}")

@@ -1,29 +1,24 @@
 """What `show` and `compare` share: which time is meant, a sensor's record for it, and that record as text."""
 
 import math
-import time
 from datetime import datetime, tzinfo
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from densiflow.config.settings import Settings
-from densiflow.config.sources import Source
-from densiflow.config.units import parse_span
 from densiflow.errors import DensiflowError
-from densiflow.formats.fields.times import TimeReader, zone_of
+from densiflow.formats.fields.times import zone_of
 from densiflow.kafka.lookup import read_history, read_present
+from densiflow.library.moments import parse_time
 from densiflow.models.arrays import Floats
 from densiflow.models.density.distribution import Density
 from densiflow.models.density.spans import SpanRecord, merge_records
 from densiflow.models.records import utc
-from densiflow.models.rejections import Refusal
 from densiflow.terminal import counted, printable
 
 _ROWS, _BAR, _TAIL = 12, 40, 0.005
 _BEYOND: dict[Literal["low", "high"], str] = {"low": "below limit", "high": "above limit"}
-_LEAST_EPOCH = 1e8
-"""A smaller number is more likely a year, or a date without its dashes."""
 
 
 class When(NamedTuple):
@@ -33,37 +28,17 @@ class When(NamedTuple):
     end_s: float
 
 
-def parse_time(text: str, settings: Settings) -> float:
-    now_s, words = time.time(), text.strip().lower()
-    if words == "now":
-        return now_s
-    try:
-        ago = parse_span(words.removeprefix("-").removesuffix("ago"))
-        if ago.timed and ago.size < now_s:
-            return now_s - ago.size
-    except ValueError:
-        pass
-    try:
-        if not (words.replace(".", "", 1).isdecimal() and float(words) < _LEAST_EPOCH):
-            return TimeReader(Source(timezone=settings.timezone)).read(text, now_s)
-    except Refusal:
-        pass
-    raise DensiflowError(
-        f"{text!r} is not a time: write 2026-03-10, 2026-03-10T14:30, epoch seconds, or 2d for two days ago"
-    )
-
-
 def parse_when(settings: Settings, at: str | None, start: str | None, end: str | None) -> When | None:
     """None is the present."""
     if at is not None:
         if start is not None or end is not None:
             raise DensiflowError("give --at for a moment, or --from and --to for a span, not both")
-        return None if at == "now" else When(*[parse_time(at, settings)] * 2)
+        return None if at == "now" else When(*[parse_time(at, settings.timezone)] * 2)
     if start is None and end is None:
         return None
     when = When(
-        -math.inf if start is None else parse_time(start, settings),
-        math.inf if end is None else parse_time(end, settings),
+        -math.inf if start is None else parse_time(start, settings.timezone),
+        math.inf if end is None else parse_time(end, settings.timezone),
     )
     if when.start_s >= when.end_s:
         raise DensiflowError(f"a span must end after it starts, and {end} is not after {start}")

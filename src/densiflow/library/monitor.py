@@ -7,7 +7,7 @@ import pickle
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
 from importlib.metadata import version
@@ -20,6 +20,8 @@ from densiflow.errors import DensiflowError, InputError
 from densiflow.formats.fields.series import library_of
 from densiflow.formats.fields.times import TimeReader
 from densiflow.formats.files.feed import FrameFeed
+from densiflow.library.backtests import Backtester, unscored_lines
+from densiflow.library.known_faults import faults_in_file, faults_in_frame
 from densiflow.library.options import as_setting
 from densiflow.library.pipeline import RowPipeline
 from densiflow.library.results import Results
@@ -27,6 +29,7 @@ from densiflow.local.kernels import load_kernels
 from densiflow.models.encoded import Encoded
 from densiflow.models.incidents import IncidentRecord, asset_of, incidents
 from densiflow.models.ragged import REDUCERS
+from densiflow.models.readings import Decoded
 from densiflow.models.records import AlertRecord, DensityRecord, RejectedRecord
 from densiflow.models.rejections import Refusal, RejectionTally
 
@@ -69,6 +72,7 @@ class Monitor:
                 raise InputError("baseline_from and baseline_to need a frame as baseline")
             now, rules = time.time(), settings.rules(live=False)
             self._feed, self._gap_s = FrameFeed(settings), settings.incident_gap_s
+            self._settings = settings
             load_kernels(rules)
             good = None if baseline is None else FrameFeed(settings).read(_checked(baseline), now)
             self._pipeline = RowPipeline(
@@ -102,11 +106,12 @@ class Monitor:
             raise InputError(f"This Monitor was pickled by densiflow {release}, and loads only there.")
         vars(self).update(pickle.loads(state[1]))
 
-    def _add(self, frame: Any) -> None:
+    def _add(self, frame: Any, backtester: Backtester | None = None) -> None:
         self._library = str(library_of(_checked(frame)))
         now = time.time()
         with _speaking_of_arguments():
-            self._pipeline.feed_all(self._feed.read(frame, now), now)
+            batches = self._feed.read(frame, now)
+            self._pipeline.feed_all(_noted(batches, backtester) if backtester else batches, now)
 
     def _take(self) -> Results:
         records, windows = self._records.copy(), self._windows.copy()
@@ -138,25 +143,49 @@ def replay(
     baseline: Any = None,
     baseline_from: str | date | None = None,
     baseline_to: str | date | None = None,
+    truth: Any = None,
     **options: Any,
 ) -> Results:
     """What a worker would publish for the readings in a pandas or polars frame.
 
     The options are the command's, with underscores for dashes: `sensor="device"`, `wide=True`, and so on.
     `config` names a settings file. The window is 1h by default. Alerts learn first from `baseline`, a frame
-    of known-good readings, or from a span of that or of `frame`.
+    of known-good readings, or from a span of that or of `frame`. With `truth`, a frame or a file of known
+    faults, the result has a `backtest`.
     """
     if baseline is None and (baseline_from is not None or baseline_to is not None):
         baseline = frame
     spans = {"baseline_from": baseline_from, "baseline_to": baseline_to}
     monitor = Monitor(window, config=config, baseline=baseline, **spans, **options)
-    monitor._add(frame)
+    backtester = None if truth is None else _backtester(truth, monitor._settings, baseline_to)
+    monitor._add(frame, backtester)
     monitor._pipeline.finish()
     records = monitor._records.copy()
     results = monitor._take()
     if not any(isinstance(some, Encoded) and some.kind is DensityRecord for some in records):
         raise InputError(_why_nothing([record for record in records if type(record) is RejectedRecord]))
+    if backtester:
+        results.backtest = backtester.result(record for record in records if type(record) is AlertRecord)
+        results.notes += unscored_lines(results.backtest)
     return results
+
+
+def _backtester(truth: Any, settings: Settings, baseline_to: str | date | None) -> Backtester:
+    source, now = settings.source_for_file(Path("frame")), time.time()
+    with _speaking_of_arguments():
+        if isinstance(truth, str | Path):
+            faults = faults_in_file(Path(truth), settings, source, now)
+        elif library_of(truth):
+            faults = faults_in_frame(truth, source, now)
+        else:
+            raise InputError(f"Give a frame or a path as truth, not a {type(truth).__name__}.")
+        return Backtester(faults, settings.rules(live=False), _seconds(baseline_to, math.inf, settings))
+
+
+def _noted(batches: Iterable[Decoded], backtester: Backtester) -> Iterator[Decoded]:
+    for batch in batches:
+        backtester.add(batch.readings)
+        yield batch
 
 
 def _checked(frame: Any) -> Any:

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import inspect
 
 from densiflow.errors import InputError
+from densiflow.models.backtest import Backtest
 from densiflow.models.density.distribution import Density
 from densiflow.models.encoded import Encoded
 from densiflow.models.incidents import IncidentRecord
@@ -31,6 +32,8 @@ class Results:
         """`windows` are the whole ones, which are there even if history is off."""
         self.notes = notes
         """What was assumed, such as which column has the time."""
+        self.backtest: Backtest | None = None
+        """The alerts against the known faults, if `replay` was given a `truth`."""
         self._library, self._windows = library, windows
         self._records: dict[type, list[Any]] = {kind: [] for kind in KINDS.values()}
         """In runs, most of them still encoded."""

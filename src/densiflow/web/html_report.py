@@ -14,6 +14,7 @@ from densiflow.models.incidents import IncidentRecord
 from densiflow.models.records import AlertRecord, DensityRecord, Neighbour, RankRecord
 from densiflow.models.similarity.ranking import read_window
 from densiflow.web.history import WholeWindows
+from densiflow.web.known_faults import KnownFaults
 from densiflow.web.page import render_page
 from densiflow.web.store import MATRIX_SENSORS, SENSOR_FRAMES, Detail, Row, Store, shown_incidents
 
@@ -45,6 +46,7 @@ class About(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     unheard: dict[str, str] = {}
     """The group of each sensor whose readings were all rejected."""
+    truth: KnownFaults | None = None
 
 
 class Report:

@@ -10,8 +10,8 @@ import msgspec
 from densiflow.web.history import LEVELS
 
 _SCRIPTS = (
-    "format", "dom", "names", "shapes", "charts", "matrix",
-    "list", "panels", "ranking", "overview", "incidents", "report", "past", "status", "source", "app",
+    "format", "dom", "names", "shapes", "charts", "matrix", "list", "panels",
+    "ranking", "overview", "incidents", "faults", "report", "past", "status", "source", "app",
 )  # fmt: skip
 _LIBRARIES = {"d3.min.js": "d3.LICENSE", "plot.umd.min.js": "plot.LICENSE"}
 

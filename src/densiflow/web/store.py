@@ -257,6 +257,8 @@ class Store:
             )
             sensor.episodes.append((episode, frame(_density(sensor.density)) if sensor.density else b""))
             row.alerts, row.kinds = row.alerts + 1, tuple(dict.fromkeys([*row.kinds, record.kind]))
+        elif begun and firing and record.severity == "critical":
+            begun.severity = record.severity
         elif begun and not firing:
             begun.end = time
         lasting = [episode for episode, _ in sensor.episodes if episode.end is None]

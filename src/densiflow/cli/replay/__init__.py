@@ -1,5 +1,6 @@
 """`densiflow replay`: the worker's results from files, with no broker."""
 
+import math
 import sys
 import time
 from contextlib import nullcontext
@@ -41,6 +42,9 @@ def replay(
     ] = None,
     baseline_from: Annotated[str | None, _alerts_option("TIME", "Learn first from this time on.")] = None,
     baseline_to: Annotated[str | None, _alerts_option("TIME", "Learn first up to this time.")] = None,
+    truth: Annotated[
+        Path | None, _alerts_option("FILE", "Known faults (sensor, from, to) to score the alerts against.")
+    ] = None,
 ) -> None:
     """Turn files into densities, neighbours, alerts and a report, with no broker."""
     from rich.console import Console
@@ -50,12 +54,17 @@ def replay(
     from densiflow.cli.replay.summary import Summary
     from densiflow.cli.spans import parse_when
     from densiflow.formats.files import read_files
+    from densiflow.library.backtests import Backtester
+    from densiflow.library.known_faults import faults_in_file
     from densiflow.library.pipeline import RowPipeline
     from densiflow.local.kernels import load_kernels
 
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
-    summary = Summary(rules, settings.incident_gap_s, out_format)
-    span = parse_when(settings, None, baseline_from, baseline_to)
+    span, backtester = parse_when(settings, None, baseline_from, baseline_to), None
+    if truth:
+        faults = faults_in_file(truth, settings, settings.source_for_file(files[0]), now)
+        backtester = Backtester(faults, rules, span.end_s if span else math.inf)
+    summary = Summary(rules, settings.incident_gap_s, out_format, backtester)
     results = Results(out, files, summary, out_format)
     progress = Progress(console=errors, transient=True, disable=not errors.is_terminal)
     with unwinding_on_signals() as check_signals, progress:

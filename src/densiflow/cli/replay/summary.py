@@ -17,6 +17,8 @@ from rich.text import Text
 from densiflow.cli.ranking_text import ranking_lines
 from densiflow.config.units import duration_text
 from densiflow.formats.suggest.rising import RisingValues
+from densiflow.library.backtests import Backtester, fault_text, score_text, unscored_lines
+from densiflow.models.backtest import Backtest
 from densiflow.models.encoded import COUNT, Encoded, decoded
 from densiflow.models.incidents import IncidentRecord, incidents
 from densiflow.models.readings import Decoded
@@ -33,6 +35,7 @@ from densiflow.models.rules import Rules, Shape
 from densiflow.models.similarity.ranking import Ranking
 from densiflow.terminal import counted, incident_lines, place_and_detail, printable
 from densiflow.web.html_report import About
+from densiflow.web.known_faults import KnownFaults, known_faults
 
 _LISTED = 20
 _RANKED_GROUPS, _AT_EACH_END = 5, 3
@@ -72,11 +75,18 @@ class _Outcome:
         return found[0] if found else None
 
 
+def _first_lines(lines: list[str]) -> list[str]:
+    more = len(lines) - _LISTED
+    return lines[:_LISTED] + [f"... and {more:,} more in the report"] * (more > 0)
+
+
 class Summary:
     """Takes memory for each sensor and, for the ranking, a little for each of its whole windows.
     It keeps every alert, for the incidents."""
 
-    def __init__(self, rules: Rules, incident_gap_s: float, suffix: str) -> None:
+    def __init__(
+        self, rules: Rules, incident_gap_s: float, suffix: str, backtester: Backtester | None = None
+    ) -> None:
         """`suffix` is that of the files which it refers to."""
         self._rules, self._gap_s, self._suffix = rules, incident_gap_s, suffix
         self._sensors: dict[str, _Outcome] = {}
@@ -90,6 +100,8 @@ class Summary:
         self._windows, self._earliest_s = Ranking(), math.inf
         self._notes: list[str] = []
         self._zone: str | None = None
+        self._backtester = backtester
+        self._backtest: Backtest | None = None
         self.ranking: list[RankRecord] = []
         self.incidents: list[IncidentRecord] = []
 
@@ -100,6 +112,8 @@ class Summary:
     def note_input(self, batch: Decoded) -> None:
         self._empty += batch.empty
         self._rising.add(batch.readings)
+        if self._backtester:
+            self._backtester.add(batch.readings)
         self._earliest_s = min(self._earliest_s, float(batch.readings.time.min(initial=math.inf)))
         if not self._shapes:
             self._shapes = {s.sensor: self._rules.profile(s.profile).shape for s in batch.readings.streams}
@@ -147,6 +161,8 @@ class Summary:
         """The input has ended. It had that many rows, and its reader assumed what the notes say."""
         self._rows, self._notes, self._zone = rows, [*filter(None, [*notes, self._rising.note()])], zone
         self.ranking, self.incidents = self._windows.records(), incidents(self._alerts, self._gap_s)
+        if self._backtester:
+            self._backtest = self._backtester.result(self._alerts)
 
     def about(self, files: Sequence[Path]) -> About:
         """What the report says of its input: the same as the terminal does."""
@@ -166,7 +182,13 @@ class Summary:
             counts=self._counts(),
             notes=[*self._rejections(), *self._notes, *self._advice()],
             unheard={name: record.group or "" for name, record in self._unheard.items()},
+            truth=self._known_faults(),
         )
+
+    def _known_faults(self) -> KnownFaults | None:
+        if self._backtest is None:
+            return None
+        return known_faults(self._backtest.outcomes, score_text(self._backtest.score), self._sensors)
 
     def show(self, console: Console) -> None:
         def say(text: str, style: str = "") -> None:
@@ -203,6 +225,14 @@ class Summary:
         )
         for line in (line for incident in listed for line in incident_lines(incident, UTC)):
             say(f"  {line}")
+        if self._backtest:
+            console.print()
+            say(f"Known faults: {score_text(self._backtest.score)}", "bold")
+            missed = [one.fault for one in self._backtest.outcomes if one.state == "missed"]
+            for line in _first_lines([f"Missed: {fault_text(fault)}" for fault in missed]):
+                say(f"  {line}")
+            for line in _first_lines(unscored_lines(self._backtest)):
+                say(f"  {line}", "yellow")
         for advice in self._advice():
             console.print()
             say(advice, "yellow")

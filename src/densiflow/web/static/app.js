@@ -7,7 +7,7 @@ const choose = (sensor) => (location.hash = link(sensor));
 const list = new FleetList(choose);
 const past = new Past(source, () => draw());
 let shown = null;
-/** On a report's first view, the sensors that had alerts. */
+/** On a report's first view, the sensors that had alerts or known faults. */
 let happened = null;
 let zoom = null;
 let groupsShown = GROUPS_AT_ONCE;
@@ -77,7 +77,7 @@ async function loadOverview() {
 }
 
 function loadAlerted() {
-  const alerted = list.rows.filter((row) => row.alerts);
+  const alerted = list.rows.filter((row) => row.alerts || source.faults(row.sensor).length);
   return Promise.all(alerted.map(async (row) => ({ row, episodes: (await source.detail(row.sensor)).episodes })));
 }
 

@@ -154,6 +154,7 @@ function historyChart(sensor, peers, chosen, width, onSpan) {
     .map((episode) => [Math.max(span[0], 1000 * episode.start), episode.end === null ? end : 1000 * episode.end])
     .filter(([from, to]) => to >= from)
     .map(([from, to]) => ({ from, to: Math.min(to, end) }));
+  const faults = source.faults(sensor.name).filter((fault) => 1000 * fault.start <= end && 1000 * fault.end >= span[0]);
   const y = axisTicks(range, 250, period);
   const fine = (value) => number(wrapped(value, period), (range[1] - range[0]) / 200);
   const describe = ({ from, to, median, quantiles }) =>
@@ -183,6 +184,7 @@ function historyChart(sensor, peers, chosen, width, onSpan) {
       lines.map((line) => Plot.line(line, { x: "at", y: "median", stroke: "var(--muted)", strokeWidth: 0.8 })),
       Plot.line(frames, { x: "at", y: "median", stroke: "var(--text)", strokeWidth: 1.5 }),
       Plot.ruleY(limitsWithin(density?.limits, range, period), LIMIT_LINE),
+      faults.map((fault) => faultBand(fault, span)).map((band) => Plot.rect([band], { ...FAULT_BAND, fill: band.colour, stroke: band.colour })),
       Plot.rect(alerts, { x1: "from", x2: "to", fill: "var(--alert)", fillOpacity: 0.03 }),
       Plot.ruleX(alerts, { x: "from", stroke: "var(--alert)", strokeDasharray: "3 3" }),
       Plot.ruleY(alerts, { x1: "from", x2: "to", y: range[1], stroke: "var(--alert)", strokeWidth: 4 }),

@@ -9,10 +9,10 @@ const LEAST_ODD_SHARE = 0.1;
 
 /** `groups` has each one's name, rows, record and first odd ones; `alerting` has the rows that fired last, with their details. */
 function showOverview({ groups, alerting, firing, more }, onMore) {
-  const lasting = alerting.flatMap(({ row, detail }) => (detail?.episodes ?? []).filter(({ end }) => end === null).map((episode) => ({ row, episode })));
+  const lasting = alerting.flatMap(({ row, detail }) => (detail?.episodes ?? []).filter(({ end }) => end === null).map((episode) => ({ row, detail, episode })));
   const banners = d3
     .sort(lasting, ({ episode }) => -episode.start)
-    .map(({ row, episode }) => alertBanner(episode, el("a", { href: link(row.sensor) }, ...breakable(row.sensor))));
+    .map(({ row, detail, episode }) => alertBanner(episode, detail.density, el("a", { href: link(row.sensor) }, ...breakable(row.sensor))));
   const others = firing > alerting.length && `${counted(firing - alerting.length, "more alerting sensor")} in the list.`;
   replace($("#alerting"), ...banners, others ? el("p", { className: "note" }, others) : "");
   // Cards outlive a refresh, as does whatever the reader has selected in them.

@@ -55,16 +55,26 @@ function showHeading(row, { density, episodes }) {
   const standing = rank ? [[`Against its group${source.live ? "" : ", whole period"}`, gapText(rank) + (rank.ratio === null ? "" : ` (${ratioText(rank)})`)]] : [];
   fill($("#figures"), ...(density && row.spread.length ? figuresOf(density, row.spread) : []), ...terms(standing));
   const firing = d3.sort(episodes.filter((episode) => episode.end === null), (episode) => -episode.start);
-  replace($("#firing"), ...firing.map((episode) => alertBanner(episode)));
+  replace($("#firing"), ...firing.map((episode) => alertBanner(episode, density)));
 }
 
-function alertBanner(episode, sensor = null) {
+/** An alert's reason is as old as the alert. For `limit`, a later density record has the present figure. */
+function reasonNow({ kind, reason, start }, density) {
+  if (kind !== "limit" || !density?.beyond || new Date(density.time) < 1000 * start) return [reason];
+  const past = Object.entries(density.beyond).filter(([, share]) => share > 0);
+  const side = ([end]) => `${end === "low" ? "below" : "above"} ${density.limits ? figure(density.limits[end]) : "its limit"}`;
+  const share = percent(d3.sum(past, ([, share]) => share));
+  const now = `${source.live ? "Now" : "At the end"} ${share} of the window is ${past.map(side).join(" or ") || "past its limits"}.`;
+  return [el("strong", {}, now), ` When it fired: ${reason}`];
+}
+
+function alertBanner(episode, density, sensor = null) {
   return el(
     "p",
     { className: `banner ${alertClass(episode)}` },
     sensor,
     badge(episode.kind, alertClass(episode)),
-    el("span", {}, episode.reason),
+    el("span", {}, ...reasonNow(episode, density)),
     el("small", {}, `${episode.severity}, fired ${moment(1000 * episode.start)}`),
   );
 }
@@ -130,6 +140,7 @@ function showHistory(sensor, peers, { typed: { from = "", to = "" }, covered, pr
     key("var(--text)", "median"),
     peers.length > 0 && key("var(--muted)", "peers’ medians"),
     sensor.episodes.length > 0 && key("var(--alert)", "alert"),
+    ...faultKeys(source.faults(sensor.name)),
     ...limitKeys(sensor.density),
     "Drag to lay a span over the present.",
   );

@@ -2,8 +2,8 @@
 
 const TIMELINE_SENSORS = 20;
 
-/** `alerted` has the row and the episodes of each sensor that had an alert, the most urgent first. */
-function showReport({ files, period, windows, zone, counts, notes }, alerted) {
+/** `alerted` has the row and the episodes of each sensor that had an alert or a known fault, the most urgent first. */
+function showReport({ files, period, windows, zone, counts, notes, truth }, alerted) {
   const facts = [
     ["Period (UTC)", period?.map((end) => moment(1000 * end)).join(" to ")],
     ["Window", windows.join(", ")],
@@ -14,13 +14,15 @@ function showReport({ files, period, windows, zone, counts, notes }, alerted) {
   fill($("#facts"), ...terms(facts.filter(([, text]) => text)));
   fill($("#notes"), ...notes.map((note) => el("li", {}, note)));
   const [fired, kept] = [d3.sum(alerted, ({ row }) => row.alerts), d3.sum(alerted, ({ episodes }) => episodes.length)];
-  if (!fired) return card("timeline", () => nothing("No alert fired in this period."));
+  showKnownFaults(truth);
+  if (!alerted.length) return card("timeline", () => nothing("No alert fired in this period."));
   card(
     "timeline",
     (width) => timelineChart(alerted, period, width),
-    `${counted(fired, "alert")} on ${counted(alerted.length, "sensor")}.`,
-    key("var(--warning)", "warning"),
-    key("var(--alert)", "critical"),
+    fired ? `${counted(fired, "alert")} on ${counted(alerted.filter(({ row }) => row.alerts).length, "sensor")}.` : "No alert fired in this period.",
+    fired && key("var(--warning)", "warning"),
+    fired && key("var(--alert)", "critical"),
+    ...faultKeys(truth?.faults ?? []),
     kept < fired && `The latest ${whole(kept)} are drawn; alerts.jsonl has them all.`,
     "Click a row to open its sensor.",
   );
@@ -28,7 +30,7 @@ function showReport({ files, period, windows, zone, counts, notes }, alerted) {
 
 /** A row for each sensor, in order of its first alert. Those beyond the most urgent share the last row. */
 function timelineChart(alerted, period, width) {
-  const named = d3.sort(alerted.slice(0, TIMELINE_SENSORS), ({ episodes }) => episodes[0].start);
+  const named = d3.sort(alerted.slice(0, TIMELINE_SENSORS), ({ episodes }) => episodes[0]?.start ?? Infinity);
   const others = alerted.slice(TIMELINE_SENSORS);
   const times = alerted.flatMap(({ episodes }) => episodes.flatMap(({ start, end }) => [start, end ?? start]));
   const span = d3.extent([...(period ?? []), ...times], (time) => 1000 * time);
@@ -41,9 +43,13 @@ function timelineChart(alerted, period, width) {
       text: `${row.sensor}: ${episode.kind}\n${moment(1000 * episode.start)} to ${episode.end === null ? "the end" : moment(1000 * episode.end)}\n${episode.reason}`,
     })),
   );
+  const bands = [...named.map((one) => [one]), others].flatMap((sharing, line) =>
+    [...new Set(sharing.flatMap(({ row }) => source.faults(row.sensor)))].map((fault) => ({ line, ...faultBand(fault, span) })),
+  );
   const labels = named.map(({ row }) => list.names.fit(row.sensor, Math.min(220, 0.3 * width), LABEL_FONT));
   if (others.length) labels.push(counted(others.length, "other"));
   const [labelPx, linePx] = [d3.max(labels, (label) => textWidth(label, LABEL_FONT)) + 14, 18];
+  const inset = bands.length ? 3 : 0;
   const chart = Plot.plot({
     style: FRAME.style,
     width,
@@ -57,9 +63,10 @@ function timelineChart(alerted, period, width) {
     color: { type: "identity" },
     marks: [
       Plot.frame({ stroke: "var(--line)" }),
+      Plot.barX(bands, { ...FAULT_BAND, y: "line", fill: "colour", stroke: "colour", insetTop: -2, insetBottom: -2 }),
       // The stroke keeps a short alert in sight.
-      Plot.barX(bars, { x1: "from", x2: "to", y: "line", fill: "colour", stroke: "colour", strokeWidth: 2 }),
-      Plot.tip(bars, Plot.pointer({ x1: "from", x2: "to", y: "line", title: "text", maxRadius: width, lineWidth: 40 })),
+      Plot.barX(bars, { x1: "from", x2: "to", y: "line", fill: "colour", stroke: "colour", strokeWidth: 2, insetTop: inset, insetBottom: inset }),
+      Plot.tip([...bars, ...bands], Plot.pointer({ x1: "from", x2: "to", y: "line", title: "text", maxRadius: width, lineWidth: 40 })),
     ],
   });
   chart.addEventListener("click", (event) => {

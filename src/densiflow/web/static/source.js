@@ -6,9 +6,11 @@ function reportSource({ about, fleet, details, windows, groups, neighbourFields,
   const [sensors, histories, records, samples] = [details, windows, groups, matrices].map((pairs) => new Map(pairs));
   const neighbour = (values) => Object.fromEntries(d3.zip(neighbourFields, values));
   const ranks = new Map(ranking.map((values) => [values[0], Object.fromEntries(d3.zip(rankFields, values))]));
+  const faults = faultsBySensor(about.truth);
   return {
     live: false,
     about,
+    faults: (sensor) => faults.get(sensor) ?? [],
     firstMs: about.period ? 1000 * about.period[0] : NaN,
     rank: ({ sensor }) => ranked(ranks.get(sensor)),
     fleet: async () => fleet,
@@ -40,6 +42,7 @@ function liveSource() {
   const ofHistory = { timeoutMs: 300_000, absent: [404] };
   return {
     live: true,
+    faults: () => [],
     firstMs: NaN,
     rank: ranked,
     fleet: () => get("fleet", {}, { absent: [] }),
