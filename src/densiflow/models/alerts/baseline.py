@@ -6,7 +6,7 @@ from typing import Any
 from densiflow.models.alerts import sums, tails
 from densiflow.models.alerts.constants import HOUR_S, Constants
 from densiflow.models.alerts.measures import measure_of, memory
-from densiflow.models.alerts.state import DOWN, DRIFT, GAP, NOISE, PAST, READING, UP, WEEK_HOURS
+from densiflow.models.alerts.state import DOWN, DRIFT, GAP, NOISE, PAST, READING, ROUGHNESS, UP, WEEK_HOURS
 from densiflow.models.jit import lean_jit
 from densiflow.models.window.evidence import offset_of
 
@@ -66,16 +66,22 @@ def at_this_hour(member: Any, position: float, level: float) -> float:
 
 
 @lean_jit
+def _within_limits(member: Any, series: int, residual: float) -> float:
+    """So that one wild sub-window moves no mean."""
+    return float(min(max(residual, -member.tails[series, DOWN].limit), member.tails[series, UP].limit))
+
+
+@lean_jit
 def learn(member: Any, observation: Any, level: float, constants: Constants) -> None:
     longest, noise = memory(member, constants), measure_of(observation, NOISE)
     member.weights[0] = min(member.weights[0] + 1, longest)
-    residual, share = level - member.mean_level, 1 / member.weights[0]
+    residual, share = _within_limits(member, PAST, level - member.mean_level), 1 / member.weights[0]
     member.mean_level += share * residual
     member.mean_residual += share * (abs(residual) - member.mean_residual)
     sums.learn(member.sums[DRIFT], residual, share, member.stride)
     if not math.isnan(noise):
         member.weights[1] = min(member.weights[1] + 1, longest)
-        member.mean_noise += (noise - member.mean_noise) / member.weights[1]
+        member.mean_noise += _within_limits(member, ROUGHNESS, noise - member.mean_noise) / member.weights[1]
 
 
 @lean_jit

@@ -12,7 +12,7 @@ class Constants(NamedTuple):
     """Natural logarithm. How much rarer than the rarest of its past a value must be, at a window of a day."""
     peer_rarity: float = 4.5
     """Natural logarithm. The same for the series that hold a sensor against its peers."""
-    chances: float = 0.8
+    chances: float = 0.55
     """Exponent. Both rarities grow with the number of sub-windows in a day, to this power."""
     heaviest_tail: float = 0.33
     """Tail index. The most that the records may show; 0 is an exponential tail."""

@@ -177,7 +177,8 @@ def _silent(digest: Any) -> str:
 
 
 def _heard(digest: Any, since: float) -> str:
-    return (
-        f"Reporting again after being silent since {utc(since):%Y-%m-%d %H:%M:%S} UTC: "
-        f"the newest reading is {digest['last']:.12g}."
+    return f"Reporting again after being silent since {utc(since):%Y-%m-%d %H:%M:%S} UTC: " + (
+        "it is idle."
+        if digest["news_s"] > digest["time"]
+        else f"the newest reading is {digest['last']:.12g}."
     )

@@ -115,6 +115,14 @@ def _rarest(checks: Records, kind: int, least: float) -> tuple[int, int]:
 
 
 @lean_jit
+def _highest_score(checks: Records, kind: int) -> float:
+    highest, (first, stop) = 0.0, of_kind(kind)
+    for series in range(first, stop):
+        highest = max(highest, checks[series, UP].score, checks[series, DOWN].score)
+    return highest
+
+
+@lean_jit
 def _hold_by(member: Any, departure: Any, series: int, side: int, check: Any) -> None:
     departure.series, departure.side, departure.health = series, side, 0
     departure.value, departure.expected, departure.size = check.value, check.expected, check.residual
@@ -212,8 +220,8 @@ def _track(member: Any, kind: int, time: float, checks: Records, constants: Cons
         _hold_by(member, departure, series, side, check)
         if stronger and series == STEP:  # A step within a sub-window comes in two parts.
             departure.expected, departure.size = expected, abs(check.value - expected)
-    if young:
-        departure.score = max(departure.score, check.score)
+    if young or departure.abnormal <= constants.run:  # Its runs are not known before.
+        departure.score = max(departure.score, _highest_score(checks, kind))
     return NOTHING
 
 
