@@ -10,12 +10,15 @@ import numpy as np
 
 from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.engine import AlertEngine
+from densiflow.models.backtest import SAME_EVENT, Score, alerts_of, backtest
 from densiflow.models.readings import Readings, Stream
 from densiflow.models.records import AlertRecord
 from densiflow.models.rules import Profile, Rules, Shape
 from densiflow.models.stages.density import DensityStage, SensorBudget
 from densiflow.models.stages.replay import FILES
 from densiflow.models.stages.sink import Discard
+
+YEAR_S = 365.25 * 86_400
 
 
 class _Digests(Discard):
@@ -35,9 +38,15 @@ class _Alerts(Discard):
 
 
 class Trial:
-    """`values` has a row for each time, a column for each sensor, and NaN where there is no reading."""
+    """`values` has a row for each time, a column for each sensor, and NaN where there is no reading.
 
-    def __init__(self, times, values, groups: Sequence[object], shape: Shape):
+    A sensor's name is the number of its column. `faults` are patterns of those, each with a start and an end.
+    """
+
+    def __init__(self, times, values, groups: Sequence[object], shape: Shape, faults=(), scored_from=-np.inf):
+        self.faults, self.scored_from = list(faults), scored_from
+        self.sensor_years = len(groups) * (times[-1] - times[0]) / YEAR_S
+        self._observed = {str(n): (times[0], times[-1], shape.step, "") for n in range(len(groups))}
         self.shape, self.groups, sink = shape, list(map(str, groups)), _Digests()
         at, sensors = map(np.ascontiguousarray, np.nonzero(np.isfinite(values)))
         streams = [Stream(str(sensor), group) for sensor, group in enumerate(self.groups)]
@@ -49,7 +58,7 @@ class Trial:
         self._digests = [np.concatenate(part) for part in zip(*sink.parts, strict=True)]
 
     def alerts(self, constants: Constants, **settings) -> list[AlertRecord]:
-        """Those of `replay`, `silent` aside. A sensor's name is the number of its column."""
+        """Those of `replay`, `silent` aside."""
         engine, sink, profile = AlertEngine(constants=constants), _Alerts(), Profile(self.shape, **settings)
         for row, group in enumerate(self.groups):
             engine.enrol(row, str(row), group, profile, 0.0, sink)
@@ -57,6 +66,15 @@ class Trial:
         for group in dict.fromkeys(self.groups):
             engine.settle(group, sink, for_good=True)
         return sink.records
+
+    def score(self, constants: Constants, **settings) -> Score:
+        """As `replay --truth` gives it."""
+        alerts = alerts_of(self.alerts(constants, **settings))
+        return backtest(alerts, self.faults, self._observed, self.scored_from).score
+
+    def rate(self, constants: Constants, **settings) -> float:
+        """Alerts a sensor-year."""
+        return sum(one.state == "firing" for one in self.alerts(constants, **settings)) / self.sensor_years
 
 
 @dataclass
@@ -72,9 +90,16 @@ class Recording:
     window_s: float
     peers: bool
 
-    def trial(self) -> Trial:
+    def trial(self, faults=None) -> Trial:
+        """Its labels say when a fault was, but not in which sensor. Those of the first window are left out."""
+        shape, times = Shape(self.window_s), self.times[self.labels]
+        gap_s = max(SAME_EVENT * shape.step, 2 * np.median(np.diff(self.times)))
+        runs = np.split(times, 1 + np.flatnonzero(np.diff(times) > gap_s))
+        labelled = [
+            ("*", run[0], run[-1]) for run in runs if len(run) and run[-1] >= self.times[0] + shape.size
+        ]
         groups = [0] * len(self.sensors) if self.peers else range(len(self.sensors))
-        return Trial(self.times, self.values, groups, Shape(self.window_s))
+        return Trial(self.times, self.values, groups, shape, faults or labelled, self.scored_from)
 
 
 def recordings(source: Path) -> Iterator[Recording]:

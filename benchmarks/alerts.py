@@ -1,7 +1,6 @@
-"""How often the alerts are right on public data: `python -m benchmarks.alerts DATA`.
+"""The alerts on Beijing's air quality and on NAB: `python -m benchmarks.alerts DATA`.
 
-DATA holds `beijing_air/` (a CSV file for each station), `wsn_labelled/` (singlehop.csv and multihop.csv) and
-`nab/` (windows.json, and the series that it names).
+DATA holds `beijing_air/` (a CSV file for each station) and `nab/` (windows.json, and the series that it names).
 """
 
 import argparse
@@ -27,7 +26,6 @@ WINDOW_H, EVERY_H, FAULT_H = 72, 12, 5 * 72
 AIR = Profile(Shape(WINDOW_H * 3600.0, sub_windows=12), every=EVERY_H * 3600.0)
 FAULTS = ("offset", "gain", "stuck", "noise")
 KS_LEVEL = 0.01
-MOTE_STEP_S, MOTE_WINDOW = 5, 120
 
 Alert = tuple[int, int, AlertRecord]
 """The sensor's row, the column at which it came, and the record."""
@@ -105,9 +103,24 @@ def ended_early(alerts: Sequence[Alert], row: int, start: int) -> bool:
     return False
 
 
+def read_stations(folder: Path, quantity: str) -> Floats:
+    """A row of hourly readings for each."""
+    tables = (csv.DictReader(path.read_text().splitlines()) for path in sorted(folder.glob("*.csv")))
+    return np.array(
+        [[math.nan if row[quantity] == "NA" else float(row[quantity]) for row in one] for one in tables]
+    )
+
+
+def fault_starts(stations: int, hours: int, random: np.random.Generator) -> list[int]:
+    """One station at a time, from the second month on."""
+    turn_h = (hours - 720) // stations
+    return (
+        720 + random.permutation(stations) * turn_h + random.integers(0, turn_h - FAULT_H, stations)
+    ).tolist()
+
+
 def beijing(folder: Path, quantities: Sequence[str], faults: Sequence[str], seed: int) -> None:
-    stations = [list(csv.DictReader(path.read_text().splitlines())) for path in sorted(folder.glob("*.csv"))]
-    count, hours = len(stations), len(stations[0])
+    count, hours = read_stations(folder, quantities[0]).shape
     years = count * hours / 8766
     totals = np.zeros(4, int)
 
@@ -119,19 +132,13 @@ def beijing(folder: Path, quantities: Sequence[str], faults: Sequence[str], seed
 
     for quantity in quantities:
         random = np.random.default_rng([seed, *quantity.encode()])
-        values = np.array(
-            [[math.nan if r[quantity] == "NA" else float(r[quantity]) for r in s] for s in stations]
-        )
+        values = read_stations(folder, quantity)
         ours, theirs = len(onsets(changes(values))), len(ks_onsets(values))
         print(
             f"{quantity}, untouched: {ours / years:.2f} alerts a sensor-year (KS test {theirs / years:.1f})"
         )
         for fault in faults:
-            # One station at a time, from the second month on.
-            turn_h = (hours - 720) // count
-            starts = (
-                720 + random.permutation(count) * turn_h + random.integers(0, turn_h - FAULT_H, count)
-            ).tolist()
+            starts = fault_starts(count, hours, random)
             faulty = inject(values, fault, starts, random)
             alerts = changes(faulty)
             found = caught(onsets(alerts), starts)
@@ -145,34 +152,6 @@ def beijing(folder: Path, quantities: Sequence[str], faults: Sequence[str], seed
     if faults:
         found, tried, by_ks, early = totals
         print(f"Caught {found} of {tried} (KS test {by_ks}); resolved early {early}")
-
-
-def motes(path: Path, by_side: bool) -> None:
-    """An alert is inside an event if it is the event's mote's, while the event is in the window."""
-    rows = list(csv.DictReader(path.read_text().splitlines()))
-    mote, reading, label = (
-        np.array([int(row[key]) for row in rows]) for key in ("mote_id", "reading", "label")
-    )
-    sides = {int(row["mote_id"]): row["indoor"] if by_side else "" for row in rows}
-    events = {m: reading[(mote == m) & (label == 1)] for m in np.unique(mote[label == 1]).tolist()}
-    inside: dict[int, list[str]] = {m: [] for m in events}
-    outside = []
-    for quantity in ("temperature", "humidity"):
-        values = np.full((len(sides), reading.max() + 1), math.nan)
-        values[mote - 1, reading] = [float(row[quantity]) for row in rows]
-        profile = Profile(Shape(MOTE_WINDOW * MOTE_STEP_S))
-        for row, at, record in alerts_of(values, MOTE_STEP_S, profile, [sides[m] for m in sorted(sides)]):
-            event = events.get(row + 1)
-            if record.state != "firing":
-                continue
-            if event is not None and event[0] <= at <= event[-1] + MOTE_WINDOW:
-                inside[row + 1].append(f"{quantity} {record.kind} after {(at - event[0]) * MOTE_STEP_S} s")
-            else:
-                outside.append(f"mote {row + 1} {quantity} {record.kind} at reading {at}")
-    print(f"{path.name}, {'grouped by side of the wall' if by_side else 'as one group'}")
-    for number, found in inside.items():
-        print(f"  event at mote {number}: {', '.join(found) or 'MISSED'}")
-    print(f"  outside events: {', '.join(outside) or 'none'}")
 
 
 def nab_score(rows: int, detections: Sequence[int], windows: Sequence[tuple[int, int]]) -> float:
@@ -223,9 +202,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     nab(arguments.data / "nab")
-    for name in ("singlehop.csv", "multihop.csv"):
-        for by_side in (True, False):
-            motes(arguments.data / "wsn_labelled" / name, by_side)
     beijing(arguments.data / "beijing_air", arguments.quantities, arguments.faults, arguments.seed)
 
 

@@ -38,7 +38,7 @@ def faults_in_file(path: Path, settings: Settings, source: Source, now: float) -
                 content = open_content(path, stored, layout, now)
                 if not isinstance(content, TableContent):
                     raise DensiflowError("known faults need a table with the columns sensor, from and to")
-                return _faults(content._table, source, now)
+                return _faults(content.table, source, now)
 
             try:
                 return read("utf-8")

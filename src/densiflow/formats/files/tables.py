@@ -27,7 +27,7 @@ class TableContent:
     """Each value cell becomes one reading, one rejection or one empty."""
 
     def __init__(self, table: Table, stem: str) -> None:
-        self._table, self.stem, self.notes, self.remarks = table, stem, table.notes, table.remarks
+        self.table, self.stem, self.notes, self.remarks = table, stem, table.notes, table.remarks
         self.names = ColumnNames(table.columns, table.sample(SAMPLE_ROWS), complete=True)
         self.units = table.units
         self.columns: dict[str, int] = {}
@@ -36,21 +36,21 @@ class TableContent:
         self._marks: dict[int, tuple[str, set[str]]] = {}
 
     def items(self, source: Source, also: Collection[str] = ()) -> Iterator[Items]:
-        return (_Rows(self, chunk, source) for chunk in self._table.chunks() if chunk.rows)
+        return (_Rows(self, chunk, source) for chunk in self.table.chunks() if chunk.rows)
 
     def outcomes(
         self, roles: Roles, mapping: Mapping, times: Callable[[Items], Times]
     ) -> Iterator[tuple[Outcome, Ints]]:
         self.columns, self._marks = roles.values, roles.own_marks
         decimal = MARKS[roles.source.decimal]
-        self._numbers = NumberReader(decimal, self._table.separator != ";", self._value_cells)
+        self._numbers = NumberReader(decimal, self.table.separator != ";", self._value_cells)
         below, names = dict(enumerate(self.units)), self.names.names
         self._stated = (
             []
             if roles.given.unit or "unit" in roles.has
             else [stated_unit(names[at], below.get(at, "")) for at in self.columns.values()]
         )
-        for chunk in self._table.chunks():
+        for chunk in self.table.chunks():
             out = Outcome()
             if chunk.rows:
                 mapping.read(_Rows(self, chunk, roles.source), times, out)
@@ -66,12 +66,12 @@ class TableContent:
             yield out, packed(chunk.rows, np.int64)
 
     def originals(self, rows: Collection[int]) -> dict[int, bytes]:
-        pairs = (p for chunk in self._table.chunks() for p in zip(chunk.rows, chunk.originals, strict=True))
+        pairs = (p for chunk in self.table.chunks() for p in zip(chunk.rows, chunk.originals, strict=True))
         return {row: as_bytes(text) for row, text in pairs if row in rows}
 
     def _value_cells(self) -> Iterator[tuple[int, str]]:
         positions = list(self.columns.values())
-        for chunk in self._table.chunks():
+        for chunk in self.table.chunks():
             cells = chunk.side_by_side(positions)
             yield from (
                 (chunk.rows[at // len(positions)], with_unit(cell)[0]) for at, cell in enumerate(cells)

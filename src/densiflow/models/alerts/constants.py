@@ -50,8 +50,8 @@ class Constants(NamedTuple):
     """Share of a fault's size. A sub-window in which less of it shows counts towards recovery."""
     step_hold: float = 20.0
     """Sub-windows. A step that stays within the sensor's usual range is accepted after so many."""
-    spike_wait: float = 900.0
-    """Seconds. A spike waits up to this long to be told from the start of a lasting change."""
+    wait: float = 900.0
+    """Seconds. An alert waits up to this long to tell a spike, a lasting change and a group's move apart."""
     critical: float = 4.0
     """Score. From here on an alert is critical."""
     explained: float = 0.8

@@ -46,7 +46,8 @@ def _learn_series(member: Any, trusted: bool, checks: Records, constants: Consta
         departure = member.departure[kind_of(series)]
         for side in (UP, DOWN):
             check, tail = checks[series, side], member.tails[series, side]
-            value, is_young = check.statistic, tail.limit == math.inf
+            value = abs(check.statistic) if series == STEP else check.statistic  # What goes up comes down.
+            is_young = tail.limit == math.inf
             if math.isnan(value) or (departure.open and is_young):
                 continue
             if is_sum(series) and departure.open and departure.series != series:
@@ -163,7 +164,7 @@ def judge(
         if not math.isnan(by_peers[measure].residual):
             peer.learn(member, measure, by_peers[measure], constants)
     member.last_level = member.last_level if member.departure[SPIKE].open else level
-    member.age += 1
+    member.last_expected, member.age = by_peers[LEVEL].expected, member.age + 1
     if not member.age % int(constants.run):
         if _began_wildly(member, constants):
             _start_again(member, constants)

@@ -3,8 +3,9 @@
 Every change goes through `fire` or `end`. `limit`, `stuck` and `silent` simply follow their condition. The
 other three kinds follow a *departure*, which opens with the first rare sub-window of one of their series:
 
-1. It is announced at once, unless a spike has opened with it. A spike is announced once it is over or has
-   waited `spike_wait`. If the departure shows in `run` sub-windows it is lasting, and replaces the spike.
+1. It is announced at once if a sub-window is longer than `wait`. Otherwise it waits: a spike until it is over,
+   and any other for one sub-window, in case the peers follow. While a spike is open the others wait too. If
+   one of them shows in `run` sub-windows it is lasting, and replaces the spike.
 2. It is held against what was usual when it opened. Only a sub-window in which the fault would show counts:
    a dead inverter is not mended by dusk.
 3. If it grows `critical` times worse, a new alert replaces the old.
@@ -250,54 +251,73 @@ def _has_returned(member: Any, checks: Records) -> bool:
 
 
 @lean_jit
-def _lasts(member: Any, kind: int, constants: Constants) -> bool:
-    """Whether a departure is more than a spike."""
-    departure = member.departure[kind]
-    return bool(is_run(departure.series) or is_sum(departure.series) or departure.abnormal >= constants.run)
+def _advance(
+    member: Any, kind: int, observation: Any, checks: Records, constants: Constants, verdict: Any
+) -> int:
+    """Follow a departure through a sub-window, and end its alert if that is due."""
+    departure, time = member.departure[kind], observation.time
+    followed = constants.clearly * abs(checks[GAP, UP].expected - member.last_expected) > departure.size
+    if departure.open and departure.abnormal == 1 and followed and not member.alarms[kind].firing:
+        return _close(
+            member, kind, RECOVERED, time, checks, verdict
+        )  # It was the first of its group to move.
+    change = _track(member, kind, time, checks, constants)
+    if change == WORSENED:
+        return _resolve(member, kind, change, time, checks, verdict)
+    if departure.open and change == NOTHING:
+        change = _ending(member, kind, observation, constants)
+    if change == NOTHING:
+        return 0
+    if change in (RELEARNT, STEP_ACCEPTED):
+        if _rank(departure.series) < 2:
+            member.earlier_level, member.earlier_reach = (
+                departure.expected,
+                departure.size / constants.clearly,
+            )
+        if change == RELEARNT or departure.series != STEP:
+            baseline.restart(member)
+    return _close(member, kind, change, time, checks, verdict)
+
+
+@lean_jit
+def _announce_due(member: Any, time: float, checks: Records, constants: Constants, verdicts: Records) -> int:
+    made, spike, lasting, goes_on = 0, member.departure[SPIKE], False, False
+    for kind in (DRIFT, PEER):
+        departure = member.departure[kind]
+        if not departure.open or member.alarms[kind].firing:
+            continue
+        lasts = is_run(departure.series) or is_sum(departure.series) or departure.abnormal >= constants.run
+        goes_on |= not departure.health
+        has_peers = not math.isnan(checks[GAP, UP].expected)
+        waits = has_peers and time == departure.began and member.stride <= constants.wait
+        if lasts or not (waits or spike.open or departure.health > 1):
+            made, lasting = made + _announce(member, kind, time, constants, verdicts[made]), lasting or lasts
+    if spike.open and lasting:
+        member.covered = max(member.covered, spike.score)
+        made += _close(member, SPIKE, LASTED, time, checks, verdicts[made])
+    has_waited = (spike.health and not goes_on) or time - spike.began + member.stride > constants.wait
+    if spike.open and has_waited and not member.alarms[SPIKE].firing:
+        made += _announce(member, SPIKE, time, constants, verdicts[made])
+    return made
 
 
 @lean_jit
 def decide(member: Any, observation: Any, checks: Records, constants: Constants, verdicts: Records) -> int:
     """For `peer`, `drift` and `spike`, after a sub-window. The sensor's own baseline may start afresh."""
-    time, made, spike = observation.time, 0, member.departure[SPIKE]
+    time, made = observation.time, 0
     if _has_returned(member, checks):
         member.earlier_level, member.departure[DRIFT].open = member.mean_level, False
         made += _close(member, SPIKE, RECOVERED, time, checks, verdicts[made])
         baseline.restart(member)
         for series in range(GAP):
             checks[series, UP].score = checks[series, DOWN].score = 0.0
-    if member.covered:  # A sub-window in which a fault ends reaches far.
+    if member.covered:  # The readings of a sub-window in which a fault ends reach far.
         checks[REACH, UP].score = checks[REACH, DOWN].score = 0.0
-    lasting = False
     for kind in (SPIKE, DRIFT, PEER):
-        departure, change = member.departure[kind], _track(member, kind, time, checks, constants)
-        if change == WORSENED:
-            made += _resolve(member, kind, change, time, checks, verdicts[made])
-        elif departure.open and change == NOTHING:
-            change = _ending(member, kind, observation, constants)
-        if change not in (NOTHING, WORSENED):
-            made += _close(member, kind, change, time, checks, verdicts[made])
-        if change in (RELEARNT, STEP_ACCEPTED) and _rank(departure.series) < 2:
-            member.earlier_level, member.earlier_reach = (
-                departure.expected,
-                departure.size / constants.clearly,
-            )
-        if change == RELEARNT or (change == STEP_ACCEPTED and departure.series != STEP):
-            baseline.restart(member)
-        if kind != SPIKE and departure.open and not member.alarms[kind].firing:
-            if _lasts(member, kind, constants):
-                lasting = True
-            elif spike.open:
-                continue
-            made += _announce(member, kind, time, constants, verdicts[made])
-    if lasting and spike.open:
-        member.covered = max(member.covered, spike.score)
-        made += _close(member, SPIKE, LASTED, time, checks, verdicts[made])
-    elif spike.open and not member.alarms[SPIKE].firing:
-        if spike.health or time - spike.began + member.stride > constants.spike_wait:
-            made += _announce(member, SPIKE, time, constants, verdicts[made])
+        made += _advance(member, kind, observation, checks, constants, verdicts[made])
+    made += _announce_due(member, time, checks, constants, verdicts[made:])
     if not (member.alarms[DRIFT].firing or member.alarms[PEER].firing):
         member.covered = 0.0
-    elif not spike.open:
+    elif not member.departure[SPIKE].open:
         member.covered = max(member.covered, checks[READING, UP].score, checks[READING, DOWN].score, 1.0)
     return made

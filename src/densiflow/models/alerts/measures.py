@@ -61,16 +61,19 @@ def note_ways(member: Any, observation: Any, constants: Constants) -> bool:
     stride, share = max(float(observation.stride), 1e-9), 1 / min(member.age + 1, _LEAST_MEMORY)
     if not member.stride:
         member.stride, member.count = stride, observation.count
+    if not member.pace:
+        member.pace = observation.count
     member.stride += share * (min(stride, constants.clearly * member.stride) - member.stride)
     member.odd_pace = member.odd_pace + 1 if _has_odd_pace(member, observation, constants) else 0
     changed = member.odd_pace >= constants.run
-    member.count += (1.0 if changed else share) * (observation.count - member.count)
+    member.pace += (1.0 if changed else share) * (observation.count - member.pace)
+    member.count += share * (observation.count - member.count)
     return bool(changed)
 
 
 @lean_jit
 def _has_odd_pace(member: Any, observation: Any, constants: Constants) -> bool:
-    rate, usual = observation.count / max(observation.stride, member.stride), member.count / member.stride
+    rate, usual = observation.count / max(observation.stride, member.stride), member.pace / member.stride
     return bool(max(rate, usual) > constants.clearly * min(rate, usual))
 
 

@@ -85,7 +85,7 @@ def change_steps(member: np.void, step_s: float) -> None:
     member["tails"][afresh], member["blocks"][afresh] = NEW_TAIL[0], 0
     member["fits"][LEVEL + 1 : NOISE] = 0
     member["count"] *= step_s / member["stride"] if step_s and member["stride"] else 1.0
-    member["stride"] = step_s or member["stride"]
+    member["stride"], member["pace"] = step_s or member["stride"], 0
     renew_limits(member)
 
 

@@ -153,9 +153,11 @@ def _add_to_sum(member: Any, series: int, side: int, check: Any, constants: Cons
     else:
         weight, usual_now, usual = member.weights[0], member.mean_residual, member.mean_residual
         least = _least_lead(member, PAST, constants)
-        if check.explained or (not own.totals[side] and _wanders(member)):
+        if not own.totals[side] and _wanders(member):
             weight = 0.0
-    step = sums.step_of(own, check.residual, usual_now, usual, least, member.stride, constants)
+    step = sums.step_of(
+        own, 0.0 if check.explained else check.residual, usual_now, usual, least, member.stride, constants
+    )
     total = min(
         max(own.totals[side] + step, 0.0), member.tails[series, side].limit * (1 + constants.resolution)
     )
@@ -198,6 +200,10 @@ def check_all(
     """
     _check_own(member, observation, level, by_peers, constants, checks)
     _check_peers(member, by_peers, checks)
+    moved = constants.gross * abs(by_peers[LEVEL].expected - member.last_expected)
+    for series in (WEEK, STEP, READING, REACH, GAP):  # The sensor may be the last of its group to move.
+        for check in checks[series]:
+            check.explained |= abs(check.residual) < moved
     left_out = int(constants.left_out) | (1 << READING | 1 << REACH if period else 0)
     departs = member.departure[DRIFT].open
     for series in range(GAP):

@@ -130,7 +130,8 @@ _STORED = (
     "high",
     # Its ways:
     "stride",
-    "count",
+    "count",  # its readings in a sub-window,
+    "pace",  # and the same since its pace last changed
     "grain",  # the least distance between two of its values
     ("odd_pace", "<i8"),  # sub-windows in a row with far more or fewer readings
     # Its baseline:
@@ -153,6 +154,7 @@ _STORED = (
     "departures",  # from its own past, within about a week
     ("covered", "<f4"),  # the highest score of a reading since a `drift` or `peer` alert fired
     # Its peers:
+    "last_expected",  # the level that they implied in its last sub-window; NaN for none
     ("fits", FIT, (MEASURES,)),
     # Its series:
     ("tails", TAIL, (SERIES, 2)),
@@ -185,7 +187,7 @@ for _field, _value in {
     "position": -math.inf, "open": -math.inf, "silent_since": math.nan, "newest_total": -1, "longest": 1, "repeats": 1,
     "low": math.inf, "high": -math.inf, "grain": math.inf, "voted_at": -math.inf, "voted_until": -math.inf,
     "born": math.nan, "rests": math.nan, "unmuted_at": -math.inf, "last_level": math.nan, "hours": math.nan,
-    "earlier_level": math.nan, "tails": NEW_TAIL[0],
+    "earlier_level": math.nan, "last_expected": math.nan, "tails": NEW_TAIL[0],
 }.items():  # fmt: skip
     NEW_MEMBER[_field] = _value
 NEW_MEMBER["alarms"]["ended"] = -math.inf

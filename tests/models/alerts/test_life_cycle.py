@@ -1,0 +1,156 @@
+"""How alerts begin, are replaced and end."""
+
+import math
+
+import numpy as np
+import pytest
+
+from densiflow.models.alerts.commands import Accept, Mute
+from densiflow.models.rules import Profile, Shape
+from testkit.digests import changed
+from testkit.fleets import DAY_S, HOUR_S, MONDAY_S, alerts_of, readings_of, replayed
+from tests.models.alerts.fleets import WINDOW, digests_of, healthy
+from tests.models.alerts.test_control import at, run
+from tests.models.alerts.test_real_sensors import days_in
+
+
+def steady(sensors, days):
+    """A reading every five minutes."""
+    return np.random.default_rng(0).normal(50, 1, (sensors, days * 288))
+
+
+def story(alerts, kind):
+    return [(alert.resolution, int(days_in(alert))) for alert in alerts if alert.kind == kind]
+
+
+@pytest.mark.parametrize(("relearn_s", "accepted"), [(7 * DAY_S, 17), (2 * DAY_S, 12), (math.inf, None)])
+def test_a_drift_is_accepted_after_relearn_and_a_peer_alert_never(relearn_s, accepted):
+    values = steady(4, 30)
+    values[0, 10 * 288 :] += 8
+    alerts = alerts_of(values, 300, DAY_S, relearn_s=relearn_s)
+    assert story(alerts, "drift") == [(None, 10)] + [("accepted", accepted)] * bool(accepted)
+    assert story(alerts, "peer") == [(None, 10)]
+
+
+def test_after_a_new_normal_a_return_raises_nothing_and_a_fault_is_measured_from_where_it_is():
+    values = steady(1, 70)
+    values[0, 10 * 288 : 30 * 288] += 500
+    values[0, 40 * 288 : 50 * 288] += 500
+    values[0, 60 * 288 :] -= 8
+    alerts = [alert for alert in alerts_of(values, 300, DAY_S) if days_in(alert) > 11]
+    assert story(alerts, "drift") == [("accepted", 17), (None, 60), ("accepted", 67)]
+    assert min(days_in(alert) for alert in alerts[1:]) >= 60
+
+
+def test_the_repair_of_a_probe_that_was_stuck_resolves_everything():
+    values = steady(1, 60)
+    values[0, 20 * 288 : 32 * 288] = 7999
+    alerts = alerts_of(values, 300, DAY_S)
+    assert "stuck" in {alert.kind for alert in alerts}
+    assert 2 * sum(alert.state == "firing" for alert in alerts) == len(alerts)
+    assert max(map(days_in, alerts)) < 32.5
+
+
+def test_no_alert_of_a_river_that_thaws_lasts_over_a_week():
+    days, noise = np.arange(250 * 96) / 96, np.random.default_rng(0).normal(size=250 * 96)
+    warmth = ((days - 50) / 100).clip(0, 1)
+    values = warmth * (10 + 3 * np.sin(days * math.tau) + 0.2 * noise) + 0.005 * noise
+    alerts = alerts_of(values.round(3)[None], 900, DAY_S)
+    ended = [(alert.time - alert.since).total_seconds() for alert in alerts if alert.resolution]
+    assert 2 * len(ended) == len(alerts) and max(ended, default=0) < 7.1 * DAY_S and sum(ended) < 22 * DAY_S
+
+
+def test_a_spike_that_lasts_is_replaced_with_no_all_clear():
+    values = steady(1, 12)
+    values[0, 10 * 288 + 7 :] += 40
+    alerts = alerts_of(values, 300, DAY_S)
+    assert [(alert.kind, alert.resolution) for alert in alerts] == [
+        ("spike", None), ("drift", None), ("spike", "replaced"),
+    ]  # fmt: skip
+
+
+def motors(count, days, late_s=0):
+    """They work from 6 to 16 on weekdays, and are read every minute from a Monday's noon on."""
+    random = np.random.default_rng(count)
+    hours = 12 + (60 * np.arange(days * 1440) - random.uniform(0, late_s, (count, 1))) / HOUR_S
+    working, noise = (
+        (hours % 24 >= 6) & (hours % 24 < 16) & (hours // 24 % 7 < 5),
+        random.normal(size=hours.shape),
+    )
+    return np.where(working, 50 + 2 * noise, 5 + 0.3 * noise) * random.uniform(0.9, 1.1, (count, 1))
+
+
+@pytest.mark.parametrize("late_s", [0, 120])
+def test_motors_that_stop_together_for_the_first_time_raise_nothing(late_s):
+    assert alerts_of(motors(8, 3, late_s), 60, HOUR_S) == []
+
+
+@pytest.mark.parametrize("count", [3, 4, 8])
+@pytest.mark.parametrize("reads", [0.0, 5.0], ids=["nothing", "as when idle"])
+@pytest.mark.parametrize("dies", [2.0, 2.5], ids=["at work", "at night"])
+def test_a_dead_motor_is_held_through_nights_and_no_other_is_blamed(count, reads, dies):
+    values, start, repaired = motors(count, 10), int(dies * 1440), 9 * 1440
+    values[0, start:repaired] = reads + np.random.default_rng(0).normal(0, 0.3, repaired - start)
+    alerts = alerts_of(values, 60, HOUR_S)
+    assert {alert.sensor for alert in alerts} == {"s0"}
+    by_peers = [alert for alert in alerts if alert.kind == "peer"]
+    assert days_in(by_peers[0]) < dies + 0.3
+    assert [int(days_in(alert)) for alert in by_peers if alert.resolution == "recovered"] == [9]
+
+
+@pytest.mark.parametrize("timed", [True, False], ids=["timed", "counted"])
+@pytest.mark.parametrize("weight", ["readings", "time"])
+def test_every_has_no_bearing_on_alerts(timed, weight):
+    values = np.random.default_rng(0).normal(20, 1, (3, 12 * 120))
+    values[0, -72:] += 8
+    unit = 30 if timed else 1
+    shape = Shape(120.0 * unit, timed, sub_windows=10)
+    usual, *others = (
+        replayed(readings_of(values, 30), Profile(shape, every and every * unit, weight=weight))
+        for every in (None, 60, 50, 1000)
+    )
+    assert {(alert.sensor, alert.kind) for alert in usual} == {("s0", "drift"), ("s0", "peer")}
+    assert others == [usual] * 3
+
+
+def test_a_limit_alert_that_grows_becomes_critical():
+    values = steady(1, 4)
+    values[0, 288::14] += 30
+    values[0, 3 * 288 :] += 30
+    first, replaced, second = (
+        alert for alert in alerts_of(values, 300, DAY_S, limits=(0.0, 70.0)) if alert.kind == "limit"
+    )
+    assert (first.severity, replaced.resolution, second.severity) == ("warning", "replaced", "critical")
+    assert first.id == replaced.id != second.id and second.value >= 0.2
+
+
+def test_a_silence_that_is_muted_ends_after_it_began_and_comes_back_under_a_new_id():
+    values = healthy(2, 12)
+    values[0, 3 * WINDOW :] = np.nan
+    digests = digests_of(values)
+    last = max(number for number, digest in enumerate(digests) if digest.sensor == "s0")
+    digests.insert(last + 4, changed(digests[last], closing=False, status="stale", evidence=0, silence_s=90))
+    fired, muted, again = run(values, (6, Mute("s0", at(6), at(8))), digests=digests)
+    assert fired.time <= muted.time <= again.time and muted.resolution == "muted"
+    assert fired.id == muted.id != again.id
+
+
+def test_accept_says_so():
+    values = healthy(1, 12)
+    values[0, 7 * WINDOW :] += 6
+    assert [alert.resolution for alert in run(values, (10, Accept("*")))] == [None, "accepted"]
+
+
+def test_times_are_in_order_for_each_kind():
+    random = np.random.default_rng(0)
+    values = steady(4, 40) + 30 * (random.random((4, 40 * 12)) < 0.03).repeat(24, axis=1)
+    alerts, firing = replayed(readings_of(values, 300), Profile(Shape(float(DAY_S)), limits=(0.0, 70.0))), {}
+    for alert in alerts:
+        was = firing.pop((alert.sensor, alert.kind), None)
+        assert (was is None) == (alert.state == "firing") == (alert.resolution is None)
+        assert MONDAY_S < alert.since.timestamp() <= alert.time.timestamp()
+        firing |= {(alert.sensor, alert.kind): alert.id} if was is None else {}
+        assert was in (None, alert.id)
+    assert len(alerts) > 50 and len({alert.id for alert in alerts}) == sum(
+        not one.resolution for one in alerts
+    )
