@@ -51,6 +51,7 @@ nav:
       - docs/similarity.md
       - docs/groups.md
       - docs/alerts.md
+      - docs/alerts-method.md
       - docs/history.md
       - docs/architecture.md
       - docs/performance.md

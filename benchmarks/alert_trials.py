@@ -91,7 +91,7 @@ class Recording:
     peers: bool
 
     def trial(self, faults=None) -> Trial:
-        """Its labels say when a fault was, but not in which sensor. Those of the first window are left out."""
+        """Labels say when a fault was, but not in which sensor. Those of the first window are left out."""
         shape, times = Shape(self.window_s), self.times[self.labels]
         gap_s = max(SAME_EVENT * shape.step, 2 * np.median(np.diff(self.times)))
         runs = np.split(times, 1 + np.flatnonzero(np.diff(times) > gap_s))

@@ -1,6 +1,6 @@
 """The alerts on Beijing's air quality and on NAB: `python -m benchmarks.alerts DATA`.
 
-DATA holds `beijing_air/` (a CSV file for each station) and `nab/` (windows.json, and the series that it names).
+DATA holds `beijing_air/` (a CSV file for each station) and `nab/` (windows.json and its series).
 """
 
 import argparse

@@ -25,9 +25,9 @@ from testkit.fleets import DAY_S, HOUR_S, MONDAY_S, healthy_fleet
 
 RANGES = {
     "rarity": (3.0, 5.0), "peer_rarity": (3.0, 6.5), "chances": (0.3, 0.9), "heaviest_tail": (0.15, 0.45),
-    "margin": (0.15, 0.6), "least_change": (0.05, 0.2), "least_gap": (2.5, 7.0), "least_single_gap": (7.0, 16.0),
-    "least_sum": (2.0, 4.0), "allowance": (0.8, 1.5), "forgetting": (400.0, 2500.0), "gross": (1.05, 1.8),
-    "explained": (0.65, 0.92), "doubt": (0.1, 0.35),
+    "margin": (0.15, 0.6), "least_change": (0.05, 0.2), "least_gap": (2.5, 7.0),
+    "least_single_gap": (7.0, 16.0), "least_sum": (2.0, 4.0), "allowance": (0.8, 1.5),
+    "forgetting": (400.0, 2500.0), "gross": (1.05, 1.8), "explained": (0.65, 0.92), "doubt": (0.1, 0.35),
 }  # fmt: skip
 """The other constants are set by what they mean."""
 
@@ -75,9 +75,9 @@ def healthy(kind: str, window_s: int, step_s: int, days: int, sensors: int, rand
 
 
 def simulated_faults(random) -> Trial:
-    """On the 21st day, each of these lone sensors has another fault."""
+    """On the 21st day, each of these lone sensors has another fault. The last begins with error codes."""
     times = MONDAY_S + 120 * np.arange(25 * 720)
-    days, values = (times - MONDAY_S) / DAY_S - 20, random.standard_normal((len(times), 8))
+    days, values = (times - MONDAY_S) / DAY_S - 20, random.standard_normal((len(times), 9))
     values[:, 0] += 2.5 * (days > 0)
     values[:, 1] += 1.5 * days.clip(0)
     values[:, 2] *= 1 + 2 * (days > 0)
@@ -87,8 +87,9 @@ def simulated_faults(random) -> Trial:
     values[:, 5] += 15 * (days > 0.1)
     values[days.searchsorted(0.1), 6] += 30
     values[:, 7] *= np.where(days > 0, 0.15, 1)
-    faults = [(str(sensor), MONDAY_S + 20 * DAY_S, times[-1]) for sensor in range(8)]
-    return Trial(times, values, range(8), Shape(4.0 * HOUR_S), faults)
+    values[:, 8] += 5 * (days > 0) - 999 * (days < -19.99)
+    faults = [(str(sensor), MONDAY_S + 20 * DAY_S, times[-1]) for sensor in range(9)]
+    return Trial(times, values, range(9), Shape(4.0 * HOUR_S), faults)
 
 
 def beijing(folder: Path, quantity: str, fault: str | None, random) -> Trial:
@@ -102,7 +103,7 @@ def beijing(folder: Path, quantity: str, fault: str | None, random) -> Trial:
 
 
 def inverters(plant: Recording) -> list[Trial]:
-    """The trips in full sun that the recording has; and a loss of 10% from its 14th day, for each of three."""
+    """The trips in full sun that the recording has; and a loss of 10% in three inverters."""
     median = np.median(plant.values, axis=1, keepdims=True)
     at, tripped = np.nonzero((plant.values == 0) & (median > median.max() / 2))
     trials = [plant.trial([(str(n), time, time) for n, time in zip(tripped, plant.times[at], strict=True)])]
@@ -195,9 +196,8 @@ def report(suite: Suite, count: int, pool: ThreadPoolExecutor) -> None:
     print("| Source | Faults | Caught | False | F1 | In alert | F1, fitted on all |")
     for source, constants in folds.items():
         one, tuned = suite.score(source, constants), suite.score(source, fitted)
-        print(
-            f"| {source} | {one.faults} | {one.caught} | {one.false} | {one.f1:.2f} | {one.in_alert:.1%} | {tuned.f1:.2f} |"
-        )
+        counts = f"{one.faults} | {one.caught} | {one.false}"
+        print(f"| {source} | {counts} | {one.f1:.2f} | {one.in_alert:.1%} | {tuned.f1:.2f} |")
     print("| | F1 | In alert | Caught | False |", " | ".join(Checks._fields), "|")
     print(row("Fitted on all", *measure(dict.fromkeys(folds, fitted), fitted)))
 

@@ -19,10 +19,11 @@ from densiflow.cli.main import app
 from densiflow.config.settings import Settings
 from densiflow.config.units import Span, duration_text
 from densiflow.models import incidents, records
+from densiflow.models.alerts.constants import FITTED, Constants
 from densiflow.monitoring.catalogue import markdown_table
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = ("settings.md", "commands.md", "records.md", "metrics.md")
+PAGES = ("settings.md", "commands.md", "records.md", "metrics.md", "alerts-method.md")
 BLOCK = re.compile(r"(<!-- generated: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 COMMON_FIELDS = ("schema", "sensor", "group", "time")
 """records.md describes these once, for all records."""
@@ -124,7 +125,22 @@ def parameter_row(parameter):
     return listed(usage), default, (parameter.help or "") + choices(parameter.type_descriptor.annotation)
 
 
-TABLES = {"settings": settings, "record": record, "commands": commands, "metrics": markdown_table}
+def constants():
+    """A docstring begins with the unit. The last field is a switch for the benchmark."""
+    rows = [
+        (listed([field.name]), f"{getattr(FITTED, field.name):g}", *field.text.split(". ", 1))
+        for field in declared(Constants)
+    ]
+    return table(("Constant", "Value", "Unit", "Meaning"), *rows[:-1])
+
+
+TABLES = {
+    "settings": settings,
+    "record": record,
+    "commands": commands,
+    "metrics": markdown_table,
+    "constants": constants,
+}
 
 
 def page_text(name):

@@ -252,7 +252,7 @@ class AlertRecord(msgspec.Struct, kw_only=True, gc=False):
     since: Time | None = None
     """When the alert fired."""
     measure: Measure | None = None
-    """What `value` and `expected` measure."""
+    """What `value` and `expected` measure. Only earlier releases wrote `spread`, `skew` and `flatness`."""
     value: float | None = None
     """The figure that the reason reports. None if it has none."""
     expected: float | None = None

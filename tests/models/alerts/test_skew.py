@@ -24,7 +24,6 @@ from tests.models.alerts.fleets import (
     readings_of,
     replay,
     told,
-    windows_in,
 )
 
 FAULT = [("s0", "drift", "firing"), ("s0", "peer", "firing")]
@@ -80,7 +79,7 @@ def test_history_sent_sensor_by_sensor_is_judged_however_long_the_pauses(late):
             stage.tick(60 * number + second, sink, watermark=np.inf)
     peers = [alert for alert in told(sink.records) if alert[1] == "peer"]
     assert peers == [("s0", "peer", "firing")] * (late == "s0")  # The first has no peers yet.
-    assert any(alert.sensor == "s0" and windows_in(alert) > 11 for alert in sink.records)
+    assert ("s0", "plant", "drift") in stage.firing()
 
 
 def test_names_that_come_once_or_twice_change_nothing():
@@ -98,7 +97,7 @@ def test_members_whose_clocks_are_ahead_for_good_do_not_blind_the_rest(wrong):
     DensityStage(TIMED, SensorBudget(5)).apply(
         replace(readings, time=readings.time + 72_000 * ahead), FILES, START_S + 1e6, sink
     )
-    assert told(live(sink.digests)) == FAULT
+    assert told(alert for alert in live(sink.digests) if alert.resolution != "accepted") == FAULT
 
 
 def test_a_dead_member_does_not_hold_up_the_rest():

@@ -8,25 +8,25 @@ HOUR_S, DAY_S, WEEK_S = 3600.0, 86_400.0, 604_800.0
 class Constants(NamedTuple):
     """All are floats, so that compiled code takes any values without being compiled again."""
 
-    rarity: float = 3.9
+    rarity: float = 3.8
     """Natural logarithm. How much rarer than the rarest of its past a value must be, at a window of a day."""
-    peer_rarity: float = 4.5
+    peer_rarity: float = 4.2
     """Natural logarithm. The same for the series that hold a sensor against its peers."""
-    chances: float = 0.55
+    chances: float = 0.56
     """Exponent. Both rarities grow with the number of sub-windows in a day, to this power."""
-    heaviest_tail: float = 0.33
+    heaviest_tail: float = 0.25
     """Tail index. The most that the records may show; 0 is an exponential tail."""
-    margin: float = 0.35
+    margin: float = 0.27
     """Share of the span of a series' records. Its limit lies at least this far beyond its highest record."""
-    least_change: float = 0.1
+    least_change: float = 0.09
     """Share of the range of the readings. A limit on the sensor's own past is at least as far beyond, too."""
-    least_gap: float = 4.0
+    least_gap: float = 4.4
     """Usual gaps. A limit on a run of gaps to the peers is at least as far beyond, too."""
-    least_single_gap: float = 12.0
+    least_single_gap: float = 11.0
     """Usual gaps. So is a limit on the gap of one sub-window."""
-    least_sum: float = 2.5
+    least_sum: float = 2.8
     """Days of a usual daily gap. So is the limit on the summed gap."""
-    allowance: float = 1.2
+    allowance: float = 1.0
     """Usual daily gaps. Only what exceeds this is summed."""
     run: float = 3.0
     """Sub-windows. So many make a block, a run, a lasting departure and a recovery."""
@@ -34,18 +34,18 @@ class Constants(NamedTuple):
     """Blocks. A series is judged once it has learnt so many."""
     memory: float = 60.0
     """Days. The time constant of a sensor's means, and of its fit to its peers."""
-    forgetting: float = 1000.0
+    forgetting: float = 1200.0
     """Days. The time constant with which records shrink."""
-    gross: float = 1.25
+    gross: float = 1.3
     """Score. A value this far past its limit is not learnt."""
     clearly: float = 2.0
-    """Times. One figure clearly exceeds another, such as a new pace the old, if it is so many times as large."""
+    """Times. A figure clearly exceeds another, as a new pace does the old, if it is this much larger."""
     habit: float = 0.2
     """Share of the memory. A sensor that has spent this much of it in `drift` learns its gross values."""
     repeats: float = 5.0
     """Alerts a week. So does a sensor that has more `drift` and `spike` alerts than this."""
     wild: float = 20.0
-    """Times. A new sensor starts again if its first readings spread this much more than the next."""
+    """Times. A new sensor starts again if its first level is off by so many times its present spread."""
     recovery: float = 0.7
     """Share of a fault's size. A sub-window in which less of it shows counts towards recovery."""
     step_hold: float = 20.0
@@ -54,15 +54,15 @@ class Constants(NamedTuple):
     """Seconds. An alert waits up to this long to tell a spike, a lasting change and a group's move apart."""
     critical: float = 4.0
     """Score. From here on an alert is critical."""
-    explained: float = 0.8
+    explained: float = 0.77
     """Share. The peers explain a departure from the past if they leave less than this of it."""
     agreement: float = 3.0
-    """Usual gaps. They also do if the sensor follows them, and is this near. A wider gap is learnt as this."""
+    """Usual gaps. So they do if a follower is this near to them. It also bounds the gaps that count."""
     follows: float = 0.6
     """Share of a sensor's standard deviation. It follows its peers if its usual gap is under this."""
     ridge: float = 4.0
     """Times. The consensus must vary this much more than the gap for the learnt gain to count half."""
-    doubt: float = 0.2
+    doubt: float = 0.19
     """Share. How wrong a fit may be where the consensus has left its familiar range."""
     resolution: float = 0.003
     """Share of the range of the readings. No gap counts as smaller, and a rest is this near to an end."""

@@ -112,13 +112,12 @@ def _wakes(member: Any, observation: Any, level: float) -> bool:
 
 @lean_jit
 def _began_wildly(member: Any, constants: Constants) -> bool:
-    """Whether a new sensor's first readings spread far more than those of the block that is ending."""
+    """Whether a new sensor's first level lies far from the readings of the block that is ending."""
     spread = 0.0
     for side in (UP, DOWN):
         spread += max(member.tails[REACH, side].block, 0.0) + max(member.tails[STEP, side].block, 0.0)
-    return member.blocks[PAST] <= constants.first_blocks and 0 < constants.wild * spread < reading_range(
-        member
-    )
+    is_new = member.blocks[PAST] <= constants.first_blocks
+    return bool(is_new and 0 < constants.wild * spread < abs(member.last_level - member.origin))
 
 
 @lean_jit

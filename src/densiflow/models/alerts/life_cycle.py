@@ -3,9 +3,9 @@
 Every change goes through `fire` or `end`. `limit`, `stuck` and `silent` simply follow their condition. The
 other three kinds follow a *departure*, which opens with the first rare sub-window of one of their series:
 
-1. It is announced at once if a sub-window is longer than `wait`. Otherwise it waits: a spike until it is over,
-   and any other for one sub-window, in case the peers follow. While a spike is open the others wait too. If
-   one of them shows in `run` sub-windows it is lasting, and replaces the spike.
+1. It is announced at once if a sub-window is longer than `wait`. Otherwise a spike waits until it is over,
+   and any other departure for one sub-window, in case the peers follow. While a spike is open the others
+   wait too. If one of them shows in `run` sub-windows it is lasting, and replaces the spike.
 2. It is held against what was usual when it opened. Only a sub-window in which the fault would show counts:
    a dead inverter is not mended by dusk.
 3. If it grows `critical` times worse, a new alert replaces the old.

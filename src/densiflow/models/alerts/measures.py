@@ -1,8 +1,8 @@
 """What is measured of a sub-window, and the ways of a sensor that bear on how.
 
 The level is the mean, without the highest and the lowest reading where there are enough, so that one wild
-reading is a spike and nothing else. Noise is the mean step from one reading to the next. It is taken as its square root, whose distribution is
-nearly symmetric.
+reading is a spike and nothing else. Noise is the mean step from one reading to the next. It is taken as its
+square root, whose distribution is nearly symmetric.
 """
 
 import math

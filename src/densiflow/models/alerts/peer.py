@@ -49,7 +49,7 @@ def compare(
     member: Any, observation: Any, measure: int, consensus: Any, own_vote: float, period: float,
     constants: Constants, found: Any,
 ) -> None:  # fmt: skip
-    """A member of a pair is held against the other. In a larger group its own vote hardly moves the median."""
+    """A member of a pair is held against the other. In a larger group its vote hardly moves the median."""
     fit, value = member.fits[measure], measure_of(observation, measure)
     low, high = consensus.middle[0], consensus.middle[1]
     found.expected = found.residual = math.nan

@@ -184,10 +184,10 @@ STORED_MEMBER_BYTES: int = MEMBER.fields["tolerance"][1]  # type: ignore[index]
 
 NEW_MEMBER = np.zeros(1, MEMBER)
 for _field, _value in {
-    "position": -math.inf, "open": -math.inf, "silent_since": math.nan, "newest_total": -1, "longest": 1, "repeats": 1,
+    "position": -math.inf, "open": -math.inf, "silent_since": math.nan, "newest_total": -1, "longest": 1,
     "low": math.inf, "high": -math.inf, "grain": math.inf, "voted_at": -math.inf, "voted_until": -math.inf,
     "born": math.nan, "rests": math.nan, "unmuted_at": -math.inf, "last_level": math.nan, "hours": math.nan,
-    "earlier_level": math.nan, "last_expected": math.nan, "tails": NEW_TAIL[0],
+    "earlier_level": math.nan, "last_expected": math.nan, "repeats": 1, "tails": NEW_TAIL[0],
 }.items():  # fmt: skip
     NEW_MEMBER[_field] = _value
 NEW_MEMBER["alarms"]["ended"] = -math.inf

@@ -1,7 +1,7 @@
 """Page's cumulative sum ("Continuous inspection schemes", 1954), which shows a small change that lasts.
 
-It adds up, in days, what the level's residual has over an allowance. The residual is counted in the usual size
-of its daily average, so a sensor whose days differ needs a larger change.
+It adds up, in days, what the level's residual has over an allowance. The residual is counted in the usual
+size of its daily average, so a sensor whose days differ needs a larger change.
 """
 
 from typing import Any
@@ -25,7 +25,8 @@ def learn(sums: Any, residual: float, share: float, stride_s: float) -> None:
 
 @lean_jit
 def step_of(
-    sums: Any, residual: float, usual_now: float, usual: float, least: float, stride_s: float, constants: Constants
+    sums: Any, residual: float, usual_now: float, usual: float, least: float, stride_s: float,
+    constants: Constants,
 ) -> float:  # fmt: skip
     """`usual` is the mean size of the residual, and `usual_now` that of one like this. Only what exceeds
     `least` adds. A sub-window weighs as much as its usual residual, so a solar plant's night is passed over.
@@ -33,4 +34,4 @@ def step_of(
     unit = sums.usual + usual / constants.clearly + _LEAST_UNIT
     allowance = constants.allowance * unit * min(usual_now / (usual + _LEAST_UNIT), constants.agreement)
     reach = constants.agreement * usual_now
-    return float(min(max(residual - least, -reach), reach) - allowance) / unit * stride_s / DAY_S
+    return float((min(max(residual - least, -reach), reach) - allowance) / unit * stride_s / DAY_S)

@@ -20,8 +20,9 @@ _LEVEL, _NOISE, _OWN, _JUMP = 0, 1, 5, 10
 _MATURE = 10
 _KEPT = (
     "first_position", "position", "born", "open", "silent_since", "newest_total", "newest_rank", "observed",
-    "muted_from", "muted_until", "unmuted_at", "longest", "longest_rest", "repeats", "rests", "run_value", "run", "total", "low", "high",
-    "stride", "count", "grain", "age", "voted_at", "voted_until", "prompt", "resting", "muted",
+    "muted_from", "muted_until", "unmuted_at", "longest", "longest_rest", "repeats", "rests", "run_value",
+    "run", "total", "low", "high", "stride", "count", "grain", "age", "voted_at", "voted_until",
+    "prompt", "resting", "muted",
 )  # fmt: skip
 
 

@@ -151,8 +151,8 @@ def _evidence(digest: np.void, summaries: Records, profile: Profile) -> Records:
     evidence = np.zeros(len(ended), EVIDENCE)
     evidence["index"], evidence["count"], evidence["stddev"] = ended["index"], ended["size"], ended["stddev"]
     evidence["mean"], evidence["next"], evidence["noise"] = ended["centre"] + ended["mean"], 1, math.nan
-    evidence["low"] = evidence["low_stretch"] = digest["minimum"] - evidence["mean"]
-    evidence["high"] = evidence["high_stretch"] = digest["maximum"] - evidence["mean"]
+    evidence["low"] = digest["minimum"] - evidence["mean"]
+    evidence["high"] = digest["maximum"] - evidence["mean"]
     return evidence
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from densiflow.models.arrays import TINY, Floats, Records
+from densiflow.models.arrays import Floats, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.window.segments import (
     COUNT,
@@ -28,17 +28,12 @@ EVIDENCE = np.dtype(
         ("next", "<i4"),  # how many sub-windows later the next reading came
         ("count", "<f4"),  # of readings; 0 if a value only held
         ("stddev", "<f4"),
-        ("low", "<f4"),  # from the mean, as are the next three
+        ("low", "<f4"),  # from the mean, as is the next
         ("high", "<f4"),
-        ("low_stretch", "<f4"),  # what STRETCH of its readings reach
-        ("high_stretch", "<f4"),
         ("noise", "<f4"),  # the mean absolute step from the reading before
         ("grain", "<f4"),  # the least distance between two of its values; 0 if it has only one
-        ("skew", "<f4"),  # from -1 to 1: the part of the variance above the mean, less that below
-        ("flatness", "<f4"),  # Geary's ratio: 0.8 for a normal distribution, 1 for two equal peaks
     ]
 )
-STRETCH = 4
 _FARTHEST = 2**31 - 1
 
 
@@ -60,34 +55,19 @@ def _mean_of(quadruples: Records, period: float) -> float:
 
 
 @lean_jit
-def _reached(quadruples: Records) -> float:
-    count = 0.0
-    for quadruple in quadruples:
-        count += quadruple["count"]
-        if count >= STRETCH:
-            break
-    return float(quadruple["mean"])
-
-
-@lean_jit
 def _describe(quadruples: Records, period: float, evidence: np.void) -> None:
     mean = evidence["mean"] = _mean_of(quadruples, period)
-    count = absolute = signed = square = low = high = 0.0
+    count = square = low = high = 0.0
     grain = math.inf
     for k in range(len(quadruples)):
         weight, offset = quadruples[k]["count"], offset_of(quadruples[k]["mean"], mean, period)
         count += weight
-        absolute += weight * abs(offset)
-        signed += weight * offset * abs(offset)
         square += weight * (offset * offset + np.float64(quadruples[k]["spread"]) ** 2)
         low, high = min(low, offset), max(high, offset)
         grain = min(grain, quadruples[k]["mean"] - quadruples[k - 1]["mean"]) if k else grain
     stddev = math.sqrt(square / count)
-    evidence["low_stretch"] = 0.0 if period else _reached(quadruples) - mean
-    evidence["high_stretch"] = 0.0 if period else _reached(quadruples[::-1]) - mean
     evidence["count"], evidence["stddev"], evidence["low"], evidence["high"] = count, stddev, low, high
     evidence["grain"] = grain if len(quadruples) > 1 else 0.0
-    evidence["skew"], evidence["flatness"] = signed / (square + TINY), absolute / count / (stddev + TINY)
 
 
 @lean_jit
@@ -96,8 +76,7 @@ def _describe_single(moments: Floats, period: float, evidence: np.void) -> None:
     for_angles = math.atan2(moments[SQUARES], moments[MEAN]) / math.tau * period
     evidence["mean"], evidence["count"] = for_angles if period else moments[MEAN], moments[COUNT]
     evidence["stddev"] = 0.0 if period else math.sqrt(moments[SQUARES] / moments[COUNT])
-    evidence["low"] = evidence["high"] = evidence["grain"] = evidence["skew"] = evidence["flatness"] = 0.0
-    evidence["low_stretch"] = evidence["high_stretch"] = 0.0
+    evidence["low"] = evidence["high"] = evidence["grain"] = 0.0
 
 
 @jit
