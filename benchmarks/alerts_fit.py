@@ -164,7 +164,7 @@ def fit(
     merits = []
     for scores, checks in results:
         f1, in_alert = means(score for source, score in scores.items() if source != without)
-        merits.append(f1 - 2 * max(in_alert - 0.025, 0) - checks.penalty)
+        merits.append(f1 - 4 * max(in_alert - 0.025, 0) - checks.penalty)
     best = [candidates[at] for at in np.argsort(merits)[-math.ceil(len(merits) / 10) :]]
     fitted = {name: np.exp(np.log([getattr(one, name) for one in best]).mean()) for name in RANGES}
     return FITTED._replace(**{name: float(f"{value:.2g}") for name, value in fitted.items()})

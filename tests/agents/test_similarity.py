@@ -23,7 +23,7 @@ def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten
     metrics, scoring = Metrics(Settings()), []
     density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
     groups = PeerGroups(
-        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, outputs, {}
+        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, list, outputs, {}
     )
     made = snapshots([[1.0, 2.0], [2.0, 3.0], [3.0, 5.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
@@ -46,7 +46,7 @@ def test_a_sensor_that_moves_to_another_workers_group_takes_its_series_along():
     metrics, scoring = Metrics(Settings(metrics_sensors=["*"])), []
     density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
     groups = PeerGroups(
-        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, outputs, {}
+        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, list, outputs, {}
     )
     made = snapshots([[1.0, 2.0], [2.0, 3.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):

@@ -58,7 +58,7 @@ def run_worker(settings: Settings) -> None:
         commands = Commands()
         worker.follow(topics.commands(), commands.add)
         add_density_agent(worker, commands)
-        add_similarity_agent(worker, commands)
+        add_similarity_agent(worker, settings, commands)
         add_timers(worker)
         if webhook:
             webhook.add_to(worker)

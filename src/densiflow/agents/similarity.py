@@ -12,7 +12,11 @@ from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
 from densiflow.agents.outputs import Leave, Outputs, read_digest_record
-from densiflow.models.migrations import upgrade_groups
+from densiflow.config.settings import Settings
+from densiflow.kafka.firing import read_firing
+from densiflow.models.alerts.engine import Published
+from densiflow.models.migrations import upgrade_decision, upgrade_groups
+from densiflow.models.partitioning import key_partitions
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import SensorBudget
 from densiflow.models.stages.peers import Decisions, PeerStage, Round
@@ -26,14 +30,30 @@ from densiflow.runtime.worker import Worker
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
-def add_similarity_agent(worker: Worker, commands: Commands) -> None:
+def add_similarity_agent(worker: Worker, settings: Settings, commands: Commands) -> None:
     rules, topics, metrics = worker.rules, worker.topics, worker.metrics
     load = SensorBudget(rules.max_members)
+
+    def published(number: int) -> list[Published]:
+        firing = [alert for alert, _ in read_firing(settings)]
+        homes = key_partitions([alert.group.encode() for alert in firing], topics.partitions).tolist()
+        return [
+            Published(
+                one.sensor,
+                one.group,
+                one.kind,
+                (one.since or one.time).timestamp(),
+                one.severity == "critical",
+            )
+            for one, home in zip(firing, homes, strict=True)
+            if home == number
+        ]
 
     def open_groups(number: int, outbox: Outbox, stored: dict[bytes, bytes]) -> PeerGroups:
         outputs = Outputs(topics, metrics, topics.partitions + number, outbox)
         watermark = partial(worker.watermark_of, groups.log_topic, number)
-        return PeerGroups(rules, load, commands, metrics, worker.spawn, watermark, outputs, stored)
+        listed = partial(published, number)
+        return PeerGroups(rules, load, commands, metrics, worker.spawn, watermark, listed, outputs, stored)
 
     groups = worker.table("similarity", open_groups)
 
@@ -55,6 +75,7 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         metrics: Metrics,
         spawn: Spawn,
         watermark: Callable[[], float],
+        published: Callable[[], list[Published]],
         outputs: Outputs,
         stored: dict[bytes, bytes],
     ) -> None:
@@ -63,7 +84,7 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         self._obeyed, self._stage = Obeyed(commands, stored), PeerStage(rules, load)
         self._watermark, self._rewrites = watermark, upgrade_groups(stored, rules)
         self._stage.restore(stored)
-        self._ticked = False
+        self._published, self._ticked = published, False
 
     def __getitem__(self, group: str) -> Mapping[str, np.void]:
         return self._stage.members(group)
@@ -85,19 +106,24 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
 
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Carry out commands, judge the alerts, and score the groups whose neighbours are due."""
+        published = self._published() if self.replays_earlier_release and not self._ticked else None
+        orders = [] if published is not None else self._obeyed.take()  # Commands come after the adoption.
+        for order in orders:
+            self._stage.obey(order.command, self._outputs)
+        decisions = self._stage.tick(
+            now, self._outputs, math.inf if caught_up else self._watermark(), published
+        )
         if not self._ticked:
             self._ticked = True
             self._outputs.set_firing(self._stage.firing(), self._stage.firing_tags())
-        orders = self._obeyed.take()
-        for order in orders:
-            self._stage.obey(order.command, self._outputs)
-        decisions = self._stage.tick(now, self._outputs, math.inf if caught_up else self._watermark())
         if (self._scoring is None or self._scoring.done()) and (rounds := self._stage.due_rounds(now)):
             self._scoring = self._spawn(self._score(rounds))
         return msgspec.msgpack.encode((orders, decisions)) if orders or decisions else None
 
     def redo(self, decision: bytes) -> None:
-        orders, decisions = msgspec.msgpack.decode(decision, type=tuple[list[Order], Decisions | None])
+        orders, decisions = msgspec.msgpack.decode(
+            upgrade_decision(decision), type=tuple[list[Order], Decisions | None]
+        )
         for order in self._obeyed.note(orders):
             self._stage.obey(order.command, Discard())
         if decisions:

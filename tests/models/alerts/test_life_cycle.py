@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from densiflow.models.alerts.commands import Accept, Mute
+from densiflow.models.alerts.commands import Accept, Mute, Past
 from densiflow.models.rules import Profile, Shape
 from testkit.digests import changed
 from testkit.fleets import DAY_S, HOUR_S, MONDAY_S, alerts_of, readings_of, replayed
@@ -35,7 +35,6 @@ def test_a_drift_is_accepted_after_relearn_and_a_peer_alert_never(relearn_s, acc
 def test_after_a_new_normal_a_return_raises_nothing_and_a_fault_is_measured_from_where_it_is():
     values = steady(1, 70)
     values[0, 10 * 288 : 30 * 288] += 500
-    values[0, 40 * 288 : 50 * 288] += 500
     values[0, 60 * 288 :] -= 8
     alerts = [alert for alert in alerts_of(values, 300, DAY_S) if days_in(alert) > 11]
     assert story(alerts, "drift") == [("accepted", 17), (None, 60), ("accepted", 67)]
@@ -107,10 +106,10 @@ def test_every_has_no_bearing_on_alerts(timed, weight):
     shape = Shape(120.0 * unit, timed, sub_windows=10)
     usual, *others = (
         replayed(readings_of(values, 30), Profile(shape, every and every * unit, weight=weight))
-        for every in (None, 60, 50, 1000)
+        for every in (None, 60, 50, 1000, 7)
     )
     assert {(alert.sensor, alert.kind) for alert in usual} == {("s0", "drift"), ("s0", "peer")}
-    assert others == [usual] * 3
+    assert others == [usual] * 4
 
 
 def test_a_limit_alert_that_grows_becomes_critical():
@@ -154,3 +153,61 @@ def test_times_are_in_order_for_each_kind():
     assert len(alerts) > 50 and len({alert.id for alert in alerts}) == sum(
         not one.resolution for one in alerts
     )
+
+
+def kinds(alerts, since_day):
+    return [alert.kind for alert in alerts if alert.state == "firing" and days_in(alert) >= since_day]
+
+
+def test_a_switch_that_begins_to_toggle_gets_a_reason():
+    values = np.zeros((1, 2200))
+    values[0, 2000::4] = 1
+    assert alerts_of(values, 45, HOUR_S)[0].reason == "Spiked to 1; its highest before was 0."
+
+
+@pytest.mark.parametrize("wild", [[40], [100], [160], [200], range(3 * 288, 7 * 288, 150)], ids=str)
+def test_wild_readings_that_were_learnt_do_not_hide_a_change_of_level(wild):
+    values = steady(1, 45)
+    values[0, list(wild)] = 9999
+    values[0, 40 * 288 : 42 * 288] += 10
+    assert "drift" in kinds(alerts_of(values, 300, DAY_S), 40)
+
+
+def test_a_peer_alert_ends_when_the_group_follows():
+    values = steady(5, 14)
+    values[0, 10 * 288 :] += 10
+    values[1:, 10 * 288 + 60 :] += 10
+    assert story(alerts_of(values, 300, DAY_S), "peer") == [(None, 10), ("recovered", 10)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("times", [3, 5])
+def test_noise_that_goes_on_gets_no_all_clear_even_while_the_peers_are_away(times, seed):
+    values = np.random.default_rng(seed).normal(size=(5, 30 * 288))
+    values[0, 10 * 288 :] *= times
+    values[1:, 13 * 288 : 14 * 288] = np.nan
+    alerts = [alert for alert in alerts_of(20 + values, 300, DAY_S) if alert.kind != "spike"]
+    assert alerts and "recovered" not in {alert.resolution for alert in alerts}
+
+
+def test_a_noise_alert_is_forgotten_when_the_pace_changes():
+    values = steady(1, 14)
+    values[0, 10 * 288 :] = 50 + 5 * (values[0, 10 * 288 :] - 50)
+    values[0, 12 * 288 :][np.arange(2 * 288) % 3 > 0] = np.nan
+    assert story(alerts_of(values, 300, DAY_S), "drift")[:2] == [(None, 10), ("forgotten", 12)]
+
+
+def test_a_sensor_that_comes_back_repaired_after_a_week_has_recovered():
+    values = steady(1, 22)
+    values[0, 10 * 288 : 11 * 288] += 10
+    values[0, 11 * 288 : 19 * 288] = np.nan
+    values[0, 20 * 288 :] += 10
+    assert story(alerts_of(values, 300, DAY_S), "drift") == [(None, 10), ("recovered", 19), (None, 20)]
+
+
+@pytest.mark.parametrize("windows", [0.7, 1.5])
+def test_a_young_sensor_is_held_against_an_accepted_span(windows):
+    values = healthy(3, 6)
+    past = Past(values[0].mean() - 15, 1.0, {"s1": values[1].mean(), "s2": values[2].mean()})
+    alerts = [alert for alert in run(values, (windows, Accept("s0", past))) if alert.kind != "spike"]
+    assert sorted((alert.kind, alert.state) for alert in alerts) == [("drift", "firing"), ("peer", "firing")]

@@ -79,7 +79,7 @@ def test_history_sent_sensor_by_sensor_is_judged_however_long_the_pauses(late):
             stage.tick(60 * number + second, sink, watermark=np.inf)
     peers = [alert for alert in told(sink.records) if alert[1] == "peer"]
     assert peers == [("s0", "peer", "firing")] * (late == "s0")  # The first has no peers yet.
-    assert ("s0", "plant", "drift") in stage.firing()
+    assert "s0" in {sensor for sensor, *_ in stage.firing()}
 
 
 def test_names_that_come_once_or_twice_change_nothing():

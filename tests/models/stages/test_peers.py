@@ -4,13 +4,15 @@ from functools import cache
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 from densiflow.errors import IncompatibleStateError
 from densiflow.models import layouts
+from densiflow.models.alerts.engine import Published
 from densiflow.models.migrations import upgrade_groups
 from densiflow.models.stages.density import DensityStage, SensorBudget
-from densiflow.models.stages.peers import PeerStage
+from densiflow.models.stages.peers import Decisions, PeerStage
 from densiflow.models.stages.replay import FILES
 from densiflow.models.stages.sink import Discard
 from testkit.digests import changed, similarity_round
@@ -22,11 +24,11 @@ FIXTURE = Path(__file__).with_name("groups-format-1.msgpack")
 
 
 @cache
-def story():
-    """s0 shifts and s1 sticks from the fourth window to the seventh."""
-    values = healthy(4, 10)
-    values[0, 3 * WINDOW : 7 * WINDOW] += 5
-    values[1, 3 * WINDOW : 7 * WINDOW] = values[1].mean()
+def story(start=5, windows=14):
+    """s0 shifts and s1 sticks for four windows."""
+    values = healthy(4, windows)
+    values[0, start * WINDOW : (start + 4) * WINDOW] += 5
+    values[1, start * WINDOW : (start + 4) * WINDOW] = values[1].mean()
     return digests_of(values)
 
 
@@ -202,7 +204,7 @@ def test_state_stored_in_format_1_is_read():
     saved, stage = stored | dict(stage.changes()), PeerStage(RULES)
     stage.restore({key: value for key, value in saved.items() if value})
     assert sorted(stage.firing()) == firing
-    for digest in story():
+    for digest in story(start=3, windows=10):
         stage.apply(digest, 0, sink)
     stage.settle("plant", sink)
     assert told(sink.records) == [(sensor, kind, "resolved") for sensor, _, kind in firing]
@@ -233,3 +235,25 @@ def test_digests_left_in_the_log_by_another_cadence_do_not_blind_the_alerts(ever
             stage.apply(digest, 0, sink)
         stage.settle("plant", sink)
     assert told(sink.records) == [("s0", "drift", "firing"), ("s0", "peer", "firing")]
+
+
+def test_the_alerts_that_other_rules_published_are_adopted_also_after_a_crash():
+    (stage, sink), stored = fed(halfway()), dict(fed(halfway())[0].changes())
+    drift = next(alert for alert in sink.records if alert.kind == "drift")
+    since = drift.since.timestamp() - 40
+    published = [
+        Published("s0", "plant", "drift", since, True),
+        Published("s2", "plant", "spike", since, False),
+    ]
+    decisions = stage.tick(0, sink := Collected(), np.inf, published)
+    assert [(one.sensor, one.resolution) for one in sink.records] == [("s2", "forgotten")]
+    (successor := PeerStage(RULES)).restore(stored)
+    successor.redo(msgspec.msgpack.decode(msgspec.msgpack.encode(decisions), type=Decisions))
+    for digest in story()[len(halfway()) :]:
+        successor.apply(digest, 0, sink)
+    successor.settle("plant", sink)
+    assert told(sink.records[1:]) == [
+        ("s0", "drift", "resolved"), ("s0", "peer", "firing"), ("s0", "peer", "resolved"),
+        ("s1", "stuck", "firing"), ("s1", "stuck", "resolved"),
+    ]  # fmt: skip
+    assert next(one for one in sink.records if one.kind == "drift").since.timestamp() == since

@@ -63,11 +63,18 @@ def test_a_count_window_is_exactly_full_at_every_round(size, sub_windows):
         assert_describes(record, values[record.total - size : record.total])
 
 
+def rounds_of(rig):
+    """The digests that have a density record."""
+    digests = [digest for digest in rig.digests if not digest.interim]
+    assert len(digests) == len(rig.densities)
+    return digests
+
+
 def test_a_timed_round_closes_before_the_first_reading_beyond_it():
     rig = Rig(timed(60, sub_windows=6), every=20)
     rig.send(T + 7 + np.arange(100), sensor="a")
     rig.send(T + 15 + np.arange(100), sensor="b")
-    closed = [(d.sensor, d.round - T / 20, d.time - T, d.count, d.closing) for d in rig.digests]
+    closed = [(d.sensor, d.round - T / 20, d.time - T, d.count, d.closing) for d in rounds_of(rig)]
     assert closed[:5] == [("a", n, 20 * n - 1, min(20 * n - 7, 60), True) for n in range(1, 6)]
     assert closed[5:] == [("b", n, 20 * n - 1, min(20 * n - 15, 60), True) for n in range(1, 6)]
 
@@ -75,7 +82,10 @@ def test_a_timed_round_closes_before_the_first_reading_beyond_it():
 def test_a_count_round_closes_on_the_reading_that_completes_it():
     rig = Rig(counted(100), every=30)
     rig.send(T + np.arange(90))
-    assert [(digest.round, digest.total) for digest in rig.digests] == [(1, 30), (2, 60), (3, 90)]
+    assert [(digest.round, digest.total) for digest in rounds_of(rig)] == [(1, 30), (2, 60), (3, 90)]
+    assert [digest.total for digest in rig.digests] == list(range(5, 95, 5)), (
+        "the alerts hear of each sub-window"
+    )
 
 
 def test_a_timed_window_warms_until_it_spans_its_size_and_again_after_a_gap():

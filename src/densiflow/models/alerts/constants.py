@@ -17,17 +17,17 @@ class Constants(NamedTuple):
     heaviest_tail: float = 0.25
     """Tail index. The most that the records may show; 0 is an exponential tail."""
     margin: float = 0.27
-    """Share of the span of a series' records. Its limit lies at least this far beyond its highest record."""
+    """Share of the span of a series' records. The least lead of its limit over its highest record."""
     least_change: float = 0.09
-    """Share of the range of the readings. A limit on the sensor's own past is at least as far beyond, too."""
+    """Share of the range of the readings. The least lead of a limit on the sensor's own past."""
     least_gap: float = 4.4
-    """Usual gaps. A limit on a run of gaps to the peers is at least as far beyond, too."""
+    """Usual gaps. The least lead of a limit on a run of gaps to the peers."""
     least_single_gap: float = 11.0
-    """Usual gaps. So is a limit on the gap of one sub-window."""
+    """Usual gaps. The least lead of the limit on the gap of one sub-window."""
     least_sum: float = 2.8
-    """Days of a usual daily gap. So is the limit on the summed gap."""
+    """Days of a usual daily residual. The least lead of a limit on a sum."""
     allowance: float = 1.0
-    """Usual daily gaps. Only what exceeds this is summed."""
+    """Usual daily residuals. Only what exceeds this is summed."""
     run: float = 3.0
     """Sub-windows. So many make a block, a run, a lasting departure and a recovery."""
     first_blocks: float = 4.0
@@ -43,11 +43,9 @@ class Constants(NamedTuple):
     habit: float = 0.2
     """Share of the memory. A sensor that has spent this much of it in `drift` learns its gross values."""
     repeats: float = 5.0
-    """Alerts a week. So does a sensor that has more `drift` and `spike` alerts than this."""
+    """Alerts a week. A sensor with more than this learns its gross values, or its peers afresh."""
     wild: float = 20.0
-    """Times. A new sensor starts again if its first level is off by so many times its present spread."""
-    recovery: float = 0.7
-    """Share of a fault's size. A sub-window in which less of it shows counts towards recovery."""
+    """Times. A value this many times a sensor's spread is wild, and a new sensor then starts again."""
     step_hold: float = 20.0
     """Sub-windows. A step that stays within the sensor's usual range is accepted after so many."""
     wait: float = 900.0
@@ -57,8 +55,8 @@ class Constants(NamedTuple):
     explained: float = 0.77
     """Share. The peers explain a departure from the past if they leave less than this of it."""
     agreement: float = 3.0
-    """Usual gaps. So they do if a follower is this near to them. It also bounds the gaps that count."""
-    follows: float = 0.6
+    """Usual gaps. A follower this near to its peers is explained by them. Sums clip gaps to it."""
+    follows: float = 0.45
     """Share of a sensor's standard deviation. It follows its peers if its usual gap is under this."""
     ridge: float = 4.0
     """Times. The consensus must vary this much more than the gap for the learnt gain to count half."""

@@ -18,7 +18,7 @@ from densiflow.models.alerts.groups import Design, GroupKey, Groups, StoredAlert
 from densiflow.models.alerts.pacing import Waits
 from densiflow.models.alerts.rounds import DEEPEST, NO_CLOCK
 from densiflow.models.alerts.seeds import change_steps
-from densiflow.models.alerts.state import KINDS, RECOVERED, VERDICT
+from densiflow.models.alerts.state import KINDS, RECOVERED, SPIKE, VERDICT
 from densiflow.models.arrays import Floats, Ints, Records, grown
 from densiflow.models.assets import Tags, asset_of, labels_in
 from densiflow.models.jit import plain
@@ -36,6 +36,16 @@ class Judged(msgspec.Struct, array_like=True):
     held: list[GroupKey]
     clocks: list[tuple[GroupKey, float]]
     watermark: float = -math.inf
+
+
+class Published(msgspec.Struct, array_like=True):
+    """An alert that readers know to be firing."""
+
+    sensor: str
+    group: str
+    kind: AlertKind
+    since: float
+    critical: bool
 
 
 class AlertEngine:
@@ -114,6 +124,31 @@ class AlertEngine:
                 sink.publish(
                     self._tagged(row, explanations.ended(groups.sensors[row], group, verdict, ending))
                 )
+
+    def adopt(self, published: list[Published], sink: Publisher) -> None:
+        """Make the alerts agree with those that other rules published for the same digests.
+
+        One that only they raised is ended. One that only these rules raise is announced with the next news.
+        """
+        groups, listed = self.groups, {(one.sensor, one.group, one.kind): one for one in published}
+        alarms = groups.members["alarms"]
+        raised = alarms["firing"].copy()
+        raised[:, : SPIKE + 1] |= groups.members["departure"]["open"]
+        for row, kind in np.argwhere(raised).tolist():
+            if key := groups.key_of(row):
+                alarm, groups.members[row]["unsaved"] = alarms[row, kind], True
+                if one := listed.pop((groups.sensors[row], key[0], explanations.KIND_NAMES[kind]), None):
+                    is_same = abs(one.since - alarm["since"]) < life_cycle.TICK_S
+                    alarm["since"], alarm["critical"] = alarm["since"] if is_same else one.since, one.critical
+                alarm["firing"] = one is not None
+        ending = Ending("forgotten", "The rules of this release do not bear it out.")
+        for one in listed.values():
+            time = max(
+                (groups.members[row]["position"] for row in groups.rows.get(one.sensor, ())), default=0
+            )
+            verdict = {"since": one.since, "time": max(time, one.since), "critical": one.critical}
+            verdict["kind"] = explanations.KIND_NAMES.index(one.kind)
+            sink.publish(explanations.ended(one.sensor, one.group, verdict, ending))
 
     def observe(
         self, rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float, sink: Publisher

@@ -25,8 +25,9 @@ _ENDINGS = {
         "accepted", "The change has lasted for so long that it is taken as the new normal."
     ),
     state.STEP_ACCEPTED: Ending(
-        "accepted", "It has kept within its usual range since the step, so that is taken as the new normal."
+        "accepted", "The level has held since its step, and is taken as the new normal."
     ),
+    state.NOISE_FORGOTTEN: Ending("forgotten", "What is usual for its noise is being learnt afresh."),
     state.LEFT_ALONE: Ending("forgotten", "It has had no peer to be compared with for a week."),
 }
 _LEAST_PERCENT, _TIMES_FROM, _MOST_TIMES = 3.0, 2.0, 50.0
@@ -38,7 +39,7 @@ def figure(value: float, precision: float = 0.0) -> str:
     digits = 3
     if value and math.isfinite(value):
         size = math.floor(math.log10(abs(value)))
-        needed = size - math.floor(math.log10(precision)) + 2 if precision else 0
+        needed = size - math.floor(math.log10(precision)) + 2 if 0 < precision < math.inf else 0
         digits = min(max(digits, needed, size + 1 if size < 6 else 0), 15)
     return f"{value:.{digits}g}"
 
@@ -62,8 +63,7 @@ def record(
     elif measure == "level" and period:
         value, expected = value % period, expected % period
     elif measure == "reading" and change == FIRED:  # Extremes are kept in single precision, from the level.
-        places = _SPIKE_DIGITS - math.ceil(math.log10(abs(value - expected)))
-        value, expected = round(value, places) + 0.0, round(expected, places) + 0.0
+        value = round(value, _SPIKE_DIGITS - math.ceil(math.log10(abs(value - expected) or 1.0))) + 0.0
     if change == FIRED:
         alert = ended(sensor, group, verdict, Ending("recovered", ""))
         alert.state, alert.resolution, alert.score = "firing", None, float(f"{verdict['score']:.3g}")

@@ -41,7 +41,7 @@ class Room(NamedTuple):
 @lean_jit
 def _learn_series(member: Any, trusted: bool, checks: Records, constants: Constants) -> None:
     """What raises nothing is learnt in full. So is the first change of a sensor that has been constant."""
-    trusted |= not reading_range(member)
+    trusted |= not reading_range(member, math.inf)
     for series in range(SERIES if member.fits[LEVEL].weight >= constants.run else GAP):
         departure = member.departure[kind_of(series)]
         for side in (UP, DOWN):
@@ -104,26 +104,41 @@ def _note_habit(member: Any, observation: Any, was_departing: bool, constants: C
 
 
 @lean_jit
+def _note_straying(member: Any, was_straying: bool, constants: Constants) -> None:
+    """A sensor that keeps leaving its peers may have followed them only by chance."""
+    member.strayings *= max(1 - member.stride / WEEK_S, 0.0)
+    member.strayings += was_straying and not member.departure[PEER].open
+    if member.strayings > constants.repeats:
+        peer.restart(member)
+
+
+@lean_jit
 def _wakes(member: Any, observation: Any, level: float) -> bool:
     """Whether a new sensor changes for the first time, as a solar panel does at its first dawn."""
     is_new = observation.position - member.born < DAY_S and member.blocks[READING] > 0
-    return bool(is_new and not reading_range(member) and level != member.mean_level)
+    return bool(is_new and not reading_range(member, math.inf) and level != member.mean_level)
 
 
 @lean_jit
 def _began_wildly(member: Any, constants: Constants) -> bool:
-    """Whether a new sensor's first level lies far from the readings of the block that is ending."""
+    """Whether a sensor's first level, or an early reading, lies far from the block that is ending."""
     spread = 0.0
     for side in (UP, DOWN):
         spread += max(member.tails[REACH, side].block, 0.0) + max(member.tails[STEP, side].block, 0.0)
-    is_new = member.blocks[PAST] <= constants.first_blocks
-    return bool(is_new and 0 < constants.wild * spread < abs(member.last_level - member.origin))
+    off = max(abs(member.last_level - member.origin), reading_range(member, math.inf) / constants.clearly**2)
+    return bool(_is_new(member, PAST, constants) and 0 < constants.wild * spread < off)
+
+
+@lean_jit
+def _is_new(member: Any, series: int, constants: Constants) -> bool:
+    """Whether the last blocks that it took in unjudged are still being learnt."""
+    return bool(member.blocks[series] <= constants.first_blocks + 2)
 
 
 @lean_jit
 def _start_again(member: Any, constants: Constants) -> None:
     baseline.restart(member)
-    if member.blocks[GAP] <= constants.first_blocks or not member.fits[LEVEL].variance:
+    if _is_new(member, GAP, constants) or not member.fits[LEVEL].variance:
         peer.restart(member)
 
 
@@ -139,6 +154,9 @@ def judge(
         baseline.forget_series(member, PEER_ROUGHNESS, plain(SERIES))
         peer.forget_fit(member.fits[NOISE])
         member.weights[1] = 0
+    made = 0 if member.weights[1] else life_cycle.forget_noise(member, observation.time, verdicts)
+    for series in range(0 if member.age else SERIES):  # It may have been given records.
+        set_limits(member, series, constants)
     departing = member.departure[DRIFT].open or member.departure[SPIKE].open
     if not departing and _wakes(member, observation, baseline.level_of(member, observation, period)):
         _start_again(member, constants)
@@ -151,7 +169,8 @@ def judge(
     check_all(member, observation, level, period, by_peers, constants, checks)
     if not math.isnan(by_peers[LEVEL].residual):
         member.compared_at = observation.position
-    made = 0 if trusted else life_cycle.decide(member, observation, checks, constants, verdicts)
+    straying = member.alarms[PEER].firing
+    made += 0 if trusted else life_cycle.decide(member, observation, checks, constants, verdicts[made:])
     if math.isnan(member.born):
         return made
     _learn_series(member, trusted, checks, constants)
@@ -159,13 +178,16 @@ def judge(
     baseline.learn_hour(member, observation.position, math.nan if member.departure[DRIFT].open else level)
     if not member.departure[DRIFT].open:
         baseline.learn(member, observation, level, constants)
-    for measure in range(0 if member.departure[PEER].open else MEASURES):
+    for measure in range(0 if member.departure[PEER].open or member.departure[DRIFT].open else MEASURES):
         if not math.isnan(by_peers[measure].residual):
             peer.learn(member, measure, by_peers[measure], constants)
+    _note_straying(member, straying, constants)
     member.last_level = member.last_level if member.departure[SPIKE].open else level
     member.last_expected, member.age = by_peers[LEVEL].expected, member.age + 1
     if not member.age % int(constants.run):
-        if _began_wildly(member, constants):
+        if not (member.departure[DRIFT].open or member.departure[PEER].open) and _began_wildly(
+            member, constants
+        ):
             _start_again(member, constants)
         _end_block(member, constants)
     return made

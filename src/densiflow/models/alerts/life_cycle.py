@@ -9,7 +9,8 @@ other three kinds follow a *departure*, which opens with the first rare sub-wind
 2. It is held against what was usual when it opened. Only a sub-window in which the fault would show counts:
    a dead inverter is not mended by dusk.
 3. If it grows `critical` times worse, a new alert replaces the old.
-4. It has recovered after `run` healthy sub-windows, and not while any of its series is rare.
+4. It has recovered after `run` healthy sub-windows, and not while any of its series is rare; or after a week
+   of sub-windows in which it has not shown.
 5. A `drift` that lasts for `relearn` is accepted, and the sensor learns afresh. A return to the level that it
    left raises nothing.
 """
@@ -28,6 +29,7 @@ from densiflow.models.alerts.state import (
     GAP_SUM,
     LASTED,
     LEFT_ALONE,
+    NOISE_FORGOTTEN,
     PAST,
     PEER,
     REACH,
@@ -38,15 +40,16 @@ from densiflow.models.alerts.state import (
     STEP,
     STEP_ACCEPTED,
     UP,
+    WEEK,
     WORSENED,
 )
 from densiflow.models.arrays import Records
 from densiflow.models.jit import lean_jit, plain
 
-MOST_VERDICTS = 8
+MOST_VERDICTS = 10
 """For one observation or digest."""
 NOTHING = plain(-1)
-_TICK_S = 1e-3
+TICK_S = 1e-3
 """The precision of times in records. An alert's `id` follows from when it fired."""
 
 
@@ -61,7 +64,7 @@ def _tell(alarm: Any, kind: int, change: int, time: float, verdict: Any) -> int:
 def fire(member: Any, kind: int, time: float, score: float, constants: Constants, verdict: Any) -> int:
     """Returns the number of verdicts, as do the others. An alert never begins before the last has ended."""
     alarm = member.alarms[kind]
-    alarm.since = max(time, alarm.ended, alarm.since + _TICK_S if alarm.ended > -math.inf else time)
+    alarm.since = max(time, alarm.ended, alarm.since + TICK_S if alarm.ended > -math.inf else time)
     alarm.firing, alarm.score, alarm.critical = True, score, score >= constants.critical
     return _tell(alarm, kind, FIRED, alarm.since, verdict)
 
@@ -126,49 +129,54 @@ def _highest_score(checks: Records, kind: int) -> float:
 @lean_jit
 def _hold_by(member: Any, departure: Any, series: int, side: int, check: Any) -> None:
     departure.series, departure.side, departure.health = series, side, 0
-    departure.value, departure.expected, departure.size = check.value, check.expected, check.residual
+    departure.value, departure.expected = check.value, check.expected
     tail = member.tails[series, side]
-    if is_run(series):
-        departure.size, departure.usual = check.statistic * check.scale, 0.0
-    elif kind_of(series) == SPIKE:
-        departure.usual = tail.limit
-    else:
-        departure.usual = 0.0 if is_sum(series) else tails.usual(tail, member.blocks[series])
+    departure.record = tail.records[0]
+    departure.size = check.statistic * check.scale if is_run(series) else check.residual
+    usual = tail.limit if kind_of(series) == SPIKE else tails.usual(tail, member.blocks[series])
+    departure.usual = 0.0 if is_sum(series) else usual
 
 
 @lean_jit
-def _weigh(member: Any, departure: Any, check: Any, constants: Constants) -> bool:
-    """Count a sub-window for recovery or against it. Returns whether the fault showed."""
-    sign, limit = 1.0 if departure.side == UP else -1.0, member.tails[departure.series, departure.side].limit
-    expected = departure.expected if departure.series == STEP else check.expected
-    residual = sign * (check.value - expected)
-    if departure.series == GAP_SUM:
-        departure.health = 0 if member.sums[PEER].totals[departure.side] else constants.run
-        return not departure.health
+def _weigh(member: Any, departure: Any, checks: Records, constants: Constants) -> bool:
+    """Count a sub-window for recovery or against it, if it can be judged. Returns whether the fault showed."""
+    series, side = departure.series, departure.side
+    check, limit = checks[series, side], member.tails[series, side].limit
+    expected = departure.expected if series == STEP else check.expected
+    residual = check.value - expected if side == UP else expected - check.value
     if math.isnan(residual):
-        departure.health += departure.series < GAP or is_of_noise(departure.series)
         return False
+    if series == GAP_SUM:
+        departure.health = 0 if member.sums[PEER].totals[side] else constants.run
+        return not departure.health
     # The fault may be an offset, a loss in proportion, or a value that stays.
     would_show = min(departure.size, abs(expected - departure.value))
     if departure.expected:
         would_show = min(would_show, departure.size * abs(expected / departure.expected))
-    if residual > max(constants.recovery * would_show, departure.usual * check.scale) and not check.explained:
-        departure.health = 0
-        if residual > constants.clearly * departure.size:
-            departure.value, departure.expected, departure.size = check.value, expected, residual
+    explained = check.explained
+    if series == STEP:  # Its check is of the newest step, and not of this one.
+        explained = abs(checks[GAP, UP].residual) < constants.explained * residual
+    if residual > max(would_show / constants.clearly, departure.usual * check.scale) and not explained:
+        departure.health, size = 0, check.statistic * check.scale if is_run(series) else residual
+        if size > constants.clearly * departure.size:
+            departure.value, departure.expected, departure.size = check.value, expected, size
         return True
-    steady = departure.series == REACH or is_of_noise(departure.series)
-    departure.health += steady or would_show > min(departure.size / constants.clearly, limit * check.scale)
+    # Where the group has never been before, it has followed the sensor and not gone to rest.
+    is_new = series >= GAP and checks[GAP, UP].scale > constants.clearly * checks[GAP_SUM, UP].scale
+    visible = would_show > min(departure.size / constants.clearly, limit * check.scale)
+    departure.health += visible or is_new or series == REACH
     return False
 
 
 @lean_jit
 def _announce(member: Any, kind: int, time: float, constants: Constants, verdict: Any) -> int:
+    """An hour is named only if it differs from the others."""
     departure = member.departure[kind]
     verdict.series, verdict.value, verdict.expected = departure.series, departure.value, departure.expected
     if departure.series == READING:
-        record = member.tails[READING, departure.side].records[0]
-        verdict.expected += record if departure.side == UP else -record
+        verdict.expected += departure.record if departure.side == UP else -departure.record
+    if departure.series == WEEK and abs(departure.expected - member.mean_level) < member.mean_residual / 2:
+        verdict.series = PAST
     return fire(member, kind, time, departure.score, constants, verdict)
 
 
@@ -202,12 +210,13 @@ def _track(member: Any, kind: int, time: float, checks: Records, constants: Cons
     if not departure.open:
         if series != NOTHING:
             departure.open, departure.began, departure.score = True, time, check.score
-            departure.abnormal, departure.worse = 1, 0
+            departure.abnormal, departure.worse, departure.shown = 1, 0, time
             _hold_by(member, departure, series, side, check)
         return NOTHING
     worst, worst_side = _rarest(checks, kind, constants.critical * departure.score)
     departure.worse = departure.worse + 1 if worst != NOTHING and member.alarms[kind].firing else 0
-    departure.abnormal += _weigh(member, departure, checks[departure.series, departure.side], constants)
+    if _weigh(member, departure, checks, constants):
+        departure.abnormal, departure.shown = departure.abnormal + 1, time
     if departure.worse >= constants.run:
         departure.score, departure.worse = checks[worst, worst_side].score, 0
         _hold_by(member, departure, worst, worst_side, checks[worst, worst_side])
@@ -216,7 +225,8 @@ def _track(member: Any, kind: int, time: float, checks: Records, constants: Cons
         return RECOVERED if departure.health >= constants.run else NOTHING
     young = not member.alarms[kind].firing
     stronger = young and _rank(series) == _rank(departure.series) and check.score > departure.score
-    if stronger or _rank(series) < _rank(departure.series) or departure.health >= constants.run:
+    outranks = _rank(series) < _rank(departure.series) and (young or not is_of_noise(departure.series))
+    if stronger or outranks or departure.health >= constants.run:
         expected = departure.expected
         _hold_by(member, departure, series, side, check)
         if stronger and series == STEP:  # A step within a sub-window comes in two parts.
@@ -230,9 +240,13 @@ def _track(member: Any, kind: int, time: float, checks: Records, constants: Cons
 def _ending(member: Any, kind: int, observation: Any, constants: Constants) -> int:
     """Of a departure that has not recovered."""
     departure = member.departure[kind]
-    if kind == PEER:
-        return LEFT_ALONE if observation.position - member.compared_at > WEEK_S else NOTHING
-    if observation.time - departure.began >= member.relearn_s:
+    if kind == PEER and observation.position - member.compared_at > WEEK_S:
+        return LEFT_ALONE
+    if departure.shown < observation.time:
+        departure.unseen_s += member.stride * (kind != PEER or observation.position == member.compared_at)
+        return RECOVERED if departure.unseen_s > WEEK_S else NOTHING
+    departure.unseen_s = 0.0
+    if kind != PEER and observation.time - departure.began >= member.relearn_s:
         return RELEARNT
     is_step = departure.series == STEP or not member.mean_residual  # A constant has no scale for a change.
     long_step = kind == DRIFT and is_step and departure.abnormal >= constants.step_hold
@@ -302,11 +316,27 @@ def _announce_due(member: Any, time: float, checks: Records, constants: Constant
 
 
 @lean_jit
+def forget_noise(member: Any, time: float, verdicts: Records) -> int:
+    """End the alerts about a noise that is no longer known."""
+    made = 0
+    for kind in (DRIFT, PEER):
+        if member.departure[kind].open and is_of_noise(member.departure[kind].series):
+            member.departure[kind].open, verdict = False, verdicts[made]
+            verdict.series, verdict.value, verdict.expected = (
+                member.departure[kind].series,
+                math.nan,
+                math.nan,
+            )
+            made += end(member, kind, NOISE_FORGOTTEN, time, verdict)
+    return made
+
+
+@lean_jit
 def decide(member: Any, observation: Any, checks: Records, constants: Constants, verdicts: Records) -> int:
     """For `peer`, `drift` and `spike`, after a sub-window. The sensor's own baseline may start afresh."""
     time, made = observation.time, 0
     if _has_returned(member, checks):
-        member.earlier_level, member.departure[DRIFT].open = member.mean_level, False
+        member.earlier_level, member.departure[DRIFT].open = math.nan, False
         made += _close(member, SPIKE, RECOVERED, time, checks, verdicts[made])
         baseline.restart(member)
         for series in range(GAP):

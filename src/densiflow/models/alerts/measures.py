@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from densiflow.models.alerts.constants import DAY_S, Constants
-from densiflow.models.alerts.state import DOWN, FALL, LEVEL, NOISE, READING, RISE, UP
+from densiflow.models.alerts.state import DOWN, FALL, LEVEL, NOISE, PAST, READING, RISE, UP
 from densiflow.models.jit import lean_jit
 
 _LEAST_MEMORY = 100.0
@@ -47,10 +47,13 @@ def memory(member: Any, constants: Constants) -> float:
 
 
 @lean_jit
-def reading_range(member: Any) -> float:
-    """Of the readings that have been learnt."""
-    tails = member.tails[READING]
-    return float(max(tails[UP].records[0], 0.0) + max(tails[DOWN].records[0], 0.0))
+def reading_range(member: Any, widest: float) -> float:
+    """Of the readings that have been learnt. Spikes make it at most `widest` times that of level and noise."""
+    readings, levels = member.tails[READING], member.tails[PAST]
+    whole = max(readings[UP].records[0], 0.0) + max(readings[DOWN].records[0], 0.0)
+    body = max(levels[UP].records[0], 0.0) + max(levels[DOWN].records[0], 0.0)
+    body += member.mean_noise**2 if member.weights[1] else 0.0
+    return float(min(whole, widest * body) if body > 0 else whole)
 
 
 @lean_jit
@@ -61,6 +64,8 @@ def note_ways(member: Any, observation: Any, constants: Constants) -> bool:
     stride, share = max(float(observation.stride), 1e-9), 1 / min(member.age + 1, _LEAST_MEMORY)
     if not member.stride:
         member.stride, member.count = stride, observation.count
+    if member.age < constants.run:  # The first may span a gap.
+        member.stride = min(member.stride, stride)
     if not member.pace:
         member.pace = observation.count
     member.stride += share * (min(stride, constants.clearly * member.stride) - member.stride)

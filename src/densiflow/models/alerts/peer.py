@@ -67,7 +67,8 @@ def compare(
     growth = 0.0 if period else fit.gap_covariance / (fit.variance + fit.gap**2 + TINY)
     usual = max(fit.gap + growth * away, fit.gap / constants.clearly) * thinness(member, observation)
     usual *= 1 + constants.run / max(fit.weight, 1.0)  # A young fit has seen few of its own errors.
-    unit = math.sqrt(reading_range(member)) if measure == NOISE else reading_range(member)
+    unit = reading_range(member, constants.wild)
+    unit = math.sqrt(unit) if measure == NOISE else unit
     found.usual = math.sqrt(usual**2 + (constants.resolution * unit) ** 2) + _LEAST_SCALE
     unfamiliar = max(1 - constants.clearly * math.sqrt(fit.variance) / (abs(away) + TINY), 0.0)
     moved = max(abs(slope * away), abs(offset_of(value, fit.own_mean, period)) * unfamiliar**2)
@@ -106,3 +107,4 @@ def restart(member: Any) -> None:
         forget_fit(member.fits[measure])
     forget_series(member, GAP, plain(SERIES))
     sums.clear(member.sums[PEER])
+    member.strayings = 0.0

@@ -199,7 +199,7 @@ def judge_groups(
 
     More are judged while a queue is over `deepest`.
     """
-    verdicts, made, fresh = np.empty(0, VERDICT), plain(0), np.empty(1, ROUND)
+    verdicts, made, fresh = np.empty(0, VERDICT), plain(0), np.zeros(1, ROUND)
     room = Room(np.zeros(MEASURES, COMPARISON), np.zeros((SERIES, 2), CHECK))
     for g in range(len(numbers)):
         group, rows, past = groups[numbers[g]], rosters[numbers[g]], pasts[numbers[g]]

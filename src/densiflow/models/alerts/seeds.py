@@ -10,15 +10,18 @@ from densiflow.models.alerts.series import set_limits
 from densiflow.models.alerts.state import (
     GAP,
     GAP_RUN,
+    GAP_SUM,
     LEVEL,
     MEMBER,
     NEW_TAIL,
     NOISE,
     PAST,
+    PAST_SUM,
     PEER,
     READING,
     RECORDS,
     SERIES,
+    STEP,
 )
 from densiflow.models.jit import plain
 
@@ -62,10 +65,11 @@ def renew_limits(member: np.void) -> None:
 def move_level(member: np.void, mean: float, stddev: float, consensus: float | None) -> None:
     """To that of readings with this mean and standard deviation, while the peers stood at `consensus`."""
     if member["blocks"][PAST] < FITTED.first_blocks:
-        for series in (PAST, READING):
+        for series in (PAST, STEP, READING):
             seed(member, series, HIGHEST_SIGMAS * stddev, HIGHEST_SIGMAS * stddev)
     member["anchor"], member["weights"][0] = mean, max(member["weights"][0], WORTH)
     member["mean_level"], member["hours"], member["earlier_level"] = mean, math.nan, math.nan
+    member["last_level"] = member["last_expected"] = math.nan
     fit = member["fits"][LEVEL]
     if consensus is not None and member["blocks"][GAP] >= FITTED.first_blocks:
         fit["own_mean"] = mean - peer.gain(fit, 0.0, FITTED) * (consensus - fit["mean"])
@@ -81,10 +85,13 @@ def change_steps(member: np.void, step_s: float) -> None:
     """
     scatter = math.sqrt(max(member["stride"] / step_s, 1.0)) if step_s else 1.0
     member["tails"]["records"][[PAST, GAP, GAP_RUN]] *= scatter
-    afresh = np.setdiff1d(range(SERIES), [PAST, READING, GAP, GAP_RUN])
+    afresh = np.setdiff1d(range(SERIES), [PAST, PAST_SUM, READING, GAP, GAP_RUN, GAP_SUM])
     member["tails"][afresh], member["blocks"][afresh] = NEW_TAIL[0], 0
     member["fits"][LEVEL + 1 : NOISE] = 0
-    member["count"] *= step_s / member["stride"] if step_s and member["stride"] else 1.0
+    longer = step_s / member["stride"] if step_s and member["stride"] else 1.0
+    member["count"] *= longer
+    member["weights"] /= longer
+    member["fits"]["weight"] /= longer
     member["stride"], member["pace"] = step_s or member["stride"], 0
     renew_limits(member)
 

@@ -224,9 +224,13 @@ def _least_lead(member: Any, series: int, constants: Constants) -> float:
         return constants.least_gap if is_run(series) else constants.least_single_gap
     grain = member.grain if member.grain < math.inf else 0.0
     if is_of_noise(series):
-        return math.sqrt(max(constants.least_change**2 * reading_range(member), grain))
+        return math.sqrt(max(constants.least_change**2 * reading_range(member, constants.wild), grain))
     return float(
-        max(constants.least_change * reading_range(member), grain, _PRECISION * abs(member.mean_level))
+        max(
+            constants.least_change * reading_range(member, constants.wild),
+            grain,
+            _PRECISION * abs(member.mean_level),
+        )
     )
 
 

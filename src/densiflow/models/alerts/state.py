@@ -23,7 +23,9 @@ UP, DOWN = map(plain, range(2))
 
 PEER, DRIFT, SPIKE, LIMIT, STUCK, SILENT = map(plain, range(6))
 KINDS = 6
-FIRED, RECOVERED, WORSENED, LASTED, RELEARNT, STEP_ACCEPTED, LEFT_ALONE = map(plain, range(7))
+FIRED, RECOVERED, WORSENED, LASTED, RELEARNT, STEP_ACCEPTED, LEFT_ALONE, NOISE_FORGOTTEN = map(
+    plain, range(8)
+)
 """What can happen to an alert, besides what an operator does. A spike that has LASTED is a lasting change."""
 
 RECORDS, WEEK_HOURS = 16, 168
@@ -89,8 +91,11 @@ ALARM = _record(
 
 DEPARTURE = _record(
     "began",
+    "shown",  # when it last showed,
+    ("unseen_s", "<f4"),  # and how much has been judged since
     "value",  # of the sub-window by which it is held,
     "expected",  # and what was expected then
+    ("record", "<f4"),  # the highest of its series then
     ("size", "<f4"),
     ("usual", "<f4"),  # the statistic up to which its series was ordinary then
     ("score", "<f4"),
@@ -155,6 +160,7 @@ _STORED = (
     ("covered", "<f4"),  # the highest score of a reading since a `drift` or `peer` alert fired
     # Its peers:
     "last_expected",  # the level that they implied in its last sub-window; NaN for none
+    "strayings",  # its departures from them, within about a week
     ("fits", FIT, (MEASURES,)),
     # Its series:
     ("tails", TAIL, (SERIES, 2)),
@@ -194,7 +200,7 @@ NEW_MEMBER["alarms"]["ended"] = -math.inf
 
 CONSENSUS = _record(
     ("middle", "<f8", (2,)),  # the two middle votes, which are one if the number of votes is odd
-    ("voters", "<i4"),
+    ("voters", "<i8"),
 )
 ROUND = _record("position", "end", ("consensus", CONSENSUS, (MEASURES,)))
 """What a group as a whole did in one sub-window."""

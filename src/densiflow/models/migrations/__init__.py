@@ -4,7 +4,14 @@ Whoever reads stored bytes passes them through one of these functions first. Not
 format.
 """
 
-from densiflow.models.migrations.logs import upgrade_digests, upgrade_pack
+from densiflow.models.migrations.logs import upgrade_decision, upgrade_digests, upgrade_pack
 from densiflow.models.migrations.tables import Rewrites, upgrade_groups, upgrade_sensors
 
-__all__ = ["Rewrites", "upgrade_digests", "upgrade_groups", "upgrade_pack", "upgrade_sensors"]
+__all__ = [
+    "Rewrites",
+    "upgrade_decision",
+    "upgrade_digests",
+    "upgrade_groups",
+    "upgrade_pack",
+    "upgrade_sensors",
+]

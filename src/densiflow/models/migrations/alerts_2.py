@@ -9,13 +9,14 @@ import math
 import numpy as np
 
 from densiflow.models.alerts import seeds, state
+from densiflow.models.alerts.constants import WEEK_S
 from densiflow.models.alerts.groups import StoredAlerts, StoredGroup
 from densiflow.models.alerts.state import DRIFT, LEVEL, NOISE, PEER, SPIKE
 from densiflow.models.arrays import Records
 from densiflow.models.migrations import layout_2
 from densiflow.models.stages.stored_peers import LAYOUT
 
-_LEVEL, _NOISE, _OWN, _JUMP = 0, 1, 5, 10
+_LEVEL, _NOISE, _SKEW, _OWN, _JUMP = 0, 1, 3, 5, 10
 """Test m held measure m against the peers, and test _OWN + m against the past. After _JUMP came the hours."""
 _MATURE = 10
 _KEPT = (
@@ -40,7 +41,7 @@ def hold(member: np.void, kind: int, series: int, expected: float, size: float) 
     )
     departure["expected"], departure["value"], departure["size"] = expected, expected + size, abs(size)
     departure["began"], departure["score"], member["covered"] = member["position"], math.inf, math.inf
-    member["compared_at"] = member["position"]
+    member["compared_at"] = departure["shown"] = member["position"]
 
 
 def migrate_member(stored: bytes, queue: bytes) -> StoredAlerts:
@@ -103,16 +104,18 @@ def _take_fits(member: np.void, old: np.void) -> None:
 
 
 def _take_faults(member: np.void, old: np.void) -> None:
-    """Spread and shape are no longer judged apart, so their alerts are held by the noise."""
+    """An alert on the spread is held by the noise. One on the shape ends, as the noise is learnt afresh."""
+    hourly = state.WEEK if old["position"] - old["born"] > WEEK_S else state.PAST
     for kind in (PEER, DRIFT):
         test, fault = int(old["alarms"][kind]["test"]), old["faults"][kind]
         if not old["alarms"][kind]["firing"]:
             continue
         if test in (_LEVEL, _OWN + _LEVEL) or test >= _JUMP:
-            series = {_LEVEL: state.GAP, _OWN + _LEVEL: state.PAST, _JUMP: state.STEP}.get(test, state.WEEK)
+            series = {_LEVEL: state.GAP, _OWN + _LEVEL: state.PAST, _JUMP: state.STEP}.get(test, hourly)
             hold(member, kind, series, fault["expected"], fault["size"])
         else:
             series = state.PEER_ROUGHNESS if kind == PEER else state.ROUGHNESS
+            member["weights"][1] *= test % _OWN < _SKEW
             share = fault["size"] / max(abs(fault["expected"]), abs(fault["size"]))
             hold(member, kind, series, member["mean_noise"], share * member["mean_noise"])
     if old["alarms"][SPIKE]["firing"]:

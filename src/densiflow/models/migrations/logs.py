@@ -1,4 +1,4 @@
-"""Unread records of the internal topics. A record of any other format is returned as it is."""
+"""Unread records of the internal topics, and the journal. A record of any other format is returned as it is."""
 
 import msgspec
 import numpy as np
@@ -12,6 +12,8 @@ from densiflow.models.records import RejectedRecord
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.stages import route
 from densiflow.models.window import digest
+
+_DESIGN_2 = 5
 
 
 class _Pack(msgspec.Struct, array_like=True, gc=False):
@@ -52,3 +54,13 @@ def upgrade_digests(record: bytes, rules: Rules) -> bytes:
     except (ValueError, RecursionError) as error:
         raise UnreadableRecordError(f"it is no digest: {error}") from None
     return record
+
+
+def upgrade_decision(decision: bytes) -> bytes:
+    """Of the journal of the peer groups. In format 2 a group's design had its cadence as the fourth part."""
+    orders, decided = msgspec.msgpack.decode(decision)
+    held, clocks = decided[1][:2] if decided and decided[1] else ((), ())
+    designs = [design for _, design in (*held, *(key for key, _ in clocks)) if len(design) == _DESIGN_2]
+    for design in designs:
+        del design[3]
+    return msgspec.msgpack.encode((orders, decided)) if designs else decision

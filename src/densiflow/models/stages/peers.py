@@ -14,7 +14,7 @@ from densiflow.models import layouts
 from densiflow.models.alerts import seeds
 from densiflow.models.alerts.commands import Accept, Command, Mute
 from densiflow.models.alerts.control import Control
-from densiflow.models.alerts.engine import AlertEngine, Judged
+from densiflow.models.alerts.engine import AlertEngine, Judged, Published
 from densiflow.models.alerts.explanations import Ending
 from densiflow.models.arrays import Ints
 from densiflow.models.assets import Tags
@@ -46,6 +46,7 @@ class Decisions(msgspec.Struct, array_like=True):
     unmuted: list[str]
     """The pattern of each mute that expired."""
     judged: Judged | None
+    adopted: list[Published] | None = None
 
 
 @dataclass(slots=True)
@@ -154,17 +155,24 @@ class PeerStage:
             self._news.pop(group, None)
             sink.tombstone("groups", group)
 
-    def tick(self, now: float, sink: Sink, watermark: float) -> Decisions | None:
+    def tick(
+        self, now: float, sink: Sink, watermark: float, published: list[Published] | None = None
+    ) -> Decisions | None:
         """Judge the rounds that are complete or have waited long enough, and end the mutes that are over.
 
         The digests of all readings before `watermark` have been applied. It is infinite if nothing waits.
+        `published` are the firing alerts, if other rules have judged the digests that were applied again.
         """
-        decisions = Decisions(self._control.expired(now), self._alerts.tick(now, sink, watermark))
+        if published is not None:
+            self._alerts.adopt(published, sink)
+        decisions = Decisions(self._control.expired(now), self._alerts.tick(now, sink, watermark), published)
         self._control.expire(decisions.unmuted, self._members.latest, sink)
-        return decisions if decisions.unmuted or decisions.judged else None
+        return decisions if decisions.unmuted or decisions.judged or published is not None else None
 
     def redo(self, decisions: Decisions) -> None:
         """Repeat what a tick decided, with no output."""
+        if decisions.adopted is not None:
+            self._alerts.adopt(decisions.adopted, Discard())
         if decisions.judged:
             self._alerts.redo(decisions.judged, Discard())
         self._control.expire(decisions.unmuted, self._members.latest, Discard())

@@ -145,7 +145,7 @@ def profile_records(profiles: Iterable[Profile], *, history: bool = False) -> Re
         silence_s, single = profile.silence_s or math.nan, shape.estimator == "single"
         limits = profile.limits or (-math.inf, math.inf)
         weight = get_args(Weight).index(profile.weight) if shape.timed and not single else 0
-        unique, interim = profile.duplicates == "reject", profile.alerts and profile.cadence > shape.step
+        unique, interim = profile.duplicates == "reject", profile.alerts and profile.cadence != shape.step
         flags = weight, profile.counter, unique, interim, history, shape.timed, single
         rows.append((shape.size, ring, shape.period or 0, rounds, per, silence_s, *limits, *flags))
     return np.array(rows, PROFILE)

@@ -277,7 +277,7 @@ def walk(
             if closes:
                 number = round_at(profile, float(head["total"]))
                 block = close(block, head, profile, number, index, quiet, copies, words, pending)
-            elif profile["interim"]:
+            elif profile["interim"] and index > head["open"]:
                 block = close_interim(block, head, profile, index, quiet, copies, words, pending)
         in_run = i + 1 < len(streams) and streams[i + 1] == streams[i] and len(origins) == 1
         if in_run and not (len(starts) or profile["counter"]):

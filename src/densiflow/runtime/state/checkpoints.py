@@ -65,6 +65,9 @@ class LoadedPartition(Generic[V]):
         self.contents = open_contents(number, outbox, stored)
         if header.format in self.contents.formats_without_replay:
             header.published = header.checkpoint
+        self.contents.replays_earlier_release = (
+            header.format < FORMAT and header.published > header.checkpoint
+        )
         header.format = FORMAT
 
     @property

@@ -23,6 +23,8 @@ class Contents(Mapping[str, V]):
 
     formats_without_replay: ClassVar[tuple[int, ...]] = ()
     """Stored formats in which no output of the log past the checkpoint is known to have been written."""
+    replays_earlier_release = False
+    """Whether an earlier release wrote the output of the records that are applied again."""
 
     @abstractmethod
     def apply(self, record: LogRecord, now: float, quiet: bool) -> None:
