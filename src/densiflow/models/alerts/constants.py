@@ -47,7 +47,7 @@ class Constants(NamedTuple):
     wild: float = 20.0
     """Times. A value this many times a sensor's spread is wild, and a new sensor then starts again."""
     step_hold: float = 20.0
-    """Sub-windows. A step that stays within the sensor's usual range is accepted after so many."""
+    """Sub-windows. After so many, a step within the usual range is accepted, and a fault is long."""
     wait: float = 900.0
     """Seconds. An alert waits up to this long to tell a spike, a lasting change and a group's move apart."""
     critical: float = 4.0

@@ -9,8 +9,8 @@ other three kinds follow a *departure*, which opens with the first rare sub-wind
 2. It is held against what was usual when it opened. Only a sub-window in which the fault would show counts:
    a dead inverter is not mended by dusk.
 3. If it grows `critical` times worse, a new alert replaces the old.
-4. It has recovered after `run` healthy sub-windows, and not while any of its series is rare; or after a week
-   of sub-windows in which it has not shown.
+4. It has recovered after `run` healthy sub-windows, or twice as many if it has lasted for `step_hold`, and
+   not while any of its series is rare. It also has after a week of sub-windows in which it has not shown.
 5. A `drift` that lasts for `relearn` is accepted, and the sensor learns afresh. A return to the level that it
    left raises nothing.
 """
@@ -139,7 +139,7 @@ def _hold_by(member: Any, departure: Any, series: int, side: int, check: Any) ->
 
 @lean_jit
 def _weigh(member: Any, departure: Any, checks: Records, constants: Constants) -> bool:
-    """Count a sub-window for recovery or against it, if it can be judged. Returns whether the fault showed."""
+    """Count a sub-window, if it can be judged, for recovery or against it. True if the fault showed."""
     series, side = departure.series, departure.side
     check, limit = checks[series, side], member.tails[series, side].limit
     expected = departure.expected if series == STEP else check.expected
@@ -222,7 +222,8 @@ def _track(member: Any, kind: int, time: float, checks: Records, constants: Cons
         _hold_by(member, departure, worst, worst_side, checks[worst, worst_side])
         return WORSENED
     if series == NOTHING:
-        return RECOVERED if departure.health >= constants.run else NOTHING
+        has_lasted = departure.abnormal >= constants.step_hold and departure.series != GAP_SUM
+        return RECOVERED if departure.health >= constants.run * (1 + has_lasted) else NOTHING
     young = not member.alarms[kind].firing
     stronger = young and _rank(series) == _rank(departure.series) and check.score > departure.score
     outranks = _rank(series) < _rank(departure.series) and (young or not is_of_noise(departure.series))

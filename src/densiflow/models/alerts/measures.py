@@ -48,7 +48,7 @@ def memory(member: Any, constants: Constants) -> float:
 
 @lean_jit
 def reading_range(member: Any, widest: float) -> float:
-    """Of the readings that have been learnt. Spikes make it at most `widest` times that of level and noise."""
+    """Of the readings that were learnt. Spikes make it at most `widest` times that of level and noise."""
     readings, levels = member.tails[READING], member.tails[PAST]
     whole = max(readings[UP].records[0], 0.0) + max(readings[DOWN].records[0], 0.0)
     body = max(levels[UP].records[0], 0.0) + max(levels[DOWN].records[0], 0.0)

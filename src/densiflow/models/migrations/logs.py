@@ -1,4 +1,4 @@
-"""Unread records of the internal topics, and the journal. A record of any other format is returned as it is."""
+"""Unread records of the internal topics, and the journal. One of another format is returned as it is."""
 
 import msgspec
 import numpy as np
