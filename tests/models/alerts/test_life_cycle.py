@@ -8,7 +8,7 @@ import pytest
 from densiflow.models.alerts.commands import Accept, Mute, Past
 from densiflow.models.rules import Profile, Shape
 from testkit.digests import changed
-from testkit.fleets import DAY_S, HOUR_S, MONDAY_S, alerts_of, readings_of, replayed
+from testkit.fleets import DAY_S, HOUR_S, MONDAY_S, alerts_of, inverters, readings_of, replayed
 from tests.models.alerts.fleets import WINDOW, digests_of, healthy
 from tests.models.alerts.test_control import at, run
 from tests.models.alerts.test_real_sensors import days_in
@@ -211,3 +211,18 @@ def test_a_young_sensor_is_held_against_an_accepted_span(windows):
     past = Past(values[0].mean() - 15, 1.0, {"s1": values[1].mean(), "s2": values[2].mean()})
     alerts = [alert for alert in run(values, (windows, Accept("s0", past))) if alert.kind != "spike"]
     assert sorted((alert.kind, alert.state) for alert in alerts) == [("drift", "firing"), ("peer", "firing")]
+
+
+def test_a_small_loss_adds_up_across_nights_in_which_nothing_is_sent():
+    values = inverters(random := np.random.default_rng(0), 8, 20, 900, 12, cloudy=True)
+    values *= random.normal(1, 0.06, values.shape)
+    values[0, 14 * 96 :] *= 0.9
+    values[:, (np.arange(20 * 96) % 96 < 22) | (np.arange(20 * 96) % 96 > 76)] = np.nan
+    alerts = [
+        one
+        for one in replayed(readings_of(values, 900), Profile(Shape(float(DAY_S))))
+        if one.kind != "silent"
+    ]
+    assert alerts == alerts_of(values, 900, DAY_S)
+    assert [(alert.sensor, alert.kind, alert.state) for alert in alerts] == [("s0", "peer", "firing")]
+    assert days_in(alerts[0]) < 17

@@ -160,11 +160,11 @@ def open_at_the_end(alerts):
     return {key for key, state in {(a.sensor, a.kind): a.state for a in alerts}.items() if state == "firing"}
 
 
-@pytest.mark.parametrize("sensors", [2, 4])
-def test_halves_that_part_with_no_past_to_tell_are_both_named_and_resolve_when_they_meet(sensors):
+@pytest.mark.parametrize(("sensors", "apart"), [(2, 5), (4, 8)])
+def test_halves_that_part_with_no_past_to_tell_are_both_named_and_resolve_when_they_meet(sensors, apart):
     random = np.random.default_rng(0)
     values = steady(sensors, 6) + 20 * ar1(random, 0.99, (1, 6 * 1440))
-    values[: sensors // 2, 4 * 1440 : 4 * 1440 + 420] += 8
+    values[: sensors // 2, 4 * 1440 : 4 * 1440 + 420] += apart
     alerts = alerts_of(values, 60, HOUR_S)
     assert told(alerts) == [
         (f"s{row}", "peer", state) for row in range(sensors) for state in ("firing", "resolved")

@@ -8,23 +8,23 @@ HOUR_S, DAY_S, WEEK_S = 3600.0, 86_400.0, 604_800.0
 class Constants(NamedTuple):
     """All are floats, so that compiled code takes any values without being compiled again."""
 
-    rarity: float = 3.8
+    rarity: float = 3.9
     """Natural logarithm. How much rarer than the rarest of its past a value must be, at a window of a day."""
-    peer_rarity: float = 4.2
+    peer_rarity: float = 4.5
     """Natural logarithm. The same for the series that hold a sensor against its peers."""
-    chances: float = 0.56
+    chances: float = 0.58
     """Exponent. Both rarities grow with the number of sub-windows in a day, to this power."""
-    heaviest_tail: float = 0.25
+    heaviest_tail: float = 0.26
     """Tail index. The most that the records may show; 0 is an exponential tail."""
-    margin: float = 0.27
+    margin: float = 0.31
     """Share of the span of a series' records. The least lead of its limit over its highest record."""
-    least_change: float = 0.09
+    least_change: float = 0.095
     """Share of the range of the readings. The least lead of a limit on the sensor's own past."""
-    least_gap: float = 4.4
+    least_gap: float = 4.6
     """Usual gaps. The least lead of a limit on a run of gaps to the peers."""
-    least_single_gap: float = 11.0
+    least_single_gap: float = 10.0
     """Usual gaps. The least lead of the limit on the gap of one sub-window."""
-    least_sum: float = 2.8
+    least_sum: float = 2.7
     """Days of a usual daily residual. The least lead of a limit on a sum."""
     allowance: float = 1.0
     """Usual daily residuals. Only what exceeds this is summed."""
@@ -34,7 +34,7 @@ class Constants(NamedTuple):
     """Blocks. A series is judged once it has learnt so many."""
     memory: float = 60.0
     """Days. The time constant of a sensor's means, and of its fit to its peers."""
-    forgetting: float = 1200.0
+    forgetting: float = 950.0
     """Days. The time constant with which records shrink."""
     gross: float = 1.3
     """Score. A value this far past its limit is not learnt."""
@@ -52,7 +52,7 @@ class Constants(NamedTuple):
     """Seconds. An alert waits up to this long to tell a spike, a lasting change and a group's move apart."""
     critical: float = 4.0
     """Score. From here on an alert is critical."""
-    explained: float = 0.77
+    explained: float = 0.78
     """Share. The peers explain a departure from the past if they leave less than this of it."""
     agreement: float = 3.0
     """Usual gaps. A follower this near to its peers is explained by them. Sums clip gaps to it."""
@@ -60,7 +60,7 @@ class Constants(NamedTuple):
     """Share of a sensor's standard deviation. It follows its peers if its usual gap is under this."""
     ridge: float = 4.0
     """Times. The consensus must vary this much more than the gap for the learnt gain to count half."""
-    doubt: float = 0.19
+    doubt: float = 0.23
     """Share. How wrong a fit may be where the consensus has left its familiar range."""
     resolution: float = 0.003
     """Share of the range of the readings. No gap counts as smaller, and a rest is this near to an end."""

@@ -52,7 +52,8 @@ def compare(
     """A member of a pair is held against the other. In a larger group its vote hardly moves the median."""
     fit, value = member.fits[measure], measure_of(observation, measure)
     low, high = consensus.middle[0], consensus.middle[1]
-    found.expected = found.residual = math.nan
+    found.expected = found.residual = found.usual = found.scale = math.nan
+    found.follows = follows(fit, constants)
     if consensus.voters - (not math.isnan(own_vote)) < 1 or math.isnan(value):
         return
     others = (low + high) / 2
@@ -62,7 +63,7 @@ def compare(
         fit.own_mean, fit.mean = value, others
     slope, away = gain(fit, period, constants), offset_of(others, fit.mean, period)
     found.consensus = fit.mean + offset_of((low + high) / 2, fit.mean, period)
-    found.expected, found.follows = fit.own_mean + slope * away, follows(fit, constants)
+    found.expected = fit.own_mean + slope * away
     found.residual = offset_of(value, found.expected, period)
     growth = 0.0 if period else fit.gap_covariance / (fit.variance + fit.gap**2 + TINY)
     usual = max(fit.gap + growth * away, fit.gap / constants.clearly) * thinness(member, observation)
