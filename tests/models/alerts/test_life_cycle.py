@@ -187,7 +187,7 @@ def test_noise_that_goes_on_gets_no_all_clear_even_while_the_peers_are_away(time
     values[0, 10 * 288 :] *= times
     values[1:, 13 * 288 : 14 * 288] = np.nan
     alerts = [alert for alert in alerts_of(20 + values, 300, DAY_S) if alert.kind != "spike"]
-    assert alerts and "recovered" not in {alert.resolution for alert in alerts}
+    assert alerts and not {"recovered", "forgotten"} & {alert.resolution for alert in alerts}
 
 
 def test_a_noise_alert_is_forgotten_when_the_pace_changes():

@@ -154,7 +154,7 @@ def judge(
         baseline.forget_series(member, PEER_ROUGHNESS, plain(SERIES))
         peer.forget_fit(member.fits[NOISE])
         member.weights[1] = 0
-    made = 0 if member.weights[1] else life_cycle.forget_noise(member, observation.time, verdicts)
+    made = life_cycle.forget_noise(member, observation.time, verdicts)
     for series in range(0 if member.age else SERIES):  # It may have been given records.
         set_limits(member, series, constants)
     departing = member.departure[DRIFT].open or member.departure[SPIKE].open

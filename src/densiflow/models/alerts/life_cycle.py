@@ -29,6 +29,7 @@ from densiflow.models.alerts.state import (
     GAP_SUM,
     LASTED,
     LEFT_ALONE,
+    NOISE,
     NOISE_FORGOTTEN,
     PAST,
     PEER,
@@ -321,7 +322,8 @@ def forget_noise(member: Any, time: float, verdicts: Records) -> int:
     """End the alerts about a noise that is no longer known."""
     made = 0
     for kind in (DRIFT, PEER):
-        if member.departure[kind].open and is_of_noise(member.departure[kind].series):
+        weight = member.weights[1] if kind == DRIFT else member.fits[NOISE].weight
+        if not weight and member.departure[kind].open and is_of_noise(member.departure[kind].series):
             member.departure[kind].open, verdict = False, verdicts[made]
             verdict.series, verdict.value, verdict.expected = (
                 member.departure[kind].series,

@@ -115,7 +115,8 @@ def _take_faults(member: np.void, old: np.void) -> None:
             hold(member, kind, series, fault["expected"], fault["size"])
         else:
             series = state.PEER_ROUGHNESS if kind == PEER else state.ROUGHNESS
-            member["weights"][1] *= test % _OWN < _SKEW
+            if test % _OWN >= _SKEW:
+                member["weights"][1] = member["fits"][NOISE] = 0
             share = fault["size"] / max(abs(fault["expected"]), abs(fault["size"]))
             hold(member, kind, series, member["mean_noise"], share * member["mean_noise"])
     if old["alarms"][SPIKE]["firing"]:
