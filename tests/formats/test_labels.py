@@ -43,7 +43,10 @@ def plant():
 def check(alerts, densities):
     limits = [(one.sensor, one.state, one.asset, one.labels) for one in alerts if one.kind == "limit"]
     labels = {"hall": "7", "site": ODD}
-    assert limits == [(name, state, "press", labels) for state in ("firing", "resolved") for name in "ab"]
+    states = ["firing", "resolved"] * 2  # A warning, and the critical alert that replaces it.
+    assert sorted(limits, key=lambda one: one[0]) == [
+        (name, state, "press", labels) for name in "ab" for state in states
+    ]
     last = {one.sensor: (one.asset, one.labels) for one in densities}
     assert last == {"a": ("lathe", {"hall": "7"}), "b": ("press", labels), "c": ("c", labels)}
 
