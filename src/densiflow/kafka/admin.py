@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -50,13 +51,19 @@ def topic_names(admin: AdminClient) -> list[str]:
 def describe(
     admin: AdminClient, names: Collection[str], *, expected: bool = False, rights: bool = False
 ) -> dict[str, TopicDescription]:
-    """Those of the topics that exist. If they are `expected`, it waits for them all."""
+    """Those of the topics that exist. If they are `expected`, it waits for them all.
+
+    Each has its own request: librdkafka runs out of room for Kafka 2.4's answer about many short names.
+    """
 
     def attempt() -> dict[str, TopicDescription]:
         found = {}
-        for name, answer in admin.describe_topics(
-            TopicCollection(list(names)), request_timeout=ATTEMPT_S, include_authorized_operations=rights
-        ).items():
+        answers: dict[str, Future[TopicDescription]] = {}
+        for name in names:
+            answers |= admin.describe_topics(
+                TopicCollection([name]), request_timeout=ATTEMPT_S, include_authorized_operations=rights
+            )
+        for name, answer in answers.items():
             try:
                 found[name] = answer.result()
             except KafkaException as error:
