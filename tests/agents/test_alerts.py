@@ -44,7 +44,7 @@ def test_a_first_start_on_five_days_of_uneven_backlog(broker, unique, tmp_path):
         unique("app"),
         unique("in"),
         np.random.default_rng(1),
-        int(time.time()) - 5 * DAY_S,
+        int(time.time()) // 3600 * 3600 - 5 * DAY_S,
     )
     create_topic(broker, topic, 4)
     partitions = [[] for _ in range(4)]
@@ -77,7 +77,7 @@ def ten_sensors(group, steps, start):
 def test_one_off_names_wrong_clocks_and_history_by_sensor_leave_a_groups_alerts_alone(
     broker, unique, tmp_path
 ):
-    app, topic, start = unique("app"), unique("in"), int(time.time()) - 7 * HOUR_S
+    app, topic, start = unique("app"), unique("in"), int(time.time()) // 180 * 180 - 7 * HOUR_S
     clean, strays, jump, singly = (
         ten_sensors(group, 840, start) for group in ("clean", "strays", "jump", "singly")
     )
