@@ -246,7 +246,10 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, short_ti
         fleet.kill_all()
         feeder.feed(1)
         feeder.flush()
-        check(broker, feeder, brokers.probes.totals if brokers else {}, folder, patience_s)
+        try:
+            check(broker, feeder, brokers.probes.totals if brokers else {}, folder, patience_s)
+        finally:
+            fleet.workers[0].ready()  # If it has exited, that is why results are missing.
         if FAULTS[-1] in faults:
             assert forgotten(broker), "a forgotten sensor is back"
         return feeder.totals.total()

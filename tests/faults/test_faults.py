@@ -24,7 +24,7 @@ def test_without_the_offset_guard_readings_count_twice():
 
 def test_without_the_fence_a_frozen_worker_overwrites_newer_results():
     # The last is a worker refusing a checkpoint that has gone back behind the purged log.
-    symptoms = r"outdated snapshot|totals \(found|differs from replay|has no offset"
+    symptoms = r"outdated snapshot|totals \(found|differs from replay|similarity of replay|has no offset"
     with pytest.raises(AssertionError, match=symptoms):
         run(["freeze_before_write"] * 2, readings=0, seed=1, sabotage="fence", patience_s=40)
 
