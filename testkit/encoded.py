@@ -22,9 +22,8 @@ def encoded(record):
     else:
         nearest = record.neighbours[0].wasserstein if record.neighbours else None
         gauges = [math.nan if figure is None else figure for figure in (nearest, record.gap, record.ratio)]
-    line = msgspec.json.encode(record) + b"\n"
     return Encoded(
-        type(record), [key_of(record)], [record.group], np.array([gauges]), line, np.array([0, len(line)])
+        type(record), [key_of(record)], [record.group], np.array([gauges]), [msgspec.json.encode(record)]
     )
 
 

@@ -37,7 +37,7 @@ def history():
         pipeline = Pipeline(
             load_settings(None, {"window": window, "sub_windows": 2}).rules(live=False),
             lambda _: None,
-            output_all=lambda some: texts.extend(some.texts() if some.kind is HistoryRecord else []),
+            output_all=lambda some: texts.extend(some.texts if some.kind is HistoryRecord else []),
         )
         pipeline.feed(
             Decoded(Readings([Stream(name, "g")], steps * 0, start_s + steps * 1.0, steps, steps / 4))

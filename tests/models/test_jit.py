@@ -55,7 +55,7 @@ def test_kernels_run_where_no_cache_folder_can_be_written(tmp_path):
     }
     program = (
         "from densiflow.models import jit, partitioning as p;"
-        "print(jit.can_cache(), *p.key_partitions([b'pump'], 1), jit.is_cached(p.span_partitions))"
+        "print(jit.can_cache(), *p.key_partitions([b'pump'], 1), jit.is_cached(p._hashes))"
     )
     result = subprocess.run(
         [sys.executable, "-c", program], env=os.environ | nowhere, capture_output=True, text=True

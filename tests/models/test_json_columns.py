@@ -1,6 +1,5 @@
 import json
 import math
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from densiflow.models.encoded import time_column
-from densiflow.models.json_columns import Lists, json_lines
+from densiflow.models.json_columns import Lists, json_rows
 from densiflow.models.records import time_text, utc
 
 numbers = st.floats(allow_nan=False, allow_infinity=False)
@@ -44,19 +43,17 @@ def test_the_lines_read_back_as_the_rows(rows):
         "pair": (np.array([row["pair"][0] for row in rows]), [row["pair"][1] for row in rows]),
         "items": lists_of([row["items"] for row in rows], items_column),
     }
-    lines, bounds = json_lines(columns, len(rows))
-    assert [json.loads(lines[start:stop]) for start, stop in pairwise(bounds)] == rows
-    assert lines.count(b"\n") == len(rows)
+    texts = json_rows(columns)
+    assert list(map(json.loads, texts)) == rows
+    assert b"\n" not in b"".join(texts)
 
 
 @given(st.floats(-62_135_596_800, 1e11))
 def test_a_time_is_written_as_a_single_record_has_it(seconds):
-    assert json_lines(time_column(np.array([seconds])), 1)[0] == f'"{time_text(utc(seconds))}"\n'.encode()
+    assert json_rows(time_column(np.array([seconds]))) == [f'"{time_text(utc(seconds))}"'.encode()]
 
 
-@pytest.mark.parametrize(
-    "column", [np.zeros(3), Lists(np.array([1, 1]), np.zeros(1)), Lists(np.array([1]), [0])]
-)
+@pytest.mark.parametrize("column", [np.zeros(3), Lists(np.array([1]), [0])])
 def test_a_column_of_another_length_is_refused(column):
-    with pytest.raises(ValueError, match="2"):
-        json_lines({"a": column}, 2)
+    with pytest.raises(ValueError, match=r"longer|shorter"):
+        json_rows({"a": np.zeros(2), "b": column})

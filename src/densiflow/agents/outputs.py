@@ -111,7 +111,7 @@ class Outputs:
 
     def publish_all(self, records: Encoded[Any]) -> None:
         output = _OUTPUT_OF[records.kind]
-        self.outbox.extend(self._topics[output], list(records.keys), records.texts())
+        self.outbox.extend(self._topics[output], list(records.keys), records.texts)
         self.published[output] += len(records)
         self._metrics.observe_all(self._series, records)
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress, pairwise
+from itertools import compress
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.json_columns import Column, json_lines
+from densiflow.models.json_columns import Column, json_rows
 from densiflow.models.records import SCHEMA, DensityRecord, GroupRecord, SimilarityRecord
 
 R = TypeVar("R", DensityRecord, SimilarityRecord, GroupRecord)
@@ -31,8 +31,7 @@ class Encoded(Generic[R]):
     """What each is about: a sensor, or a group."""
     groups: list[str]
     gauges: Floats
-    lines: bytes
-    bounds: Ints
+    texts: list[bytes]
 
     @classmethod
     def of(
@@ -41,44 +40,32 @@ class Encoded(Generic[R]):
         """From a column for each other field of the kind."""
         fields |= {"schema": np.full(len(keys), SCHEMA), "sensor": keys, "group": groups}
         in_order = {name: fields[name] for name in kind.__struct_fields__}
-        return cls(kind, keys, groups, gauges, *json_lines(in_order, len(keys)))
+        return cls(kind, keys, groups, gauges, json_rows(in_order))
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, row: int) -> R:
-        return decoded(self.kind, self.text(range(len(self))[row]))
+        return decoded(self.kind, self.texts[row])
 
     def __iter__(self) -> Iterator[R]:
-        return iter(_decoder(self.kind).decode_lines(self.lines))
+        return map(_decoder(self.kind).decode, self.texts)
 
-    def text(self, row: int) -> bytes:
-        return self.lines[self.bounds[row] : self.bounds[row + 1] - 1]
-
-    def texts(self) -> list[bytes]:
-        lines = self.lines
-        return [lines[start : stop - 1] for start, stop in pairwise(self.bounds.tolist())]
+    @property
+    def lines(self) -> bytes:
+        return b"\n".join([*self.texts, b""])
 
     def part(self, start: int, stop: int) -> Self:
-        if stop - start == len(self):
-            return self
-        bounds, own = self.bounds[start : stop + 1], slice(start, stop)
-        lines = self.lines[bounds[0] : bounds[-1]]
-        return type(self)(
-            self.kind, self.keys[own], self.groups[own], self.gauges[own], lines, bounds - bounds[0]
-        )
+        own = slice(start, stop)
+        return type(self)(self.kind, self.keys[own], self.groups[own], self.gauges[own], self.texts[own])
 
     def select(self, chosen: Sequence[bool]) -> Self:
-        if all(chosen):
-            return self
-        kept = np.array(chosen)
         return type(self)(
             self.kind,
             list(compress(self.keys, chosen)),
             list(compress(self.groups, chosen)),
-            self.gauges[kept],
-            b"".join(text + b"\n" for text in compress(self.texts(), chosen)),
-            np.append(0, np.diff(self.bounds)[kept].cumsum()),
+            self.gauges[np.array(chosen, bool)],
+            list(compress(self.texts, chosen)),
         )
 
 

@@ -115,7 +115,7 @@ class SensorSeries(Collector):
                 (last is None or sensor <= last or sensor in alerting or sensor in firing)
                 and self._wanted(sensor)
             ):
-                kept[sensor] = records.text(row)
+                kept[sensor] = records.texts[row]
         if len(kept) > 2 * self._limit:
             first = heapq.nsmallest(self._limit, kept, key=self._rank)
             self._records = {sensor: kept[sensor] for sensor in first}

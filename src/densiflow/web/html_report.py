@@ -60,11 +60,11 @@ class Report:
 
     def add_all(self, records: Encoded[Any]) -> None:
         if records.kind is DensityRecord:
-            for sensor, group, text in zip(records.keys, records.groups, records.texts(), strict=True):
+            for sensor, group, text in zip(records.keys, records.groups, records.texts, strict=True):
                 self._store.add_text(DensityRecord, sensor, group, text)
         else:
             for key, row in {key: row for row, key in enumerate(records.keys)}.items():
-                self._store.add_text(records.kind, key, records.groups[row], records.text(row))
+                self._store.add_text(records.kind, key, records.groups[row], records.texts[row])
 
     def write(
         self,

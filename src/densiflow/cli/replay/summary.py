@@ -127,15 +127,15 @@ class Summary:
             for row, (name, count) in enumerate(
                 zip(records.keys, records.gauges[:, COUNT].tolist(), strict=True)
             ):
-                sensor = sensors.get(name) or sensors.setdefault(name, _Outcome(records.text(row)))
+                sensor = sensors.get(name) or sensors.setdefault(name, _Outcome(records.texts[row]))
                 sensor.held += int(count)
                 sensor.snapshots += 1
             for name, row in newest.items():
-                sensors[name].last_text = records.text(row)
+                sensors[name].last_text = records.texts[row]
                 self._unheard.pop(name, None)
         elif records.kind is SimilarityRecord:
             for name, row in newest.items():
-                sensors[name].neighbours_text = records.text(row)
+                sensors[name].neighbours_text = records.texts[row]
 
     def note_output(self, record: AlertRecord | RejectedRecord) -> None:
         if isinstance(record, RejectedRecord):

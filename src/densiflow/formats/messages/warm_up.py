@@ -3,13 +3,11 @@
 from collections.abc import Collection
 
 import msgspec
-import numpy as np
 
 from densiflow.config.sources import REGISTRY_FORMATS, Format, Source
 from densiflow.formats.codecs import influx
 from densiflow.formats.codecs.batch import Payloads
 from densiflow.formats.codecs.json_and_numbers import decode_all
-from densiflow.formats.codecs.spans import distinct
 from densiflow.formats.fields.iso import iso_seconds
 from densiflow.formats.fields.times import TimeReader
 
@@ -18,12 +16,11 @@ def warm_up_decoders(formats: Collection[Format] = ()) -> None:
     """Those of JSON and of times, and the scanners of these formats."""
     iso_seconds(["2020-01-01T00:00:00Z"], TimeReader(Source()))
     decode_all(Payloads([b"{}"]), msgspec.json.Decoder())
-    framed = any(kind in REGISTRY_FORMATS for kind in formats)
-    if framed or "influx" in formats:
-        distinct(Payloads([]), np.empty(0, np.int64), np.empty(0, np.int64))
     if "influx" in formats:
         influx.warm_up()
-    if framed:  # The schema of each message decides how it is read.
+    if any(
+        kind in REGISTRY_FORMATS for kind in formats
+    ):  # Each message's schema says how it is read.
         from densiflow.formats.codecs import avro, protobuf_wire
 
         avro.warm_up()

@@ -1,11 +1,12 @@
 """Unread records of the internal topics, and the journal. One of another format is returned as it is."""
 
+from itertools import pairwise
+
 import msgspec
 import numpy as np
 
 from densiflow.errors import UnreadableRecordError
 from densiflow.models.arrays import by_byte
-from densiflow.models.labels import joined
 from densiflow.models.migrations import layout_2, peers_1
 from densiflow.models.readings import Origin
 from densiflow.models.records import RejectedRecord
@@ -17,7 +18,7 @@ _DESIGN_2 = 5
 
 
 class _Pack(msgspec.Struct, array_like=True, gc=False):
-    """Format 1 had a list of streams, and its rows one after another."""
+    """Format 1 had its rows one after another. Format 2 had its streams end to end, with their sizes."""
 
     origin: Origin
     streams: bytes | list[bytes] = b""
@@ -35,12 +36,15 @@ def upgrade_pack(record: bytes) -> bytes:
     try:
         old = msgspec.msgpack.decode(memoryview(record)[1:], type=_Pack)
         if isinstance(old.streams, list):
-            old.streams, sizes = joined(old.streams)
-            old.stream_sizes = sizes.astype(route.SIZE).tobytes()
-            old.rows = by_byte(np.frombuffer(old.rows, route.ROW))
+            streams, rows = old.streams, by_byte(np.frombuffer(old.rows, route.ROW))
+        else:
+            ends = np.frombuffer(old.stream_sizes, "<u4").cumsum().tolist()
+            streams, rows = [old.streams[start:end] for start, end in pairwise([0, *ends])], old.rows
     except (ValueError, RecursionError) as error:
         raise UnreadableRecordError(f"it is no pack of readings: {error}") from None
-    return route.encode_record(route.Pack(**msgspec.structs.asdict(old), prompt=True))
+    return route.encode_record(
+        route.Pack(old.origin, streams, rows, old.values, old.rejected, old.epoch, True)
+    )
 
 
 def upgrade_digests(record: bytes, rules: Rules) -> bytes:

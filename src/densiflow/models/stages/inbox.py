@@ -39,7 +39,7 @@ class Inbox:
         if isinstance(pack, Release):
             return Delivery(self.waiting.release(pack.dues), [], 0)
         if self._guard.is_cluttered(sensors + len(self.waiting)):
-            waiting = self.waiting.encode(self._guard.streams.labels)
+            waiting = self.waiting.encode(self._guard.streams)
             self._guard.forget_streams()
             self._load(waiting)
         admitted = self._guard.admit(pack)
@@ -59,11 +59,11 @@ class Inbox:
         if (guard := self._guard.encode()) != self._stored_guard:
             self._stored_guard = guard
             yield GUARD_KEY, guard
-        waiting = self.waiting.encode(self._guard.streams.labels)
+        waiting = self.waiting.encode(self._guard.streams)
         starts = range(0, len(waiting), _PIECE_BYTES)
         pieces = {WAITING_PREFIX + at.to_bytes(8): waiting[at : at + _PIECE_BYTES] for at in starts}
         yield from (dict.fromkeys(self._stored_keys) | pieces).items()
         self._stored_keys = set(pieces)
 
     def _load(self, waiting: bytes) -> None:
-        self.waiting.decode(waiting, self._guard.streams.labels, self._guard.streams)
+        self.waiting.decode(waiting, self._guard.streams)

@@ -13,9 +13,8 @@ import numpy as np
 
 from densiflow.models.arrays import Bools, Floats, Ints
 from densiflow.models.jit import jit
-from densiflow.models.labels import Labels
-from densiflow.models.readings import Origin, Origins, Readings, Stream, joined, select
-from densiflow.models.stages.route import Due
+from densiflow.models.readings import Origin, Origins, Readings, joined, select
+from densiflow.models.stages.route import Due, KnownStreams
 from densiflow.models.window.time_checks import MOST_HELD
 
 _WITNESSES = 2 * MOST_HELD + 1
@@ -30,8 +29,7 @@ class Released(NamedTuple):
 
 class _StoredQueue(msgspec.Struct):
     origin: Origin
-    names: bytes
-    name_sizes: bytes
+    streams: list[bytes]
     stream: bytes
     time: bytes
     offset: bytes
@@ -93,27 +91,26 @@ class ReorderBuffer:
             readings, numbers, is_vouched = select(readings, order), numbers[order], is_vouched[order]
         return Released(readings, Origins(origins, numbers), is_vouched)
 
-    def encode(self, labels: Labels) -> bytes:
-        """`labels` has the encoded streams."""
+    def encode(self, streams: KnownStreams) -> bytes:
         stored = []
         for origin, queue in self._queues.items():
             one = joined(queue)
             distinct, stream = np.unique(one.stream, return_inverse=True)
-            names, sizes = labels.batch(distinct)
-            columns = [column.tobytes() for column in (sizes, stream, one.time, one.offset, one.value)]
+            names = [streams.encoded[number] for number in distinct.tolist()]
+            columns = [column.tobytes() for column in (stream, one.time, one.offset, one.value)]
             samples = None if one.samples is None else one.samples.tobytes()
             stored.append(_StoredQueue(origin, names, *columns, samples=samples))  # type: ignore[misc]
         return msgspec.msgpack.encode(stored) if stored else b""
 
-    def decode(self, data: bytes, labels: Labels, streams: Sequence[Stream]) -> None:
-        """Replace what waits. `streams` is a view of `labels`, which learns their names."""
+    def decode(self, data: bytes, streams: KnownStreams) -> None:
+        """Replace what waits. `streams` learns their names."""
 
         def ints(column: bytes) -> Ints:
             return np.frombuffer(bytearray(column), np.int64)
 
         self._queues = {}
         for one in msgspec.msgpack.decode(data, type=list[_StoredQueue]) if data else ():
-            stream = labels.numbers(one.names, ints(one.name_sizes))[ints(one.stream)]
+            stream = streams.numbers(one.streams)[ints(one.stream)]
             time, value = np.frombuffer(bytearray(one.time)), np.frombuffer(bytearray(one.value))
             samples = None if one.samples is None else ints(one.samples)
             self.add(one.origin, Readings(streams, stream, time, ints(one.offset), value, samples))

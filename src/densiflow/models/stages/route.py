@@ -9,6 +9,7 @@ tail gives the same offsets to new messages, but under a later leader epoch, so 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -17,7 +18,6 @@ import numpy as np
 from densiflow.errors import IncompatibleStateError, UnreadableRecordError
 from densiflow.models.arrays import Floats, Ints, by_byte, from_bytes, grown
 from densiflow.models.jit import jit
-from densiflow.models.labels import Labels, joined
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
@@ -31,7 +31,6 @@ NO_EPOCH = -1
 _PLACE_BITS = 20
 _STREAMS_A_SENSOR = 4
 
-SIZE = np.dtype("<u4")
 ROW = np.dtype([("sequence", "<i8"), ("time", "<f8"), ("stream", "<u2"), ("samples", "<u2")])
 
 
@@ -39,9 +38,8 @@ class Pack(msgspec.Struct, tag="pack", omit_defaults=True, gc=False):
     """Readings or rejections of one origin for one state partition."""
 
     origin: Origin
-    streams: bytes = b""
-    """Encoded, and end to end."""
-    stream_sizes: bytes = b""
+    streams: list[bytes] = []
+    """Each is encoded."""
     rows: bytes = b""
     """By byte."""
     values: bytes = b""
@@ -94,9 +92,9 @@ class Router:
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
         self._streams: Sequence[Stream] = ()
-        self._labels, self._known = Labels(), 0
-        self._homes = self._numbers = np.empty(0, np.int64)
-        """Of each known stream: its state partition, and its number in `_labels`."""
+        self._encoded: list[bytes] = []
+        self._homes = np.empty(0, np.int64)
+        """Each known stream's state partition."""
         self._scratch = np.empty(0, np.int64)
 
     def route(
@@ -127,12 +125,11 @@ class Router:
 
     def _learn(self, streams: Sequence[Stream]) -> None:
         if streams is not self._streams:
-            self._streams, self._labels, self._known = streams, Labels(), 0
-        if new := streams[self._known :]:
-            part, self._known = slice(self._known, len(streams)), len(streams)
-            self._homes, self._numbers = grown(self._homes, len(streams)), grown(self._numbers, len(streams))
+            self._streams, self._encoded = streams, []
+        if new := streams[len(self._encoded) :]:
+            self._homes, part = grown(self._homes, len(streams)), slice(len(self._encoded), len(streams))
             self._homes[part] = key_partitions([one.sensor.encode() for one in new], self._partitions)
-            self._numbers[part] = self._labels.numbers(*joined(list(map(_encode, new))))
+            self._encoded += map(_encode, new)
             if len(self._scratch) < len(self._homes):
                 self._scratch = np.full(len(self._homes), -1)
 
@@ -143,9 +140,10 @@ class Router:
             chosen, readings.stream, batch.sequence, readings.time, batch.samples, batch.first_sample,
             readings.value, self._scratch, rows,
         )  # fmt: skip
-        labels, sizes = self._labels.batch(self._numbers[distinct])
-        columns = sizes.astype(SIZE).tobytes(), by_byte(rows), values.tobytes()
-        record = encode_record(Pack(origin, labels, *columns, epoch=batch.epoch, prompt=batch.prompt))
+        streams = list(map(self._encoded.__getitem__, distinct.tolist()))
+        record = encode_record(
+            Pack(origin, streams, by_byte(rows), values.tobytes(), epoch=batch.epoch, prompt=batch.prompt)
+        )
         if len(record) <= PACK_BYTES or len(chosen) == 1:
             yield record
         else:
@@ -204,7 +202,7 @@ class OffsetGuard:
     def __init__(self, stored: bytes | None = None) -> None:
         kept = msgspec.msgpack.decode(stored, type=list[_Applied]) if stored else []
         self._applied = {applied.origin: applied for applied in kept}
-        self.streams = _KnownStreams()
+        self.streams = KnownStreams()
 
     def encode(self) -> bytes:
         return _encode(list(self._applied.values()))
@@ -214,7 +212,7 @@ class OffsetGuard:
         return len(self.streams) > _STREAMS_A_SENSOR * sensors + PACK_READINGS
 
     def forget_streams(self) -> None:
-        self.streams = _KnownStreams()
+        self.streams = KnownStreams()
 
     def admit(self, pack: Pack) -> Admitted:
         origin = pack.origin
@@ -224,28 +222,44 @@ class OffsetGuard:
         if rejected:
             applied.rejection, applied.rejection_epoch = pack.rejected[-1][0], pack.epoch
 
-        rows, sizes = from_bytes(pack.rows, ROW), np.frombuffer(pack.stream_sizes, SIZE).astype(np.int64)
-        known = self.streams.labels.numbers(pack.streams, sizes)
+        rows = from_bytes(pack.rows, ROW)
         last_reading = _repeats_end(applied.reading, applied.reading_epoch, pack.epoch)
-        stream, time, offset, samples, value = _after(last_reading, rows, np.frombuffer(pack.values), known)
-        if len(stream):
-            applied.reading, applied.reading_epoch = int(rows["sequence"][-1]), pack.epoch
-        uncertain = len(value) > len(stream)
-        readings = Readings(self.streams, stream, time, offset, value, samples if uncertain else None)
-        return Admitted(readings, rejected, len(rows) - len(stream) + len(pack.rejected) - len(rejected))
+        repeats = int(rows["sequence"].searchsorted(last_reading, "right"))
+        new = rows[repeats:]
+        if len(new):
+            applied.reading, applied.reading_epoch = int(new["sequence"][-1]), pack.epoch
+        value = np.frombuffer(pack.values)[rows["samples"][:repeats].sum() :].copy()
+        readings = Readings(
+            self.streams,
+            self.streams.numbers(pack.streams)[new["stream"]],
+            new["time"].copy(),
+            new["sequence"] >> _PLACE_BITS,
+            value,
+            new["samples"].astype(np.int64) if len(value) > len(new) else None,
+        )
+        return Admitted(readings, rejected, repeats + len(pack.rejected) - len(rejected))
 
 
-class _KnownStreams(Sequence[Stream]):
-    """Kept encoded, since one is seldom looked at after its first reading."""
+class KnownStreams(Sequence[Stream]):
+    """Numbered as they first come. They stay encoded, since one is seldom read after its first reading."""
 
     def __init__(self) -> None:
-        self.labels = Labels()
+        self.encoded: list[bytes] = []
+        self._numbers: dict[bytes, int] = {}
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.encoded)
 
     def __getitem__(self, index: Any) -> Any:
-        return _decode_stream(self.labels[range(len(self))[index]])
+        return _decode_stream(self.encoded[index])
+
+    def numbers(self, encoded: list[bytes]) -> Ints:
+        numbers = np.fromiter(map(self._numbers.get, encoded, repeat(-1)), np.int64, len(encoded))
+        for place in np.flatnonzero(numbers < 0).tolist():
+            numbers[place] = self._numbers.setdefault(encoded[place], len(self))
+            if len(self._numbers) > len(self):
+                self.encoded.append(encoded[place])
+        return numbers
 
 
 @jit
@@ -298,26 +312,3 @@ def _gather(
             values[size] = value[first_sample[i] + sample]
             size += 1
     return distinct[:found], values
-
-
-@jit
-def _after(
-    last: int, rows: np.ndarray, values: Floats, known: Ints
-) -> tuple[Ints, Floats, Ints, Ints, Floats]:
-    """The columns of the rows whose sequence number is above `last`."""
-    skip = skip_values = 0
-    while skip < len(rows) and rows[skip]["sequence"] <= last:
-        skip_values += rows[skip]["samples"]
-        skip += 1
-    size = len(rows) - skip
-    stream, offset, samples = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    time, value = np.empty(size, np.float64), np.empty(len(values) - skip_values, np.float64)
-    for i in range(size):
-        row = rows[skip + i]
-        stream[i] = known[row["stream"]]
-        time[i] = row["time"]
-        offset[i] = row["sequence"] >> _PLACE_BITS
-        samples[i] = row["samples"]
-    for i in range(len(value)):
-        value[i] = values[skip_values + i]
-    return stream, time, offset, samples, value
