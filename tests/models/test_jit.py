@@ -22,15 +22,23 @@ def nesting():
 ASK = "from densiflow.models.probe import nesting; print(nesting(), len(nesting.stats.cache_hits))"
 
 
+def copy_of_package(folder):
+    source, ignore = Path(densiflow.__file__).parent, shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(source, folder / "densiflow", ignore=ignore)
+
+
+def output_of(program, folder, env):
+    command = [sys.executable, "-c", program]
+    return subprocess.check_output(command, cwd=folder, env=os.environ | env, text=True).split()
+
+
 def test_a_changed_constant_in_another_file_is_compiled_in(tmp_path):
-    package = tmp_path / "densiflow"
-    shutil.copytree(Path(densiflow.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    package = copy_of_package(tmp_path)
     (package / "models/probe.py").write_text(PROBE)
     (package / "models/between.py").write_text("from densiflow.models.limits import NESTING\n")
 
     def value_and_cache_hits():
-        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        return subprocess.check_output([sys.executable, "-c", ASK], cwd=tmp_path, env=env, text=True).split()
+        return output_of(ASK, tmp_path, {"NUMBA_CACHE_DIR": str(tmp_path / "cache")})
 
     assert [value_and_cache_hits(), value_and_cache_hits()] == [["32", "0"], ["32", "1"]]
     with (package / "models/limits.py").open("a") as limits:
@@ -47,17 +55,26 @@ def test_the_package_imports_itself_only_in_the_way_that_the_stamp_follows():
 
 
 def test_kernels_run_where_no_cache_folder_can_be_written(tmp_path):
-    (tmp_path / "file").touch()
-    # numba is left only the folder that NUMBA_CACHE_DIR names, and that cannot be made.
-    nowhere = {
-        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
-        "NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache"),
-    }
+    package = copy_of_package(tmp_path)
+    # A file stands where each of numba's folders would be made.
+    for folder in (package / "models/__pycache__", tmp_path / "file"):
+        folder.touch()
+    nowhere = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(tmp_path / "file"))
     program = (
-        "from densiflow.models import jit, partitioning as p;"
-        "print(jit.can_cache(), *p.key_partitions([b'pump'], 1), jit.is_cached(p._hashes))"
+        "from densiflow.models import compile_cache as c, partitioning as p; c.note_compiled(p.key_partitions);"
+        "print(c.can_cache(), *p.key_partitions([b'pump'], 1), c.was_compiled(p.key_partitions))"
     )
-    result = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | nowhere, capture_output=True, text=True
+    assert output_of(program, tmp_path, nowhere) == ["False", "0", "False"]
+
+
+def test_a_finished_compilation_is_known_until_a_source_changes(tmp_path):
+    package, env = copy_of_package(tmp_path), {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    program = (
+        "from densiflow.models import compile_cache as c, partitioning as p;"
+        "print(c.was_compiled(p.key_partitions)); c.note_compiled(p.key_partitions);"
+        "print(c.was_compiled(p.key_partitions))"
     )
-    assert result.stdout.split() == ["False", "0", "False"], result.stderr
+    assert output_of(program, tmp_path, env) == ["False", "True"]
+    with (package / "models/arrays.py").open("a") as imported:
+        imported.write("TINY = 0.0\n")
+    assert output_of(program, tmp_path, env) == ["False", "True"]

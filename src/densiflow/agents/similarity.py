@@ -2,12 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 from faust.types import StreamT
 
 from densiflow.agents.commands import Commands, Obeyed, Order
@@ -19,7 +18,7 @@ from densiflow.models.migrations import upgrade_decision, upgrade_groups
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import SensorBudget
-from densiflow.models.stages.peers import Decisions, PeerStage, Round
+from densiflow.models.stages.peers import Baselines, Decisions, PeerStage, Round
 from densiflow.models.stages.sink import Discard
 from densiflow.monitoring.metrics import Metrics
 from densiflow.runtime.client.cursor import Batch
@@ -62,7 +61,7 @@ def add_similarity_agent(worker: Worker, settings: Settings, commands: Commands)
         await groups.apply_log(digests, worker.turns.hurry_if)
 
 
-class PeerGroups(Contents[Mapping[str, np.void]]):
+class PeerGroups(Contents[Baselines]):
     """One partition of the similarity table: a group's name gives the newest digest of each member."""
 
     formats_without_replay = (1,)  # It had no journal, and stored its state with every alert.
@@ -86,7 +85,7 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
         self._stage.restore(stored)
         self._published, self._ticked = published, False
 
-    def __getitem__(self, group: str) -> Mapping[str, np.void]:
+    def __getitem__(self, group: str) -> Baselines:
         return self._stage.members(group)
 
     def __iter__(self) -> Iterator[str]:

@@ -9,11 +9,13 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import get_args
 
+import numba
+
 from densiflow.config.sources import Format
 from densiflow.errors import DensiflowError
 from densiflow.formats.messages.warm_up import warm_up_decoders
 from densiflow.local.java import TiedProcess
-from densiflow.models.jit import can_cache
+from densiflow.models.compile_cache import can_cache
 from densiflow.models.rules import Rules
 from densiflow.models.stages.warm_up import PARTS, is_warm, warm_up
 
@@ -24,6 +26,8 @@ def load_kernels(
     rules: Rules, on_compile: Callable[[], object] = lambda: None, formats: Collection[Format] = ()
 ) -> None:
     """Load the kernels for these rules and formats. The first time, call `on_compile` and compile them."""
+    if numba.config.DISABLE_JIT:
+        return
     if not can_cache():
         log.warning("no cache folder is writable, so every start compiles; NUMBA_CACHE_DIR names one")
     elif not is_warm():

@@ -2,7 +2,8 @@
 
 numba vectorises only long, simple loops. These values are LLVM's vectors, which it fits to whatever the
 processor has. They take `+`, `-`, `*` and `/`, with each other or with a number, and `abs`. A comparison
-gives 1 or 0 in each lane. No result depends on the processor.
+gives 1 or 0 in each lane. No result depends on the processor. Where nothing is compiled, they are
+numpy arrays, and each function is its plain twin.
 """
 
 import operator
@@ -11,9 +12,11 @@ from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core.cgutils import alloca_once, get_or_insert_function
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats
 from densiflow.models.jit import intrinsic, lean_jit
@@ -72,6 +75,10 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), _ONE, _ZERO)
 
 
+def _unary(name: str) -> Callable[..., Any]:
+    return lambda builder, a: _call(builder, f"{name}.v{WIDTH}f64", _VECTOR, a)
+
+
 def _choice(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), a, b)
 
@@ -86,28 +93,18 @@ for _name, _function in {
 for _name, _function in {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}.items():
     _define(_function, _comparison(_name))
 type_callable(abs)(lambda _: lambda a: _LANES if a == _LANES else None)
-lower_builtin(abs, _LANES)(_lower(lambda builder, a: _call(builder, f"fabs.v{WIDTH}f64", _VECTOR, a)))
+lower_builtin(abs, _LANES)(_lower(_unary("fabs")))
 
 
-@intrinsic
-def spread(_: Any, value: Any) -> Any:
-    """A number in every lane."""
-    return _LANES(value), _lower(lambda _, vector: vector)
+def _spread_twin(value: float) -> Lanes:
+    return np.full(WIDTH, value, np.float64)
 
 
-@intrinsic
-def least(_: Any, a: Any, b: Any) -> Any:
-    return _LANES(a, b), _lower(_choice("<"))
-
-
-@intrinsic
-def greatest(_: Any, a: Any, b: Any) -> Any:
-    return _LANES(a, b), _lower(_choice(">"))
-
-
-@intrinsic
-def root(_: Any, a: Any) -> Any:
-    return _LANES(a), _lower(lambda builder, a: _call(builder, f"sqrt.v{WIDTH}f64", _VECTOR, a))
+spread = intrinsic(_spread_twin, lambda _, value: (_LANES(value), _lower(lambda _, vector: vector)))
+"""A number in every lane."""
+least = intrinsic(lambda a, b: np.where(a < b, a, b), lambda _, a, b: (_LANES(a, b), _lower(_choice("<"))))
+greatest = intrinsic(lambda a, b: np.where(a > b, a, b), lambda _, a, b: (_LANES(a, b), _lower(_choice(">"))))
+root = intrinsic(lambda a: np.sqrt(a), lambda _, a: (_LANES(a), _lower(_unary("sqrt"))))
 
 
 def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
@@ -119,27 +116,14 @@ def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
     return _lower(operation)
 
 
-@intrinsic
-def total(_: Any, a: Any) -> Any:
-    """The sum of the lanes."""
-    return numba.float64(a), _folded(ir.IRBuilder.fadd)
+def _any_less(builder: Any, a: Any, b: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(WIDTH))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
-@intrinsic
-def highest(_: Any, a: Any) -> Any:
-    """The greatest of the lanes."""
-    return numba.float64(a), _folded(_choice(">"))
-
-
-@intrinsic
-def any_less(_: Any, a: Any, b: Any) -> Any:
-    """Whether a < b in any lane."""
-
-    def operation(builder: Any, a: Any, b: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(WIDTH))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return numba.boolean(a, b), _lower(operation)
+total = intrinsic(lambda a: np.sum(a), lambda _, a: (numba.float64(a), _folded(ir.IRBuilder.fadd)))
+highest = intrinsic(lambda a: np.max(a), lambda _, a: (numba.float64(a), _folded(_choice(">"))))
+any_less = intrinsic(lambda a, b: np.any(a < b), lambda _, a, b: (numba.boolean(a, b), _lower(_any_less)))
 
 
 def _access(
@@ -161,10 +145,13 @@ def _access(
             part(address, builder.icmp_unsigned("<", places, size), f"v{WIDTH}f{kind.dtype.bitwidth}.p0")
 
 
-@intrinsic
-def load(_: Any, array: Any, start: Any, fill: Any) -> Any:
-    """From a contiguous array of floats. A lane before its start or past its end gets `fill`."""
+def _load_twin(array: NDArray[np.floating], start: int, fill: float) -> Lanes:
+    lanes, inside = _spread_twin(fill), array[max(start, 0) : max(start + WIDTH, 0)]
+    lanes[max(-start, 0) :][: len(inside)] = inside
+    return lanes
 
+
+def _load(_: Any, array: Any, start: Any, fill: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = alloca_once(builder, _VECTOR)
 
@@ -185,10 +172,11 @@ def load(_: Any, array: Any, start: Any, fill: Any) -> Any:
     return (_LANES(array, numba.int64, fill), generate) if array.layout == "C" else None
 
 
-@intrinsic
-def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
-    """Into a contiguous array of floats, as far as that goes."""
+def _store_twin(array: NDArray[np.floating], start: int, lanes: Lanes) -> None:
+    array[start : start + WIDTH] = lanes[: max(len(array) - start, 0)]
 
+
+def _store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
         value = arguments[2] if vector == _VECTOR else builder.fptrunc(arguments[2], vector)
@@ -199,6 +187,12 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
         _access(context, builder, array, arguments, partial(builder.store, value, align=1), part)
 
     return (numba.void(array, numba.int64, _LANES), generate) if array.layout == "C" else None
+
+
+load = intrinsic(_load_twin, _load)
+"""From a contiguous array of floats. A lane before its start or past its end gets `fill`."""
+store = intrinsic(_store_twin, _store)
+"""Into a contiguous array of floats, as far as that goes."""
 
 
 @lean_jit

@@ -3,62 +3,50 @@
 Python reaches it through these functions alone. The list's own methods would compile at every start.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeVar
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 from numba.typed import List
-from numba.typed.listobject import _container_get_data
 from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import intrinsic, jit, without_owner
+from densiflow.models.jit import borrowed, jit
 
-Ragged = Any
+A = TypeVar("A")
+
+
+class Ragged(Protocol[A]):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[A]: ...
+    def __getitem__(self, row: int, /) -> A: ...
+    def __setitem__(self, row: int, array: A, /) -> None: ...
+    def append(self, array: A, /) -> None: ...
 
 
 @jit
-def new_ragged(example: NDArray[Any]) -> Ragged:
+def new_ragged(example: NDArray[Any]) -> Ragged[Any]:
     """An empty list for arrays of the example's type."""
-    ragged = List()
+    ragged: Any = List()
     ragged.append(example)
     ragged.pop()
-    return ragged
-
-
-@intrinsic
-def peek(_: Any, ragged: Any, row: Any) -> Any:
-    """For compiled code: `borrowed(ragged[row])`, which lasts until that row is replaced."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = _container_get_data(context, builder, ragged, arguments[0])
-
-        def ask(name: str, result: Any) -> Any:
-            kind = ir.FunctionType(result, [data.type])
-            return builder.call(
-                cgutils.get_or_insert_function(builder.module, kind, f"numba_list_{name}"), [data]
-            )
-
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, arguments[1], ask("length", cgutils.intp_t))
-        model = context.data_model_manager[ragged.item_type]
-        items = builder.bitcast(ask("base_ptr", cgutils.voidptr_t), model.get_data_type().as_pointer())
-        array = model.load_from_data_pointer(builder, builder.gep(items, [arguments[1]]))
-        return without_owner(context, builder, ragged.item_type, array)
-
-    return ragged.item_type(ragged, numba.int64), generate
+    return ragged  # type: ignore[no-any-return]
 
 
 @jit
-def get_row(ragged: Ragged, row: int) -> NDArray[Any]:
-    array: NDArray[Any] = ragged[row]
-    return array
+def peek(ragged: Ragged[A], row: int) -> A:
+    """For compiled code: a row that counts no references, and lasts until it is replaced."""
+    return borrowed(ragged[row])
 
 
 @jit
-def put_row(ragged: Ragged, row: int, array: NDArray[Any]) -> None:
+def get_row(ragged: Ragged[A], row: int) -> A:
+    return ragged[row]
+
+
+@jit
+def put_row(ragged: Ragged[Any], row: int, array: NDArray[Any]) -> None:
     """Store a copy. The row may be the first past the end."""
     if row == len(ragged):
         ragged.append(array.copy())
@@ -67,23 +55,23 @@ def put_row(ragged: Ragged, row: int, array: NDArray[Any]) -> None:
 
 
 @jit
-def select_rows(ragged: Ragged, rows: Ints) -> Ragged:
+def select_rows(ragged: Ragged[A], rows: Ints) -> Ragged[A]:
     """A new list that shares those arrays."""
-    chosen = List()
+    chosen: Ragged[A] = List()
     for row in rows:
         chosen.append(ragged[row])
     return chosen
 
 
 @jit
-def extend(ragged: Ragged, other: Ragged, rows: Ints) -> None:
+def extend(ragged: Ragged[A], other: Ragged[A], rows: Ints) -> None:
     """By some of the other's arrays, which they then share."""
     for row in rows:
         ragged.append(other[row])
 
 
 @jit
-def end_to_end(ragged: Ragged, first: int, stride: int) -> tuple[Ints, Floats]:
+def end_to_end(ragged: Ragged[Floats], first: int, stride: int) -> tuple[Ints, Floats]:
     """The lengths of every `stride`-th flat array, and their numbers."""
     sizes, at = np.empty(len(ragged) // stride, np.int64), 0
     for i in range(len(sizes)):
@@ -97,18 +85,18 @@ def end_to_end(ragged: Ragged, first: int, stride: int) -> tuple[Ints, Floats]:
 
 
 @jit
-def _length(ragged: Ragged) -> int:
+def _length(ragged: Ragged[Any]) -> int:
     return len(ragged)
 
 
-def _of_rows(example: NDArray[Any], rows: list[NDArray[Any]]) -> Ragged:
+def _of_rows(example: NDArray[Any], rows: list[NDArray[Any]]) -> Ragged[Any]:
     ragged = new_ragged(example)
     for row, array in enumerate(rows):
         put_row(ragged, row, array)
     return ragged
 
 
-def _reduce(ragged: Ragged) -> tuple[Any, ...]:
+def _reduce(ragged: Ragged[Any]) -> tuple[Any, ...]:
     kind = numba.typeof(ragged).item_type
     example = np.empty((0,) * kind.ndim, numba.np.numpy_support.as_dtype(kind.dtype))
     return _of_rows, (example, [get_row(ragged, row) for row in range(_length(ragged))])

@@ -18,9 +18,7 @@ def warm_up_decoders(formats: Collection[Format] = ()) -> None:
     decode_all(Payloads([b"{}"]), msgspec.json.Decoder())
     if "influx" in formats:
         influx.warm_up()
-    if any(
-        kind in REGISTRY_FORMATS for kind in formats
-    ):  # Each message's schema says how it is read.
+    if any(kind in REGISTRY_FORMATS for kind in formats):  # Each message's schema says how it is read.
         from densiflow.formats.codecs import avro, protobuf_wire
 
         avro.warm_up()

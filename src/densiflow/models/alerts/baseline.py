@@ -1,18 +1,29 @@
 """What a sensor's own past leads one to expect: its mean level and noise, and its level at this hour."""
 
 import math
-from typing import Any
 
 from densiflow.models.alerts import sums, tails
 from densiflow.models.alerts.constants import HOUR_S, Constants
 from densiflow.models.alerts.measures import measure_of, memory
-from densiflow.models.alerts.state import DOWN, DRIFT, GAP, NOISE, PAST, READING, ROUGHNESS, UP, WEEK_HOURS
+from densiflow.models.alerts.state import (
+    DOWN,
+    DRIFT,
+    GAP,
+    NOISE,
+    PAST,
+    READING,
+    ROUGHNESS,
+    UP,
+    WEEK_HOURS,
+    Member,
+    Observation,
+)
 from densiflow.models.jit import lean_jit
 from densiflow.models.window.evidence import offset_of
 
 
 @lean_jit
-def forget_series(member: Any, first: int, stop: int) -> None:
+def forget_series(member: Member, first: int, stop: int) -> None:
     for series in range(first, stop):
         member.blocks[series] = 0
         for side in range(2):
@@ -21,7 +32,7 @@ def forget_series(member: Any, first: int, stop: int) -> None:
 
 
 @lean_jit
-def restart(member: Any) -> None:
+def restart(member: Member) -> None:
     """Forget the sensor's own past. What is known of its peers stays."""
     forget_series(member, PAST, GAP)
     sums.clear(member.sums[DRIFT])
@@ -32,7 +43,7 @@ def restart(member: Any) -> None:
 
 
 @lean_jit
-def begin(member: Any, observation: Any) -> None:
+def begin(member: Member, observation: Observation) -> None:
     """A mean that has learnt nothing is the first value that comes."""
     if math.isnan(member.born):
         member.born, member.origin = observation.position, observation.level
@@ -43,7 +54,7 @@ def begin(member: Any, observation: Any) -> None:
 
 
 @lean_jit
-def level_of(member: Any, observation: Any, period: float) -> float:
+def level_of(member: Member, observation: Observation, period: float) -> float:
     """An angle is taken on the turn of the sensor's mean."""
     if not period:
         return float(observation.level)
@@ -51,7 +62,7 @@ def level_of(member: Any, observation: Any, period: float) -> float:
 
 
 @lean_jit
-def at_this_hour(member: Any, position: float, level: float) -> float:
+def at_this_hour(member: Member, position: float, level: float) -> float:
     """The nearest level that this hour of the week has had; NaN if it has had none.
 
     The hour on either side counts too, for clocks that change and shifts that start late.
@@ -66,13 +77,13 @@ def at_this_hour(member: Any, position: float, level: float) -> float:
 
 
 @lean_jit
-def _within_limits(member: Any, series: int, residual: float) -> float:
+def _within_limits(member: Member, series: int, residual: float) -> float:
     """So that one wild sub-window moves no mean."""
     return float(min(max(residual, -member.tails[series, DOWN].limit), member.tails[series, UP].limit))
 
 
 @lean_jit
-def learn(member: Any, observation: Any, level: float, constants: Constants) -> None:
+def learn(member: Member, observation: Observation, level: float, constants: Constants) -> None:
     longest, noise = memory(member, constants), measure_of(observation, NOISE)
     member.weights[0] = min(member.weights[0] + 1, longest)
     residual, share = _within_limits(member, PAST, level - member.mean_level), 1 / member.weights[0]
@@ -85,7 +96,7 @@ def learn(member: Any, observation: Any, level: float, constants: Constants) -> 
 
 
 @lean_jit
-def move_anchor(member: Any) -> None:
+def move_anchor(member: Member) -> None:
     """A level or a reading that has been seen stays usual when the mean moves away from it."""
     moved, member.anchor = member.mean_level - member.anchor, member.mean_level
     for series in (PAST, READING):
@@ -94,7 +105,7 @@ def move_anchor(member: Any) -> None:
 
 
 @lean_jit
-def learn_hour(member: Any, position: float, level: float) -> None:
+def learn_hour(member: Member, position: float, level: float) -> None:
     """A level of NaN keeps the whole hour from being learnt. Each week counts as much as all before it."""
     hour = math.floor(position / HOUR_S)
     if hour != member.hour or not member.hour_weight:

@@ -5,14 +5,30 @@ accuse the others, it is the majority that has failed, and the others alone are 
 """
 
 import math
-from typing import Any
 
 from densiflow.models.alerts import baseline, peer
 from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.measures import measure_of
-from densiflow.models.alerts.state import DOWN, DRIFT, GAP_RUN, LEVEL, MEASURES, PAST, PEER, STEP, UP, WEEK
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.alerts.state import (
+    DOWN,
+    DRIFT,
+    GAP_RUN,
+    LEVEL,
+    MEASURES,
+    PAST,
+    PEER,
+    STEP,
+    UP,
+    WEEK,
+    Comparison,
+    Consensus,
+    Member,
+    Observation,
+    Round,
+)
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.jit import lean_jit
+from densiflow.models.structured import Rows
 from densiflow.models.window.evidence import offset_of
 
 QUORUM = 3
@@ -38,7 +54,7 @@ def median(values: Floats) -> float:
 
 
 @lean_jit
-def _set_middle(votes: Floats, period: float, consensus: Any) -> None:
+def _set_middle(votes: Floats, period: float, consensus: Consensus) -> None:
     """Angles are taken on the turn of their circular mean."""
     if period:
         east = north = 0.0
@@ -59,8 +75,8 @@ def _set_middle(votes: Floats, period: float, consensus: Any) -> None:
 
 @lean_jit
 def _cast(
-    members: Records, queue: Records, rows: Ints, places: Ints, measure: int, period: float, stand_ins: int,
-    constants: Constants, votes: Floats,
+    members: Rows[Member], queue: Rows[Observation], rows: Ints, places: Ints, measure: int, period: float,
+    stand_ins: int, constants: Constants, votes: Floats,
 ) -> int:  # fmt: skip
     """Members that know their offsets vote. The others do only to start a group, or they would shift it.
 
@@ -83,7 +99,7 @@ def _cast(
 
 
 @lean_jit
-def _has_left_its_past(member: Any, observation: Any, period: float) -> bool:
+def _has_left_its_past(member: Member, observation: Observation, period: float) -> bool:
     level = baseline.level_of(member, observation, period)
     hourly = baseline.at_this_hour(member, observation.position, level)
     left = member.departure[DRIFT].open
@@ -94,8 +110,8 @@ def _has_left_its_past(member: Any, observation: Any, period: float) -> bool:
 
 @lean_jit
 def _witnesses(
-    members: Records, queue: Records, rows: Ints, places: Ints, period: float, consensus: Any,
-    constants: Constants, found: Any,
+    members: Rows[Member], queue: Rows[Observation], rows: Ints, places: Ints, period: float,
+    consensus: Consensus, constants: Constants, found: Comparison,
 ) -> int:  # fmt: skip
     """If the majority has failed, put the other voters first and count them. Else 0."""
     moved = voters = accused = 0
@@ -119,8 +135,8 @@ def _witnesses(
 
 @lean_jit
 def hold_vote(
-    members: Records, queue: Records, rows: Ints, places: Ints, period: float, constants: Constants,
-    votes: Floats, found: Any, round_: Any,
+    members: Rows[Member], queue: Rows[Observation], rows: Ints, places: Ints, period: float,
+    constants: Constants, votes: Floats, found: Comparison, round_: Round,
 ) -> None:  # fmt: skip
     """Of the members in `rows`. One or two earlier voters, whose votes the round still has, count too.
 

@@ -13,7 +13,7 @@ from densiflow.models.alerts.engine import AlertEngine
 from densiflow.models.alerts.explanations import Ending
 from densiflow.models.alerts.mutes import Mutes
 from densiflow.models.alerts.series import is_of_noise
-from densiflow.models.alerts.state import DRIFT, LEVEL, NOISE, PEER, SPIKE, STUCK
+from densiflow.models.alerts.state import DRIFT, LEVEL, NOISE, PEER, SPIKE, STUCK, Member
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import plain
 from densiflow.models.patterns import matching
@@ -101,7 +101,7 @@ class Control:
             why = Ending("accepted", f"{what} was accepted as the baseline.")
             self._engine.resolve(row, float(latest[row]["time"]), why, sink, (PEER, DRIFT, SPIKE, STUCK))
 
-    def _accept_past(self, member: np.void, past: Past) -> None:
+    def _accept_past(self, member: Member, past: Past) -> None:
         """History tells the level. Noise that is at fault is learnt afresh."""
         groups, constants = self._engine.groups, self._engine.constants
         votes = [

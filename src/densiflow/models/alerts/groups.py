@@ -8,11 +8,21 @@ import numpy as np
 
 from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.queues import Pool, drop_from, refill
-from densiflow.models.alerts.rounds import GROUP, STORED_GROUP_BYTES, clocks_of, judge_groups
-from densiflow.models.alerts.state import MEMBER, NEW_MEMBER, OBSERVATION, ROUND, STORED_MEMBER_BYTES
+from densiflow.models.alerts.rounds import clocks_of, judge_groups
+from densiflow.models.alerts.state import (
+    GROUP,
+    MEMBER,
+    NEW_MEMBER,
+    OBSERVATION,
+    ROUND,
+    STORED_GROUP_BYTES,
+    STORED_MEMBER_BYTES,
+    Verdict,
+)
 from densiflow.models.arrays import Floats, Ints, Records, grown
 from densiflow.models.ragged import get_row, new_ragged, put_row
 from densiflow.models.rules import Profile
+from densiflow.models.structured import Rows
 
 _NO_ROWS, _NO_ROUNDS = np.zeros(0, np.int64), np.zeros(0, ROUND)
 
@@ -120,7 +130,7 @@ class Groups:
 
     def judge(
         self, numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool, constants: Constants
-    ) -> Records:
+    ) -> Rows[Verdict]:
         self._update_rosters()
         return judge_groups(
             self.members, self.records, self._rosters, self._pasts, self.pool.entries, self.pool.free,

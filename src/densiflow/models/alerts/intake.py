@@ -1,7 +1,6 @@
 """What the alerts make of each digest as it comes: `silent`, `stuck`, `limit`, and observations to queue."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,13 @@ from densiflow.models.alerts.life_cycle import follow
 from densiflow.models.alerts.measures import describe
 from densiflow.models.alerts.queues import drop_from, push
 from densiflow.models.alerts.rounds import ESTABLISHED
-from densiflow.models.alerts.state import LIMIT, SILENT, STUCK, VERDICT
+from densiflow.models.alerts.state import LIMIT, SILENT, STUCK, VERDICT, Group, Member, Observation, Verdict
 from densiflow.models.alerts.stuck import has_changed, stuck_score
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit
-from densiflow.models.window.digest import STALE
+from densiflow.models.structured import Rows
+from densiflow.models.window.digest import STALE, Digest
+from densiflow.models.window.evidence import Evidence
 from densiflow.models.window.idleness import is_long_idle
 
 _LEAST_STRIDE_S = 1e-5
@@ -25,13 +26,15 @@ _LIVE_STRIDES, _LIVE_S = 3, 5.0
 
 
 @lean_jit
-def rank(digest: Any) -> int:
+def rank(digest: Digest) -> int:
     """Orders a sensor's digests of one total and news: a refresh comes first, and a stale one last."""
     return int(2 * (digest.status == STALE) + digest.closing)
 
 
 @lean_jit
-def _judge_silence(member: Any, group: Any, digest: Any, constants: Constants, verdicts: Records) -> int:
+def _judge_silence(
+    member: Member, group: Group, digest: Digest, constants: Constants, verdicts: Rows[Verdict]
+) -> int:
     since, stale = member.silent_since, digest.status == STALE
     heard = max(digest.time, digest.news_s) if digest.news_s else digest.time
     member.silent_since = heard if stale or is_long_idle(digest.news_s, digest.time, group.step) else math.nan
@@ -43,7 +46,12 @@ def _judge_silence(member: Any, group: Any, digest: Any, constants: Constants, v
 
 @lean_jit
 def _judge_run(
-    member: Any, digest: Any, evidence: Records, muted: bool, constants: Constants, verdicts: Records
+    member: Member,
+    digest: Digest,
+    evidence: Rows[Evidence],
+    muted: bool,
+    constants: Constants,
+    verdicts: Rows[Verdict],
 ) -> int:
     changed = has_changed(member, digest, evidence)
     score, run = stuck_score(member, digest, changed, muted, constants), float(digest.run)
@@ -54,7 +62,7 @@ def _judge_run(
 
 @lean_jit
 def _judge_limits(
-    member: Any, group: Any, digest: Any, muted: bool, constants: Constants, verdicts: Records
+    member: Member, group: Group, digest: Digest, muted: bool, constants: Constants, verdicts: Rows[Verdict]
 ) -> int:
     """A window that is not yet full counts the rest as within limits. A share at its limit must not flap."""
     filled = (digest.time - member.first_position) / group.size if group.step else digest.count / group.size
@@ -79,8 +87,8 @@ def _touches(mutes: Floats, first: float, last: float) -> bool:
 
 @jit
 def _enqueue(
-    member: Any, group: Any, entries: Records, free: Ints,
-    digest: Any, evidence: Records, mutes: Floats, now: float,
+    member: Member, group: Group, entries: Rows[Observation], free: Ints,
+    digest: Digest, evidence: Rows[Evidence], mutes: Floats, now: float,
 ) -> None:  # fmt: skip
     step = group.step
     for one in evidence:
@@ -108,8 +116,8 @@ def _enqueue(
 
 @jit
 def observe(
-    members: Records, groups: Records, entries: Records, free: Ints,
-    rows: Ints, digests: Records, evidence: Records, mutes: Floats, now: float, constants: Constants,
+    members: Rows[Member], groups: Rows[Group], entries: Rows[Observation], free: Ints, rows: Ints,
+    digests: Rows[Digest], evidence: Rows[Evidence], mutes: Floats, now: float, constants: Constants,
 ) -> Records:  # fmt: skip
     """Take in the digests of the members in `rows`. The pool must have room for all the evidence.
 

@@ -1,7 +1,7 @@
 """One member's sub-window through the rules: compare, decide, and learn."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from densiflow.models.alerts import baseline, life_cycle, peer, tails
 from densiflow.models.alerts.constants import DAY_S, WEEK_S, Constants
@@ -24,22 +24,28 @@ from densiflow.models.alerts.state import (
     SPIKE,
     STEP,
     UP,
+    Check,
+    Comparison,
+    Member,
+    Observation,
+    Round,
+    Verdict,
 )
-from densiflow.models.arrays import Records
 from densiflow.models.jit import lean_jit, plain
+from densiflow.models.structured import Grid, Rows
 
 
 class Room(NamedTuple):
     """To work in."""
 
-    by_peers: Records
-    """A COMPARISON for each measure."""
-    checks: Records
-    """A CHECK for each series and side."""
+    by_peers: Rows[Comparison]
+    """One for each measure."""
+    checks: Grid[Check]
+    """One for each series and side."""
 
 
 @lean_jit
-def _learn_series(member: Any, trusted: bool, checks: Records, constants: Constants) -> None:
+def _learn_series(member: Member, trusted: bool, checks: Grid[Check], constants: Constants) -> None:
     """What raises nothing is learnt in full. So is the first change of a sensor that has been constant."""
     trusted |= not reading_range(member, math.inf)
     for series in range(SERIES if member.fits[LEVEL].weight >= constants.run else GAP):
@@ -60,7 +66,7 @@ def _learn_series(member: Any, trusted: bool, checks: Records, constants: Consta
 
 
 @lean_jit
-def _end_block(member: Any, constants: Constants) -> None:
+def _end_block(member: Member, constants: Constants) -> None:
     """A sum's record is the peak of a whole excursion."""
     kept = math.exp(-constants.run * member.stride / DAY_S / constants.forgetting)
     baseline.move_anchor(member)
@@ -81,7 +87,7 @@ def _end_block(member: Any, constants: Constants) -> None:
 
 
 @lean_jit
-def _note_habit(member: Any, observation: Any, was_departing: bool, constants: Constants) -> None:
+def _note_habit(member: Member, observation: Observation, was_departing: bool, constants: Constants) -> None:
     """What a sensor does often, or for much of its life, is its way. That is learnt when it is next over."""
     span_s = min(observation.position - member.born, memory(member, constants) * member.stride)
     member.drifted_s *= 1 - 1 / memory(member, constants)
@@ -104,7 +110,7 @@ def _note_habit(member: Any, observation: Any, was_departing: bool, constants: C
 
 
 @lean_jit
-def _note_straying(member: Any, was_straying: bool, constants: Constants) -> None:
+def _note_straying(member: Member, was_straying: bool, constants: Constants) -> None:
     """A sensor that keeps leaving its peers may have followed them only by chance."""
     member.strayings *= max(1 - member.stride / WEEK_S, 0.0)
     member.strayings += was_straying and not member.departure[PEER].open
@@ -113,14 +119,14 @@ def _note_straying(member: Any, was_straying: bool, constants: Constants) -> Non
 
 
 @lean_jit
-def _wakes(member: Any, observation: Any, level: float) -> bool:
+def _wakes(member: Member, observation: Observation, level: float) -> bool:
     """Whether a new sensor changes for the first time, as a solar panel does at its first dawn."""
     is_new = observation.position - member.born < DAY_S and member.blocks[READING] > 0
     return bool(is_new and not reading_range(member, math.inf) and level != member.mean_level)
 
 
 @lean_jit
-def _began_wildly(member: Any, constants: Constants) -> bool:
+def _began_wildly(member: Member, constants: Constants) -> bool:
     """Whether a sensor's first level, or an early reading, lies far from the block that is ending."""
     spread = 0.0
     for side in (UP, DOWN):
@@ -130,13 +136,13 @@ def _began_wildly(member: Any, constants: Constants) -> bool:
 
 
 @lean_jit
-def _is_new(member: Any, series: int, constants: Constants) -> bool:
+def _is_new(member: Member, series: int, constants: Constants) -> bool:
     """Whether the last blocks that it took in unjudged are still being learnt."""
     return bool(member.blocks[series] <= constants.first_blocks + 2)
 
 
 @lean_jit
-def _start_again(member: Any, constants: Constants) -> None:
+def _start_again(member: Member, constants: Constants) -> None:
     baseline.restart(member)
     if _is_new(member, GAP, constants) or not member.fits[LEVEL].variance:
         peer.restart(member)
@@ -144,8 +150,8 @@ def _start_again(member: Any, constants: Constants) -> None:
 
 @lean_jit
 def judge(
-    member: Any, observation: Any, round_: Any, period: float, trusted: bool, constants: Constants,
-    room: Room, verdicts: Records,
+    member: Member, observation: Observation, round_: Round, period: float, trusted: bool,
+    constants: Constants, room: Room, verdicts: Rows[Verdict],
 ) -> int:  # fmt: skip
     """Returns the number of verdicts. What is `trusted` is learnt whatever it is, and raises nothing."""
     by_peers, checks = room

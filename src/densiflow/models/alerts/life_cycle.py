@@ -16,7 +16,6 @@ other three kinds follow a *departure*, which opens with the first rare sub-wind
 """
 
 import math
-from typing import Any
 
 from densiflow.models.alerts import baseline, tails
 from densiflow.models.alerts.constants import WEEK_S, Constants
@@ -43,9 +42,15 @@ from densiflow.models.alerts.state import (
     UP,
     WEEK,
     WORSENED,
+    Alarm,
+    Check,
+    Departure,
+    Member,
+    Observation,
+    Verdict,
 )
-from densiflow.models.arrays import Records
 from densiflow.models.jit import lean_jit, plain
+from densiflow.models.structured import Grid, Rows
 
 MOST_VERDICTS = 10
 """For one observation or digest."""
@@ -55,14 +60,14 @@ TICK_S = 1e-3
 
 
 @lean_jit
-def _tell(alarm: Any, kind: int, change: int, time: float, verdict: Any) -> int:
+def _tell(alarm: Alarm, kind: int, change: int, time: float, verdict: Verdict) -> int:
     verdict.kind, verdict.change, verdict.time, verdict.score = kind, change, time, alarm.score
     verdict.since, verdict.critical = alarm.since, alarm.critical
     return 1
 
 
 @lean_jit
-def fire(member: Any, kind: int, time: float, score: float, constants: Constants, verdict: Any) -> int:
+def fire(member: Member, kind: int, time: float, score: float, constants: Constants, verdict: Verdict) -> int:
     """Returns the number of verdicts, as do the others. An alert never begins before the last has ended."""
     alarm = member.alarms[kind]
     alarm.since = max(time, alarm.ended, alarm.since + TICK_S if alarm.ended > -math.inf else time)
@@ -71,7 +76,7 @@ def fire(member: Any, kind: int, time: float, score: float, constants: Constants
 
 
 @lean_jit
-def end(member: Any, kind: int, change: int, time: float, verdict: Any) -> int:
+def end(member: Member, kind: int, change: int, time: float, verdict: Verdict) -> int:
     alarm = member.alarms[kind]
     if not alarm.firing:
         return 0
@@ -81,8 +86,8 @@ def end(member: Any, kind: int, change: int, time: float, verdict: Any) -> int:
 
 @lean_jit
 def follow(
-    member: Any, kind: int, holds: bool, time: float, value: float, expected: float, escalates: bool,
-    constants: Constants, verdicts: Records,
+    member: Member, kind: int, holds: bool, time: float, value: float, expected: float, escalates: bool,
+    constants: Constants, verdicts: Rows[Verdict],
 ) -> int:  # fmt: skip
     """For a kind that has a plain condition. One that `escalates` is replaced when it becomes critical."""
     alarm, made = member.alarms[kind], 0
@@ -105,7 +110,7 @@ def _rank(series: int) -> int:
 
 
 @lean_jit
-def _rarest(checks: Records, kind: int, least: float) -> tuple[int, int]:
+def _rarest(checks: Grid[Check], kind: int, least: float) -> tuple[int, int]:
     """The series and the side to name, of those whose score is over `least`; or NOTHING."""
     found, found_side = NOTHING, UP
     first, stop = of_kind(kind)
@@ -120,7 +125,7 @@ def _rarest(checks: Records, kind: int, least: float) -> tuple[int, int]:
 
 
 @lean_jit
-def _highest_score(checks: Records, kind: int) -> float:
+def _highest_score(checks: Grid[Check], kind: int) -> float:
     highest, (first, stop) = 0.0, of_kind(kind)
     for series in range(first, stop):
         highest = max(highest, checks[series, UP].score, checks[series, DOWN].score)
@@ -128,7 +133,7 @@ def _highest_score(checks: Records, kind: int) -> float:
 
 
 @lean_jit
-def _hold_by(member: Any, departure: Any, series: int, side: int, check: Any) -> None:
+def _hold_by(member: Member, departure: Departure, series: int, side: int, check: Check) -> None:
     departure.series, departure.side, departure.health = series, side, 0
     departure.value, departure.expected = check.value, check.expected
     tail = member.tails[series, side]
@@ -139,7 +144,7 @@ def _hold_by(member: Any, departure: Any, series: int, side: int, check: Any) ->
 
 
 @lean_jit
-def _weigh(member: Any, departure: Any, checks: Records, constants: Constants) -> bool:
+def _weigh(member: Member, departure: Departure, checks: Grid[Check], constants: Constants) -> bool:
     """Count a sub-window, if it can be judged, for recovery or against it. True if the fault showed."""
     series, side = departure.series, departure.side
     check, limit = checks[series, side], member.tails[series, side].limit
@@ -148,7 +153,7 @@ def _weigh(member: Any, departure: Any, checks: Records, constants: Constants) -
     if math.isnan(residual):
         return False
     if series == GAP_SUM:
-        departure.health = 0 if member.sums[PEER].totals[side] else constants.run
+        departure.health = 0 if member.sums[PEER].totals[side] else int(constants.run)
         return not departure.health
     # The fault may be an offset, a loss in proportion, or a value that stays.
     would_show = min(departure.size, abs(expected - departure.value))
@@ -170,7 +175,7 @@ def _weigh(member: Any, departure: Any, checks: Records, constants: Constants) -
 
 
 @lean_jit
-def _announce(member: Any, kind: int, time: float, constants: Constants, verdict: Any) -> int:
+def _announce(member: Member, kind: int, time: float, constants: Constants, verdict: Verdict) -> int:
     """An hour is named only if it differs from the others."""
     departure = member.departure[kind]
     verdict.series, verdict.value, verdict.expected = departure.series, departure.value, departure.expected
@@ -182,7 +187,9 @@ def _announce(member: Any, kind: int, time: float, constants: Constants, verdict
 
 
 @lean_jit
-def _resolve(member: Any, kind: int, change: int, time: float, checks: Records, verdict: Any) -> int:
+def _resolve(
+    member: Member, kind: int, change: int, time: float, checks: Grid[Check], verdict: Verdict
+) -> int:
     departure = member.departure[kind]
     check = checks[PAST if kind == SPIKE else departure.series, departure.side]
     verdict.series, verdict.value, verdict.expected = departure.series, check.value, check.expected
@@ -190,7 +197,7 @@ def _resolve(member: Any, kind: int, change: int, time: float, checks: Records, 
 
 
 @lean_jit
-def _close(member: Any, kind: int, change: int, time: float, checks: Records, verdict: Any) -> int:
+def _close(member: Member, kind: int, change: int, time: float, checks: Grid[Check], verdict: Verdict) -> int:
     """What led up to the end of a departure is no evidence for the next."""
     member.departure[kind].open = False
     first, stop = of_kind(kind)
@@ -201,7 +208,7 @@ def _close(member: Any, kind: int, change: int, time: float, checks: Records, ve
 
 
 @lean_jit
-def _track(member: Any, kind: int, time: float, checks: Records, constants: Constants) -> int:
+def _track(member: Member, kind: int, time: float, checks: Grid[Check], constants: Constants) -> int:
     """Open a departure or follow it. Returns RECOVERED, WORSENED or NOTHING."""
     departure = member.departure[kind]
     series, side = _rarest(
@@ -239,7 +246,7 @@ def _track(member: Any, kind: int, time: float, checks: Records, constants: Cons
 
 
 @lean_jit
-def _ending(member: Any, kind: int, observation: Any, constants: Constants) -> int:
+def _ending(member: Member, kind: int, observation: Observation, constants: Constants) -> int:
     """Of a departure that has not recovered."""
     departure = member.departure[kind]
     if kind == PEER and observation.position - member.compared_at > WEEK_S:
@@ -256,7 +263,7 @@ def _ending(member: Any, kind: int, observation: Any, constants: Constants) -> i
 
 
 @lean_jit
-def _has_returned(member: Any, checks: Records) -> bool:
+def _has_returned(member: Member, checks: Grid[Check]) -> bool:
     """Whether the sensor has just left its level for an earlier normal."""
     series, level = _rarest(checks, DRIFT, 1.0)[0], checks[PAST, UP].value
     if member.departure[DRIFT].open and member.alarms[DRIFT].firing:
@@ -268,7 +275,12 @@ def _has_returned(member: Any, checks: Records) -> bool:
 
 @lean_jit
 def _advance(
-    member: Any, kind: int, observation: Any, checks: Records, constants: Constants, verdict: Any
+    member: Member,
+    kind: int,
+    observation: Observation,
+    checks: Grid[Check],
+    constants: Constants,
+    verdict: Verdict,
 ) -> int:
     """Follow a departure through a sub-window, and end its alert if that is due."""
     departure, time = member.departure[kind], observation.time
@@ -296,7 +308,9 @@ def _advance(
 
 
 @lean_jit
-def _announce_due(member: Any, time: float, checks: Records, constants: Constants, verdicts: Records) -> int:
+def _announce_due(
+    member: Member, time: float, checks: Grid[Check], constants: Constants, verdicts: Rows[Verdict]
+) -> int:
     made, spike, lasting, goes_on = 0, member.departure[SPIKE], False, False
     for kind in (DRIFT, PEER):
         departure = member.departure[kind]
@@ -318,7 +332,7 @@ def _announce_due(member: Any, time: float, checks: Records, constants: Constant
 
 
 @lean_jit
-def forget_noise(member: Any, time: float, verdicts: Records) -> int:
+def forget_noise(member: Member, time: float, verdicts: Rows[Verdict]) -> int:
     """End the alerts about a noise that is no longer known."""
     made = 0
     for kind in (DRIFT, PEER):
@@ -335,7 +349,13 @@ def forget_noise(member: Any, time: float, verdicts: Records) -> int:
 
 
 @lean_jit
-def decide(member: Any, observation: Any, checks: Records, constants: Constants, verdicts: Records) -> int:
+def decide(
+    member: Member,
+    observation: Observation,
+    checks: Grid[Check],
+    constants: Constants,
+    verdicts: Rows[Verdict],
+) -> int:
     """For `peer`, `drift` and `spike`, after a sub-window. The sensor's own baseline may start afresh."""
     time, made = observation.time, 0
     if _has_returned(member, checks):

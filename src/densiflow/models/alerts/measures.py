@@ -6,13 +6,24 @@ square root, whose distribution is nearly symmetric.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from densiflow.models.alerts.constants import DAY_S, Constants
-from densiflow.models.alerts.state import DOWN, FALL, LEVEL, NOISE, PAST, READING, RISE, UP
+from densiflow.models.alerts.state import (
+    DOWN,
+    FALL,
+    LEVEL,
+    NOISE,
+    PAST,
+    READING,
+    RISE,
+    UP,
+    Member,
+    Observation,
+)
 from densiflow.models.jit import lean_jit
+from densiflow.models.window.evidence import Evidence
 
 _LEAST_MEMORY = 100.0
 """Sub-windows, for windows of weeks."""
@@ -21,7 +32,7 @@ FOR_TRIMMING = 4
 
 
 @lean_jit
-def describe(evidence: Any, by_time: bool, observation: Any) -> None:
+def describe(evidence: Evidence, by_time: bool, observation: Observation) -> None:
     """A sensor that reports on change shows no noise."""
     count = observation.count = 0.0 if by_time else evidence.count
     trimmed = (np.float64(evidence.high) + evidence.low) / (2 - count) if count >= FOR_TRIMMING else 0.0
@@ -36,18 +47,18 @@ def describe(evidence: Any, by_time: bool, observation: Any) -> None:
 
 
 @lean_jit
-def measure_of(observation: Any, measure: int) -> float:
+def measure_of(observation: Observation, measure: int) -> float:
     return float(observation.level if measure == LEVEL else observation.measures[measure - 1])
 
 
 @lean_jit
-def memory(member: Any, constants: Constants) -> float:
+def memory(member: Member, constants: Constants) -> float:
     """In sub-windows."""
     return float(max(constants.memory * DAY_S / member.stride, _LEAST_MEMORY))
 
 
 @lean_jit
-def reading_range(member: Any, widest: float) -> float:
+def reading_range(member: Member, widest: float) -> float:
     """Of the readings that were learnt. Spikes make it at most `widest` times that of level and noise."""
     readings, levels = member.tails[READING], member.tails[PAST]
     whole = max(readings[UP].records[0], 0.0) + max(readings[DOWN].records[0], 0.0)
@@ -57,7 +68,7 @@ def reading_range(member: Any, widest: float) -> float:
 
 
 @lean_jit
-def note_ways(member: Any, observation: Any, constants: Constants) -> bool:
+def note_ways(member: Member, observation: Observation, constants: Constants) -> bool:
     """Returns whether the sensor has changed its pace, and with it the step from one reading to the next."""
     if observation.grain > 0:
         member.grain = min(member.grain, observation.grain)
@@ -77,12 +88,12 @@ def note_ways(member: Any, observation: Any, constants: Constants) -> bool:
 
 
 @lean_jit
-def _has_odd_pace(member: Any, observation: Any, constants: Constants) -> bool:
+def _has_odd_pace(member: Member, observation: Observation, constants: Constants) -> bool:
     rate, usual = observation.count / max(observation.stride, member.stride), member.pace / member.stride
     return bool(max(rate, usual) > constants.clearly * min(rate, usual))
 
 
 @lean_jit
-def thinness(member: Any, observation: Any) -> float:
+def thinness(member: Member, observation: Observation) -> float:
     """How many times less certain than usual a mean is, for want of readings."""
     return math.sqrt(max(member.count / max(observation.count, 1.0), 1.0))

@@ -5,13 +5,24 @@ they show otherwise. The residual, or *gap*, is counted in its usual size at the
 """
 
 import math
-from typing import Any
 
 from densiflow.models.alerts import sums
 from densiflow.models.alerts.baseline import forget_series
 from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.measures import measure_of, memory, reading_range, thinness
-from densiflow.models.alerts.state import GAP, LEVEL, MEASURES, NOISE, PEER, SERIES
+from densiflow.models.alerts.state import (
+    GAP,
+    LEVEL,
+    MEASURES,
+    NOISE,
+    PEER,
+    SERIES,
+    Comparison,
+    Consensus,
+    Fit,
+    Member,
+    Observation,
+)
 from densiflow.models.arrays import TINY
 from densiflow.models.jit import lean_jit, plain
 from densiflow.models.window.evidence import offset_of
@@ -22,7 +33,7 @@ _LEAST_SCALE = 1e-100
 
 
 @lean_jit
-def gain(fit: Any, period: float, constants: Constants) -> float:
+def gain(fit: Fit, period: float, constants: Constants) -> float:
     explained = fit.covariance**2 / (fit.variance + TINY)
     unexplained = max(fit.own_variance - explained, _LEAST_UNEXPLAINED * fit.own_variance)
     ridge = constants.ridge * unexplained + TINY
@@ -30,13 +41,13 @@ def gain(fit: Any, period: float, constants: Constants) -> float:
 
 
 @lean_jit
-def follows(fit: Any, constants: Constants) -> bool:
+def follows(fit: Fit, constants: Constants) -> bool:
     """Whether the consensus explains most of what the member does."""
     return bool(fit.covariance > 0 and fit.gap < constants.follows * math.sqrt(fit.own_variance))
 
 
 @lean_jit
-def vote(fit: Any, value: float, period: float, constants: Constants) -> float:
+def vote(fit: Fit, value: float, period: float, constants: Constants) -> float:
     """The consensus that a member's value implies."""
     if not fit.weight:
         return value
@@ -46,8 +57,8 @@ def vote(fit: Any, value: float, period: float, constants: Constants) -> float:
 
 @lean_jit
 def compare(
-    member: Any, observation: Any, measure: int, consensus: Any, own_vote: float, period: float,
-    constants: Constants, found: Any,
+    member: Member, observation: Observation, measure: int, consensus: Consensus, own_vote: float,
+    period: float, constants: Constants, found: Comparison,
 ) -> None:  # fmt: skip
     """A member of a pair is held against the other. In a larger group its vote hardly moves the median."""
     fit, value = member.fits[measure], measure_of(observation, measure)
@@ -77,7 +88,7 @@ def compare(
 
 
 @lean_jit
-def learn(member: Any, measure: int, found: Any, constants: Constants) -> None:
+def learn(member: Member, measure: int, found: Comparison, constants: Constants) -> None:
     fit, residual = member.fits[measure], found.residual
     if member.blocks[GAP] >= constants.first_blocks:
         reach = constants.clearly * constants.agreement * found.scale
@@ -97,12 +108,12 @@ def learn(member: Any, measure: int, found: Any, constants: Constants) -> None:
 
 
 @lean_jit
-def forget_fit(fit: Any) -> None:
+def forget_fit(fit: Fit) -> None:
     fit.weight = fit.variance = fit.own_variance = fit.covariance = fit.gap = fit.gap_covariance = 0.0
 
 
 @lean_jit
-def restart(member: Any) -> None:
+def restart(member: Member) -> None:
     """Forget how the sensor follows its peers."""
     for measure in range(MEASURES):
         forget_fit(member.fits[measure])

@@ -1,12 +1,11 @@
 """Observations that wait for their round: a queue for each member, all in one pool."""
 
-from typing import Any
-
 import numpy as np
 
-from densiflow.models.alerts.state import OBSERVATION
+from densiflow.models.alerts.state import OBSERVATION, Group, Member, Observation
 from densiflow.models.arrays import Ints, Records, grown
 from densiflow.models.jit import jit, lean_jit
+from densiflow.models.structured import Rows
 
 
 class Pool:
@@ -26,27 +25,27 @@ class Pool:
             self.free = np.zeros(1 + len(self.entries), np.int64)
             self.free[0], self.free[1 : 1 + len(unused)] = len(unused), unused
 
-    def queue_of(self, member: np.void) -> Records:
+    def queue_of(self, member: Member) -> Records:
         """A copy, oldest first, without its links."""
-        queue = np.zeros(member["queued"], OBSERVATION)
-        _copy(self.entries, int(member["first"]), queue)
+        queue = np.zeros(member.queued, OBSERVATION)
+        _copy(self.entries, int(member.first), queue)
         return queue
 
 
 @jit
-def _copy(entries: Records, at: int, queue: Records) -> None:
+def _copy(entries: Rows[Observation], at: int, queue: Rows[Observation]) -> None:
     for i in range(len(queue)):
-        queue[i], at = entries[at], entries[at]["next"]
-        queue[i]["next"] = 0
+        queue[i], at = entries[at], entries[at].next
+        queue[i].next = 0
 
 
 @lean_jit
-def push(member: Any, group: Any, entries: Records, free: Ints) -> int:
+def push(member: Member, group: Group, entries: Rows[Observation], free: Ints) -> int:
     """Returns the place of the new entry, for the caller to fill in."""
     at = free[free[0]]
     free[0] -= 1
     if member.queued:
-        entries[member.last]["next"] = at
+        entries[member.last].next = at
     else:
         member.first = at
     member.last = at
@@ -57,26 +56,28 @@ def push(member: Any, group: Any, entries: Records, free: Ints) -> int:
 
 
 @lean_jit
-def pop(member: Any, group: Any, entries: Records, free: Ints) -> int:
+def pop(member: Member, group: Group, entries: Rows[Observation], free: Ints) -> int:
     """Returns the place of the oldest entry, which stays as it is until the next `push`."""
     at = member.first
     free[0] += 1
-    free[free[0]], member.first = at, entries[at]["next"]
+    free[free[0]], member.first = at, entries[at].next
     member.queued -= 1
     group.queued -= 1
     return int(at)
 
 
 @jit
-def drop_from(member: Any, group: Any, entries: Records, free: Ints, position: float) -> None:
+def drop_from(member: Member, group: Group, entries: Rows[Observation], free: Ints, position: float) -> None:
     """Drop the entries at or after a position."""
     for _ in range(member.queued):
         at = pop(member, group, entries, free)
-        if entries[at]["position"] < position:
+        if entries[at].position < position:
             push(member, group, entries, free)
 
 
 @jit
-def refill(member: Any, group: Any, entries: Records, free: Ints, queue: Records) -> None:
+def refill(
+    member: Member, group: Group, entries: Rows[Observation], free: Ints, queue: Rows[Observation]
+) -> None:
     for entry in queue:
         entries[push(member, group, entries, free)] = entry

@@ -8,7 +8,6 @@ group did then.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,27 +16,24 @@ from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.judging import Room, judge
 from densiflow.models.alerts.life_cycle import MOST_VERDICTS
 from densiflow.models.alerts.queues import pop
-from densiflow.models.alerts.state import CHECK, COMPARISON, LEVEL, MEASURES, ROUND, SERIES, VERDICT
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.alerts.state import (
+    CHECK,
+    COMPARISON,
+    LEVEL,
+    MEASURES,
+    ROUND,
+    SERIES,
+    VERDICT,
+    Group,
+    Member,
+    Observation,
+    Round,
+    Verdict,
+)
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.ragged import Ragged
-
-GROUP = np.dtype(
-    [
-        ("usual_delay", "<f8"),
-        ("voted_at", "<f8"),  # the position of the last round that had votes
-        ("step", "<f8"),  # a sub-window in seconds; 0 for count windows
-        ("size", "<f8"),
-        ("period", "<f8"),
-        ("queued", "<i8"),
-        ("longest", "<i8"),  # no queue is longer
-        ("changed", "?"),  # since it was last judged
-        ("joined", "?"),  # a member has brought its first observation
-        ("unsaved", "?"),
-    ],
-    align=True,
-)
-STORED_GROUP_BYTES = 16
+from densiflow.models.structured import R, Rows
 
 ESTABLISHED = 2
 """Observations after which a member votes and is waited for. One-off names never get there."""
@@ -50,7 +46,7 @@ _KEPT_A_MEMBER, _FEWEST_KEPT, _MOST_KEPT, DEEPEST = 8, 16, 256, 8192
 
 
 @lean_jit
-def _front(members: Records, rows: Ints, queue: Records) -> int:
+def _front(members: Rows[Member], rows: Ints, queue: Rows[Observation]) -> int:
     """The place of the oldest observation that waits, or -1."""
     found = -1
     for row in rows:
@@ -60,7 +56,7 @@ def _front(members: Records, rows: Ints, queue: Records) -> int:
 
 
 @jit
-def _clock_of(members: Records, rows: Ints, group: Any, queue: Records) -> float:
+def _clock_of(members: Rows[Member], rows: Ints, group: Group, queue: Rows[Observation]) -> float:
     """How far most members have come. A slow one counts only if it has reached the oldest waiting round."""
     front, reached, count = _front(members, rows, queue), np.empty(len(rows)), 0
     if front < 0:
@@ -75,7 +71,9 @@ def _clock_of(members: Records, rows: Ints, group: Any, queue: Records) -> float
 
 
 @jit
-def clocks_of(members: Records, groups: Records, rosters: Ragged, queue: Records, numbers: Ints) -> Floats:
+def clocks_of(
+    members: Rows[Member], groups: Rows[Group], rosters: Ragged[Ints], queue: Rows[Observation], numbers: Ints
+) -> Floats:
     clocks = np.empty(len(numbers))
     for g in range(len(numbers)):
         clocks[g] = _clock_of(members, rosters[numbers[g]], groups[numbers[g]], queue)
@@ -83,13 +81,13 @@ def clocks_of(members: Records, groups: Records, rosters: Ragged, queue: Records
 
 
 @lean_jit
-def _allowance(group: Any, position: float) -> float:
+def _allowance(group: Group, position: float) -> float:
     """The longest delay of an observation that votes. A group with no votes for long allows as long."""
     return float(max(2 * (group.usual_delay + group.step), position - group.voted_at)) if group.step else 0.0
 
 
 @lean_jit
-def _must_wait(members: Records, rows: Ints, group: Any, round_: Any, clock: float) -> bool:
+def _must_wait(members: Rows[Member], rows: Ints, group: Group, round_: Round, clock: float) -> bool:
     for row in rows:
         member = members[row]
         if member.observed >= ESTABLISHED and not member.queued and member.open < round_.end:
@@ -100,14 +98,14 @@ def _must_wait(members: Records, rows: Ints, group: Any, round_: Any, clock: flo
 
 
 @lean_jit
-def _is_muted(member: Any, observation: Any) -> bool:
+def _is_muted(member: Member, observation: Observation) -> bool:
     overlaps = member.muted_from <= observation.time and observation.position < member.muted_until
     return bool(observation.muted or member.muted or overlaps)
 
 
 @lean_jit
 def _gather(
-    members: Records, rows: Ints, group: Any, queue: Records, round_: Any,
+    members: Rows[Member], rows: Ints, group: Group, queue: Rows[Observation], round_: Round,
     voters: Ints, places: Ints, delays: Floats,
 ) -> int:  # fmt: skip
     """List the round's new voters, and say how many they are."""
@@ -139,7 +137,7 @@ def _gather(
 
 
 @lean_jit
-def _place_of(rounds: Records, position: float) -> int:
+def _place_of(rounds: Rows[Round], position: float) -> int:
     """Of the first round that ends after a position."""
     low, high = 0, len(rounds)
     while low < high:
@@ -149,7 +147,7 @@ def _place_of(rounds: Records, position: float) -> int:
 
 
 @jit
-def _with_room(array: Records, used: int, more: int) -> Records:
+def _with_room(array: Rows[R], used: int, more: int) -> Rows[R]:
     if used + more <= len(array):
         return array
     longer = np.empty(2 * (used + more), array.dtype)
@@ -159,7 +157,7 @@ def _with_room(array: Records, used: int, more: int) -> Records:
 
 
 @lean_jit
-def _begin(round_: Any, group: Any, first: Any, next_position: float) -> None:
+def _begin(round_: Round, group: Group, first: Observation, next_position: float) -> None:
     length = group.step * _NEARLY_ALL or max(_ROUND_STRIDES * first.stride, _LEAST_LENGTH_S)
     round_.position, round_.end = first.position, min(first.position + length, next_position)
     for measure in range(MEASURES):
@@ -168,9 +166,9 @@ def _begin(round_: Any, group: Any, first: Any, next_position: float) -> None:
 
 @jit
 def _judge_round(
-    members: Records, rows: Ints, group: Any, queue: Records, free: Ints, round_: Any, trusted: bool,
-    constants: Constants, room: Room, verdicts: Records, made: int,
-) -> tuple[Records, int]:  # fmt: skip
+    members: Rows[Member], rows: Ints, group: Group, queue: Rows[Observation], free: Ints, round_: Round,
+    trusted: bool, constants: Constants, room: Room, verdicts: Rows[Verdict], made: int,
+) -> tuple[Rows[Verdict], int]:  # fmt: skip
     """Take the round's observations from their queues. Returns the verdicts, and how many they now are."""
     group.longest, group.unsaved = 0, True
     for row in rows:
@@ -192,14 +190,16 @@ def _judge_round(
 
 @jit
 def judge_groups(
-    members: Records, groups: Records, rosters: Ragged, pasts: Ragged, queue: Records, free: Ints,
-    numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool, constants: Constants,
-) -> Records:  # fmt: skip
+    members: Rows[Member], groups: Rows[Group], rosters: Ragged[Ints], pasts: Ragged[Rows[Round]],
+    queue: Rows[Observation], free: Ints, numbers: Ints, clocks: Floats, limits: Floats, deepest: int,
+    trusted: bool, constants: Constants,
+) -> Rows[Verdict]:  # fmt: skip
     """Judge the rounds of these groups that their clocks allow, as far as their limits in time.
 
     More are judged while a queue is over `deepest`.
     """
-    verdicts, made, fresh = np.empty(0, VERDICT), plain(0), np.zeros(1, ROUND)
+    verdicts: Rows[Verdict] = np.empty(0, VERDICT)
+    made, fresh = plain(0), np.zeros(1, ROUND)
     room = Room(np.zeros(MEASURES, COMPARISON), np.zeros((SERIES, 2), CHECK))
     for g in range(len(numbers)):
         group, rows, past = groups[numbers[g]], rosters[numbers[g]], pasts[numbers[g]]

@@ -22,6 +22,7 @@ from densiflow.models.alerts.state import (
     RECORDS,
     SERIES,
     STEP,
+    Member,
 )
 from densiflow.models.jit import plain
 
@@ -37,13 +38,13 @@ _NAMES = list(MEMBER.names or ())
 _LEARNT = _NAMES[_NAMES.index("stride") : _NAMES.index("alarms")]
 
 
-def seed(member: np.void, series: int, above: float, below: float) -> None:
+def seed(member: Member, series: int, above: float, below: float) -> None:
     """Give a series records up to these. Its limits follow with its next block, or with `renew_limits`."""
     member["tails"][series], member["blocks"][series] = NEW_TAIL[0], WORTH / FITTED.run
     member["tails"][series]["records"] = np.outer([above, below], _RECORDS)
 
 
-def seed_fit(member: np.void, measure: int, mean: float, offset: float, scale: float, swing: float) -> None:
+def seed_fit(member: Member, measure: int, mean: float, offset: float, scale: float, swing: float) -> None:
     """At a gain of 1. `scale` is the standard deviation of the gap, and `swing` that of the consensus."""
     fit = member["fits"][measure]
     fit["weight"], fit["own_mean"], fit["mean"] = WORTH, mean, mean - offset
@@ -55,14 +56,14 @@ def seed_fit(member: np.void, measure: int, mean: float, offset: float, scale: f
             seed(member, series, HIGHEST_SIGMAS / MEAN_SIZE, HIGHEST_SIGMAS / MEAN_SIZE)
 
 
-def renew_limits(member: np.void) -> None:
+def renew_limits(member: Member) -> None:
     """After its records have changed."""
     member["sensitivity"] = member["sensitivity"] or 1.0  # It is not stored, and is set again on loading.
     for series in range(SERIES if member["stride"] else 0):
         set_limits(member, plain(series), FITTED)
 
 
-def move_level(member: np.void, mean: float, stddev: float, consensus: float | None) -> None:
+def move_level(member: Member, mean: float, stddev: float, consensus: float | None) -> None:
     """To that of readings with this mean and standard deviation, while the peers stood at `consensus`."""
     if member["blocks"][PAST] < FITTED.first_blocks:
         for series in (PAST, STEP, READING):
@@ -78,7 +79,7 @@ def move_level(member: np.void, mean: float, stddev: float, consensus: float | N
     renew_limits(member)
 
 
-def change_steps(member: np.void, step_s: float) -> None:
+def change_steps(member: Member, step_s: float) -> None:
     """For sub-windows of another length, or of a count if `step_s` is 0.
 
     A level and a reading mean the same in any, but a shorter sub-window's level scatters more.
@@ -96,7 +97,7 @@ def change_steps(member: np.void, step_s: float) -> None:
     renew_limits(member)
 
 
-def inherit(member: np.void, teacher: np.void, position: float) -> None:
+def inherit(member: Member, teacher: Member, position: float) -> None:
     """Take on all that another run learnt of the same sensor. Its life goes on from `position`."""
     for field in _LEARNT:
         member[field] = teacher[field]

@@ -18,7 +18,6 @@ A *run* is the least of three sub-windows in a row, so that no single reading ma
 """
 
 import math
-from typing import Any
 
 from densiflow.models.alerts import baseline, sums, tails
 from densiflow.models.alerts.constants import DAY_S, WEEK_S, Constants
@@ -45,9 +44,13 @@ from densiflow.models.alerts.state import (
     STEP,
     UP,
     WEEK,
+    Check,
+    Comparison,
+    Member,
+    Observation,
 )
-from densiflow.models.arrays import Records
 from densiflow.models.jit import lean_jit, plain
+from densiflow.models.structured import Grid, Rows
 
 _SUB_WINDOW_S = DAY_S / 20
 """That of a window of a day, at which the rarities are stated."""
@@ -83,14 +86,14 @@ def is_sum(series: int) -> bool:
 
 
 @lean_jit
-def _put(check: Any, side: int, value: float, expected: float, scale: float) -> None:
+def _put(check: Check, side: int, value: float, expected: float, scale: float) -> None:
     check.value, check.expected, check.scale = value, expected, scale
     check.residual = value - expected if side == UP else expected - value
     check.statistic, check.explained = check.residual / scale, False
 
 
 @lean_jit
-def _explain(check: Any, gap: float, by_peers: Any, constants: Constants) -> None:
+def _explain(check: Check, gap: float, by_peers: Comparison, constants: Constants) -> None:
     """The peers have moved with the sensor if they leave only this gap."""
     agrees = by_peers.follows and abs(gap) < constants.agreement * by_peers.scale
     check.explained = agrees or abs(gap) < constants.explained * abs(check.residual)
@@ -98,7 +101,12 @@ def _explain(check: Any, gap: float, by_peers: Any, constants: Constants) -> Non
 
 @lean_jit
 def _check_own(
-    member: Any, observation: Any, level: float, by_peers: Records, constants: Constants, checks: Records
+    member: Member,
+    observation: Observation,
+    level: float,
+    by_peers: Rows[Comparison],
+    constants: Constants,
+    checks: Grid[Check],
 ) -> None:
     thin, noise = (
         thinness(member, observation),
@@ -125,7 +133,7 @@ def _check_own(
 
 
 @lean_jit
-def _check_peers(member: Any, by_peers: Records, checks: Records) -> None:
+def _check_peers(member: Member, by_peers: Rows[Comparison], checks: Grid[Check]) -> None:
     level, noise = by_peers[LEVEL], by_peers[NOISE]
     value = level.expected + level.residual
     for side in (UP, DOWN):
@@ -137,7 +145,7 @@ def _check_peers(member: Any, by_peers: Records, checks: Records) -> None:
 
 
 @lean_jit
-def _wanders(member: Any) -> bool:
+def _wanders(member: Member) -> bool:
     """Whether the sensor's level has gone farther than any of its steps."""
     levels, steps = member.tails[PAST], member.tails[STEP]
     span = levels[UP].records[0] + levels[DOWN].records[0]
@@ -145,7 +153,7 @@ def _wanders(member: Any) -> bool:
 
 
 @lean_jit
-def _add_to_sum(member: Any, series: int, side: int, check: Any, constants: Constants) -> float:
+def _add_to_sum(member: Member, series: int, side: int, check: Check, constants: Constants) -> float:
     """A sum begins once a week is known, and goes little past its limit, so that it can soon come back."""
     own = member.sums[kind_of(series)]
     if series == GAP_SUM:
@@ -166,7 +174,7 @@ def _add_to_sum(member: Any, series: int, side: int, check: Any, constants: Cons
 
 
 @lean_jit
-def _score(member: Any, series: int, judged: bool, constants: Constants, checks: Records) -> bool:
+def _score(member: Member, series: int, judged: bool, constants: Constants, checks: Grid[Check]) -> bool:
     """Complete the statistics of a run or a sum, and hold them against their limits. True if one is rare."""
     recent, rare = member.recent[series], False
     newest = checks[series, UP].residual / checks[series, UP].scale
@@ -191,8 +199,8 @@ def _score(member: Any, series: int, judged: bool, constants: Constants, checks:
 
 @lean_jit
 def check_all(
-    member: Any, observation: Any, level: float, period: float, by_peers: Records, constants: Constants,
-    checks: Records,
+    member: Member, observation: Observation, level: float, period: float, by_peers: Rows[Comparison],
+    constants: Constants, checks: Grid[Check],
 ) -> None:  # fmt: skip
     """A sensor that does not follow its peers is judged by them only when it leaves a steady past.
 
@@ -216,7 +224,7 @@ def check_all(
 
 
 @lean_jit
-def _least_lead(member: Any, series: int, constants: Constants) -> float:
+def _least_lead(member: Member, series: int, constants: Constants) -> float:
     """How far a limit lies at least beyond the highest record, for records that happen to be alike."""
     if is_sum(series):
         return constants.least_sum
@@ -235,7 +243,7 @@ def _least_lead(member: Any, series: int, constants: Constants) -> float:
 
 
 @lean_jit
-def set_limits(member: Any, series: int, constants: Constants) -> None:
+def set_limits(member: Member, series: int, constants: Constants) -> None:
     blocks, both = member.blocks[series], member.tails[series]
     if blocks < constants.first_blocks or (series == WEEK and blocks * constants.run * member.stride < DAY_S):
         return

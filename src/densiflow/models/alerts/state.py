@@ -1,11 +1,13 @@
 """The fixed-size records that the rules work on. They are part of the stored format."""
 
 import math
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 
+from densiflow.models.arrays import Floats, Floats32
 from densiflow.models.jit import plain
+from densiflow.models.structured import Float32, Grid, Int32, Record, Rows, UInt8, dtype_of
 
 LEVEL, RISE, FALL, NOISE = map(plain, range(4))
 MEASURES = 4
@@ -31,161 +33,184 @@ FIRED, RECOVERED, WORSENED, LASTED, RELEARNT, STEP_ACCEPTED, LEFT_ALONE, NOISE_F
 RECORDS, WEEK_HOURS = 16, 168
 
 
-def _record(*fields: str | tuple[Any, ...]) -> np.dtype[np.void]:
-    return np.dtype([(field, "<f8") if isinstance(field, str) else field for field in fields], align=True)
+class Observation(Record):
+    """One member's sub-window, as it waits for its round."""
+
+    position: float  # where the sub-window starts; in a count window, the time of its last reading
+    time: float  # of its last reading, as near as is known
+    level: float
+    measures: Annotated[Floats32, "<f4", (MEASURES - 1,)]  # the others; NaN where there is none
+    count: Float32
+    grain: Float32
+    stride: Float32  # seconds since the member's last position
+    delay: Float32  # seconds from the end of its round to the sub-window of the reading that closed that
+    next: Int32  # in its queue
+    flat: bool  # the value did not change
+    votes: bool
+    muted: bool
 
 
-OBSERVATION = _record(
-    "position",  # where the sub-window starts; in a count window, the time of its last reading
-    "time",  # of its last reading, as near as is known
-    "level",
-    ("measures", "<f4", (MEASURES - 1,)),  # the others; NaN where there is none
-    ("count", "<f4"),
-    ("grain", "<f4"),
-    ("stride", "<f4"),  # seconds since the member's last position
-    ("delay", "<f4"),  # seconds from the end of its round to the sub-window of the reading that closed that
-    ("next", "<i4"),  # in its queue
-    ("flat", "?"),  # the value did not change
-    ("votes", "?"),
-    ("muted", "?"),
-)
-"""One member's sub-window, as it waits for its round."""
+OBSERVATION = dtype_of(Observation, align=True)
 
-TAIL = _record(
-    ("records", "<f4", (RECORDS,)),  # the highest values of blocks, highest first
-    ("limit", "<f4"),  # infinite until there are enough blocks
-    ("block", "<f4"),  # the highest value of the present block,
-    ("waiting", "<f4"),  # and of the one before
-    ("unlearnt", "<f4"),  # the highest gross value of the present departure
-)
-"""What is known of one side of one series."""
+
+class Tail(Record):
+    """What is known of one side of one series."""
+
+    records: Annotated[Floats32, "<f4", (RECORDS,)]  # the highest values of blocks, highest first
+    limit: Float32  # infinite until there are enough blocks
+    block: Float32  # the highest value of the present block,
+    waiting: Float32  # and of the one before
+    unlearnt: Float32  # the highest gross value of the present departure
+
+
+TAIL = dtype_of(Tail, align=True)
 NEW_TAIL = np.array([(0, math.inf, -math.inf, -math.inf, 0)], TAIL)
 
-FIT = _record(
-    "weight",  # the sub-windows that were learnt, up to the memory
-    "own_mean",
-    "own_variance",
-    "mean",  # of the consensus
-    "variance",
-    "covariance",
-    "gap",  # the mean absolute residual,
-    "gap_covariance",  # and how that follows the consensus
-    "vote",  # the member's last; NaN for none
-)
-"""How one measure of a member follows its group's consensus."""
 
-SUM = _record(
-    "daily",  # the level's residual, averaged over about a day,
-    "usual",  # and the mean size of that
-    ("totals", "<f4", (2,)),
-)
-"""The cumulative sums of `peer` or `drift`, on either side."""
+class Fit(Record):
+    """How one measure of a member follows its group's consensus."""
 
-ALARM = _record(
-    "since",
-    "ended",  # when the last one resolved
-    ("score", "<f4"),  # as it was announced
-    ("firing", "?"),
-    ("critical", "?"),
-)
+    weight: float  # the sub-windows that were learnt, up to the memory
+    own_mean: float
+    own_variance: float
+    mean: float  # of the consensus
+    variance: float
+    covariance: float
+    gap: float  # the mean absolute residual,
+    gap_covariance: float  # and how that follows the consensus
+    vote: float  # the member's last; NaN for none
 
-DEPARTURE = _record(
-    "began",
-    "shown",  # when it last showed,
-    ("unseen_s", "<f4"),  # and how much has been judged since
-    "value",  # of the sub-window by which it is held,
-    "expected",  # and what was expected then
-    ("record", "<f4"),  # the highest of its series then
-    ("size", "<f4"),
-    ("usual", "<f4"),  # the statistic up to which its series was ordinary then
-    ("score", "<f4"),
-    ("abnormal", "<i4"),  # sub-windows in which it showed
-    ("health", "<i4"),  # sub-windows that count towards recovery
-    ("worse", "<i4"),  # sub-windows in a row
-    ("series", "u1"),
-    ("side", "u1"),
-    ("open", "?"),
-)
-"""What a `peer`, `drift` or `spike` alert is about, from its first rare sub-window to its recovery."""
 
-_STORED = (
-    "first_position",
-    "position",  # its last
-    "open",  # where its next observation will be, as far as is known
-    "silent_since",  # NaN while it reports
-    ("newest_total", "<i8"),  # with the next two, the place of its newest digest
-    ("newest_rank", "<i8"),
-    "newest_news_s",
-    ("observed", "<i8"),
-    "muted_from",  # in event time
-    "muted_until",
-    "unmuted_at",  # from this time, or total, on its window holds no muted reading
-    "voted_at",  # the position of the round of its last votes,
-    "voted_until",  # and until when they stand in for new ones
-    "compared_at",  # the position at which it last had a peer
+FIT = dtype_of(Fit, align=True)
+
+
+class Sum(Record):
+    """The cumulative sums of `peer` or `drift`, on either side."""
+
+    daily: float  # the level's residual, averaged over about a day,
+    usual: float  # and the mean size of that
+    totals: Annotated[Floats32, "<f4", (2,)]
+
+
+SUM = dtype_of(Sum, align=True)
+
+
+class Alarm(Record):
+    since: float
+    ended: float  # when the last one resolved
+    score: Float32  # as it was announced
+    firing: bool
+    critical: bool
+
+
+ALARM = dtype_of(Alarm, align=True)
+
+
+class Departure(Record):
+    """What a `peer`, `drift` or `spike` alert is about, from its first rare sub-window to its recovery."""
+
+    began: float
+    shown: float  # when it last showed,
+    unseen_s: Float32  # and how much has been judged since
+    value: float  # of the sub-window by which it is held,
+    expected: float  # and what was expected then
+    record: Float32  # the highest of its series then
+    size: Float32
+    usual: Float32  # the statistic up to which its series was ordinary then
+    score: Float32
+    abnormal: Int32  # sub-windows in which it showed
+    health: Int32  # sub-windows that count towards recovery
+    worse: Int32  # sub-windows in a row
+    series: UInt8
+    side: UInt8
+    open: bool
+
+
+DEPARTURE = dtype_of(Departure, align=True)
+
+
+class StoredMember(Record):
+    """What a checkpoint keeps of a sensor that the alerts judge."""
+
+    first_position: float
+    position: float  # its last
+    open: float  # where its next observation will be, as far as is known
+    silent_since: float  # NaN while it reports
+    newest_total: int  # with the next two, the place of its newest digest
+    newest_rank: int
+    newest_news_s: float
+    observed: int
+    muted_from: float  # in event time
+    muted_until: float
+    unmuted_at: float  # from this time, or total, on its window holds no muted reading
+    voted_at: float  # the position of the round of its last votes,
+    voted_until: float  # and until when they stand in for new ones
+    compared_at: float  # the position at which it last had a peer
     # Its runs of equal readings, as seen at the end of each round:
-    "longest",  # of those that have ended, slowly forgotten
-    "longest_rest",
-    "repeats",  # the share of its other runs that were longer than one
-    ("rests", "<f8", (2,)),  # the low and the high value at which it has come to rest
-    "run_value",
-    ("run", "<i8"),
-    ("total", "<i8"),
-    "low",  # the range of its readings
-    "high",
+    longest: float  # of those that have ended, slowly forgotten
+    longest_rest: float
+    repeats: float  # the share of its other runs that were longer than one
+    rests: Annotated[Floats, "<f8", (2,)]  # the low and the high value at which it has come to rest
+    run_value: float
+    run: int
+    total: int
+    low: float  # the range of its readings
+    high: float
     # Its ways:
-    "stride",
-    "count",  # its readings in a sub-window,
-    "pace",  # and the same since its pace last changed
-    "grain",  # the least distance between two of its values
-    ("odd_pace", "<i8"),  # sub-windows in a row with far more or fewer readings
+    stride: float
+    count: float  # its readings in a sub-window,
+    pace: float  # and the same since its pace last changed
+    grain: float  # the least distance between two of its values
+    odd_pace: int  # sub-windows in a row with far more or fewer readings
     # Its baseline:
-    "born",  # where that began
-    ("age", "<i8"),  # in sub-windows
-    "mean_level",
-    "anchor",  # the mean level from which the records are measured
-    "mean_residual",  # the mean size of the level less its mean
-    "mean_noise",
-    ("weights", "<f4", (2,)),  # of those two
-    "last_level",
-    "origin",  # of `hours`
-    "hour",  # the present one, counted from 1970,
-    "hour_level",  # its mean level so far,
-    "hour_weight",  # and the sub-windows in that
-    ("hours", "<f4", (WEEK_HOURS,)),  # the mean level of each hour of the week; NaN for none
-    "earlier_level",  # a normal that it has left; NaN for none
-    "earlier_reach",
-    "drifted_s",  # time in `drift`, within the memory
-    "departures",  # from its own past, within about a week
-    ("covered", "<f4"),  # the highest score of a reading since a `drift` or `peer` alert fired
+    born: float  # where that began
+    age: int  # in sub-windows
+    mean_level: float
+    anchor: float  # the mean level from which the records are measured
+    mean_residual: float  # the mean size of the level less its mean
+    mean_noise: float
+    weights: Annotated[Floats32, "<f4", (2,)]  # of those two
+    last_level: float
+    origin: float  # of `hours`
+    hour: float  # the present one, counted from 1970,
+    hour_level: float  # its mean level so far,
+    hour_weight: float  # and the sub-windows in that
+    hours: Annotated[Floats32, "<f4", (WEEK_HOURS,)]  # the mean level of each hour of the week; NaN for none
+    earlier_level: float  # a normal that it has left; NaN for none
+    earlier_reach: float
+    drifted_s: float  # time in `drift`, within the memory
+    departures: float  # from its own past, within about a week
+    covered: Float32  # the highest score of a reading since a `drift` or `peer` alert fired
     # Its peers:
-    "last_expected",  # the level that they implied in its last sub-window; NaN for none
-    "strayings",  # its departures from them, within about a week
-    ("fits", FIT, (MEASURES,)),
+    last_expected: float  # the level that they implied in its last sub-window; NaN for none
+    strayings: float  # its departures from them, within about a week
+    fits: Annotated[Rows[Fit], FIT, (MEASURES,)]
     # Its series:
-    ("tails", TAIL, (SERIES, 2)),
-    ("sums", SUM, (DRIFT + 1,)),
-    ("blocks", "<f4", (SERIES,)),
-    ("recent", "<f4", (SERIES, 2)),  # the last two statistics, of which a run is made
-    ("alarms", ALARM, (KINDS,)),
-    ("departure", DEPARTURE, (SPIKE + 1,)),
-    ("prompt", "?"),  # it has readings in most sub-windows, so a gap is most likely a delay
-    ("resting", "?"),  # the present run is at a limit of the sensor's range: dry, dark, off or saturated
-    ("muted", "?"),  # by the wall clock
-)
-MEMBER = _record(
-    *_STORED,
-    "tolerance",
-    "sensitivity",
-    "relearn_s",
-    "limit_share",
-    ("limits", "<f8", (2,)),
-    ("group", "<i4"),  # 0 for a sensor that is not judged
-    ("queued", "<i4"),  # its observations that wait for their round,
-    ("first", "<i4"),  # and where the oldest and the newest of those are
-    ("last", "<i4"),
-    ("unsaved", "?"),
-)
+    tails: Annotated[Grid[Tail], TAIL, (SERIES, 2)]
+    sums: Annotated[Rows[Sum], SUM, (DRIFT + 1,)]
+    blocks: Annotated[Floats32, "<f4", (SERIES,)]
+    recent: Annotated[Floats32, "<f4", (SERIES, 2)]  # the last two statistics, of which a run is made
+    alarms: Annotated[Rows[Alarm], ALARM, (KINDS,)]
+    departure: Annotated[Rows[Departure], DEPARTURE, (SPIKE + 1,)]
+    prompt: bool  # it has readings in most sub-windows, so a gap is most likely a delay
+    resting: bool  # the present run is at a limit of the sensor's range: dry, dark, off or saturated
+    muted: bool  # by the wall clock
+
+
+class Member(StoredMember):
+    tolerance: float
+    sensitivity: float
+    relearn_s: float
+    limit_share: float
+    limits: Annotated[Floats, "<f8", (2,)]
+    group: Int32  # 0 for a sensor that is not judged
+    queued: Int32  # its observations that wait for their round,
+    first: Int32  # and where the oldest and the newest of those are
+    last: Int32
+    unsaved: bool
+
+
+MEMBER = dtype_of(Member, align=True)
 STORED_MEMBER_BYTES: int = MEMBER.fields["tolerance"][1]  # type: ignore[index]
 
 NEW_MEMBER = np.zeros(1, MEMBER)
@@ -198,44 +223,89 @@ for _field, _value in {
     NEW_MEMBER[_field] = _value
 NEW_MEMBER["alarms"]["ended"] = -math.inf
 
-CONSENSUS = _record(
-    ("middle", "<f8", (2,)),  # the two middle votes, which are one if the number of votes is odd
-    ("voters", "<i8"),
-)
-ROUND = _record("position", "end", ("consensus", CONSENSUS, (MEASURES,)))
-"""What a group as a whole did in one sub-window."""
 
-COMPARISON = _record(
-    "consensus",
-    "expected",
-    "residual",  # NaN if the member has no peer
-    "usual",  # the size that the residual usually has at this consensus,
-    "scale",  # and that with the doubt of the fit
-    ("follows", "?"),
-)
-"""One measure of one observation, against the peers."""
+class Group(Record):
+    """The members that are judged together. Its first two fields are stored."""
 
-CHECK = _record(
-    "value",
-    "expected",
-    "residual",  # positive towards the side; NaN if there is nothing to compare
-    "scale",  # the residual that makes a statistic of 1
-    "statistic",
-    "score",  # the statistic over its limit; 0 if the residual is within the tolerance
-    ("explained", "?"),
-)
-"""One side of one series, for one observation."""
+    usual_delay: float
+    voted_at: float  # the position of the last round that had votes
+    step: float  # a sub-window in seconds; 0 for count windows
+    size: float
+    period: float
+    queued: int
+    longest: int  # no queue is longer
+    changed: bool  # since it was last judged
+    joined: bool  # a member has brought its first observation
+    unsaved: bool
 
-VERDICT = _record(
-    "time",
-    "since",
-    "value",
-    "expected",
-    "score",
-    ("row", "<i4"),
-    ("kind", "u1"),
-    ("change", "u1"),
-    ("series", "u1"),
-    ("critical", "?"),
-)
-"""What has happened to an alert, with the numbers for its reason."""
+
+GROUP = dtype_of(Group, align=True)
+STORED_GROUP_BYTES = 16
+
+
+class Consensus(Record):
+    middle: Annotated[
+        Floats, "<f8", (2,)
+    ]  # the two middle votes, which are one if the number of votes is odd
+    voters: int
+
+
+CONSENSUS = dtype_of(Consensus, align=True)
+
+
+class Round(Record):
+    """What a group as a whole did in one sub-window."""
+
+    position: float
+    end: float
+    consensus: Annotated[Rows[Consensus], CONSENSUS, (MEASURES,)]
+
+
+ROUND = dtype_of(Round, align=True)
+
+
+class Comparison(Record):
+    """One measure of one observation, against the peers."""
+
+    consensus: float
+    expected: float
+    residual: float  # NaN if the member has no peer
+    usual: float  # the size that the residual usually has at this consensus,
+    scale: float  # and that with the doubt of the fit
+    follows: bool
+
+
+COMPARISON = dtype_of(Comparison, align=True)
+
+
+class Check(Record):
+    """One side of one series, for one observation."""
+
+    value: float
+    expected: float
+    residual: float  # positive towards the side; NaN if there is nothing to compare
+    scale: float  # the residual that makes a statistic of 1
+    statistic: float
+    score: float  # the statistic over its limit; 0 if the residual is within the tolerance
+    explained: bool
+
+
+CHECK = dtype_of(Check, align=True)
+
+
+class Verdict(Record):
+    """What has happened to an alert, with the numbers for its reason."""
+
+    time: float
+    since: float
+    value: float
+    expected: float
+    score: float
+    row: Int32
+    kind: UInt8
+    change: UInt8
+    series: UInt8
+    critical: bool
+
+
+VERDICT = dtype_of(Verdict, align=True)

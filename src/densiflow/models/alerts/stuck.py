@@ -5,16 +5,17 @@ others, unless the sensor often repeats other values too.
 """
 
 import math
-from typing import Any
 
 from densiflow.models.alerts.constants import DAY_S, Constants
-from densiflow.models.alerts.state import STUCK
-from densiflow.models.arrays import Records
+from densiflow.models.alerts.state import STUCK, Member
 from densiflow.models.jit import lean_jit
+from densiflow.models.structured import Rows
+from densiflow.models.window.digest import Digest
+from densiflow.models.window.evidence import Evidence
 
 
 @lean_jit
-def has_changed(member: Any, digest: Any, evidence: Records) -> bool:
+def has_changed(member: Member, digest: Digest, evidence: Rows[Evidence]) -> bool:
     """Whether the run seen last was broken before this digest. A new window starts its count again."""
     changed = digest.last != member.run_value
     if digest.run < member.run + digest.total - member.total:
@@ -24,18 +25,18 @@ def has_changed(member: Any, digest: Any, evidence: Records) -> bool:
 
 
 @lean_jit
-def _longest(member: Any, constants: Constants) -> float:
+def _longest(member: Member, constants: Constants) -> float:
     """Its longest usual run. Rests count only if it repeats other values too."""
     return float(max(member.longest, member.longest_rest if member.repeats > constants.habit else 0.0))
 
 
 @lean_jit
-def _limit(member: Any, count: int, constants: Constants) -> float:
+def _limit(member: Member, count: int, constants: Constants) -> float:
     return float(max(constants.stuck_run, count / 4, constants.stuck_margin * _longest(member, constants)))
 
 
 @lean_jit
-def _end_of(member: Any, value: float, beyond: float, constants: Constants) -> int:
+def _end_of(member: Member, value: float, beyond: float, constants: Constants) -> int:
     """0 or 1 for a value at the low or the high end of the range, or that many ranges beyond it. Else -1."""
     reach = member.high - member.low
     if member.low - beyond * reach <= value <= member.low + constants.resolution * reach:
@@ -44,7 +45,7 @@ def _end_of(member: Any, value: float, beyond: float, constants: Constants) -> i
 
 
 @lean_jit
-def _at_rest(member: Any, digest: Any, constants: Constants) -> bool:
+def _at_rest(member: Member, digest: Digest, constants: Constants) -> bool:
     """At a value at which it has rested before. In its first day, at either end, or not far beyond."""
     value = digest.last
     if value in (member.rests[0], member.rests[1]):
@@ -57,7 +58,7 @@ def _at_rest(member: Any, digest: Any, constants: Constants) -> bool:
 
 
 @lean_jit
-def _learn_run(member: Any, count: int, constants: Constants) -> None:
+def _learn_run(member: Member, count: int, constants: Constants) -> None:
     """From one that has ended. One that alerted is learnt too, unless it was gross."""
     end, limit = (
         _end_of(member, member.run_value, constants.resolution, constants),
@@ -74,7 +75,7 @@ def _learn_run(member: Any, count: int, constants: Constants) -> None:
 
 
 @lean_jit
-def stuck_score(member: Any, digest: Any, changed: bool, muted: bool, constants: Constants) -> float:
+def stuck_score(member: Member, digest: Digest, changed: bool, muted: bool, constants: Constants) -> float:
     """Take in a closing digest. Returns its run over the limit; 0 if any run is normal here."""
     count, stuck = digest.count, member.alarms[STUCK].firing
     if changed or not member.total:

@@ -4,28 +4,27 @@ It adds up, in days, what the level's residual has over an allowance. The residu
 size of its daily average, so a sensor whose days differ needs a larger change.
 """
 
-from typing import Any
-
 from densiflow.models.alerts.constants import DAY_S, Constants
+from densiflow.models.alerts.state import Sum
 from densiflow.models.jit import lean_jit
 
 _LEAST_UNIT = 1e-100
 
 
 @lean_jit
-def clear(sums: Any) -> None:
+def clear(sums: Sum) -> None:
     sums.daily = sums.usual = sums.totals[0] = sums.totals[1] = 0.0
 
 
 @lean_jit
-def learn(sums: Any, residual: float, share: float, stride_s: float) -> None:
+def learn(sums: Sum, residual: float, share: float, stride_s: float) -> None:
     sums.daily += min(stride_s / DAY_S, 1.0) * (residual - sums.daily)
     sums.usual += share * (abs(sums.daily) - sums.usual)
 
 
 @lean_jit
 def step_of(
-    sums: Any, residual: float, usual_now: float, usual: float, least: float, stride_s: float,
+    sums: Sum, residual: float, usual_now: float, usual: float, least: float, stride_s: float,
     constants: Constants,
 ) -> float:  # fmt: skip
     """`usual` is the mean size of the residual, and `usual_now` that of one like this. Only what exceeds

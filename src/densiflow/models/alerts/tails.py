@@ -15,23 +15,22 @@ rule of its own. Where the records show a heavier tail, of index ξ = e / (u + e
 """
 
 import math
-from typing import Any
 
 from densiflow.models.alerts.constants import Constants
-from densiflow.models.alerts.state import RECORDS
+from densiflow.models.alerts.state import RECORDS, Tail
 from densiflow.models.jit import lean_jit
 
 _LEAST_INDEX = 1e-6
 
 
 @lean_jit
-def clear(tail: Any) -> None:
+def clear(tail: Tail) -> None:
     tail.records[:] = 0
     tail.limit, tail.block, tail.waiting, tail.unlearnt = math.inf, -math.inf, -math.inf, 0.0
 
 
 @lean_jit
-def note(tail: Any, value: float, trusted: bool, constants: Constants) -> None:
+def note(tail: Tail, value: float, trusted: bool, constants: Constants) -> None:
     """Learn a value. A gross one is set aside, so that a fault does not hide the next."""
     if value > constants.gross * tail.limit and not trusted:
         tail.unlearnt = max(tail.unlearnt, value)
@@ -40,7 +39,7 @@ def note(tail: Any, value: float, trusted: bool, constants: Constants) -> None:
 
 
 @lean_jit
-def insert(tail: Any, value: float, blocks: float) -> None:
+def insert(tail: Tail, value: float, blocks: float) -> None:
     """Make a value a record if it is high enough. The series has learnt so many blocks before."""
     records, at = tail.records, int(min(blocks, RECORDS - 1))
     if blocks < RECORDS or value > records[at]:
@@ -50,7 +49,7 @@ def insert(tail: Any, value: float, blocks: float) -> None:
 
 
 @lean_jit
-def end_block(tail: Any, blocks: float, kept: float) -> bool:
+def end_block(tail: Tail, blocks: float, kept: float) -> bool:
     """Returns whether a block was learnt. That is the one before, or a fault's start would hide its rest."""
     value, tail.waiting, tail.block = tail.waiting, tail.block, -math.inf
     if value == -math.inf:
@@ -62,14 +61,14 @@ def end_block(tail: Any, blocks: float, kept: float) -> bool:
 
 
 @lean_jit
-def shift(tail: Any, by: float) -> None:
+def shift(tail: Tail, by: float) -> None:
     for at in range(RECORDS):
         tail.records[at] += by
     tail.waiting += by
 
 
 @lean_jit
-def _threshold_and_excess(tail: Any, blocks: float) -> tuple[float, float]:
+def _threshold_and_excess(tail: Tail, blocks: float) -> tuple[float, float]:
     k, total = int(min(blocks, RECORDS)) - 1, 0.0
     for at in range(k):
         total += tail.records[at]
@@ -77,14 +76,14 @@ def _threshold_and_excess(tail: Any, blocks: float) -> tuple[float, float]:
 
 
 @lean_jit
-def usual(tail: Any, blocks: float) -> float:
+def usual(tail: Tail, blocks: float) -> float:
     """The mean of the records, up to which a value is ordinary."""
     threshold, excess = _threshold_and_excess(tail, blocks)
     return threshold + excess
 
 
 @lean_jit
-def limit_of(tail: Any, blocks: float, rarity: float, heaviest: float) -> float:
+def limit_of(tail: Tail, blocks: float, rarity: float, heaviest: float) -> float:
     """The records tell the tail's index only as far as they are a small share of the blocks."""
     k, (threshold, excess) = min(blocks, RECORDS) - 1, _threshold_and_excess(tail, blocks)
     t = k * math.expm1((rarity + math.log(k)) / k)

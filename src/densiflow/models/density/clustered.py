@@ -9,14 +9,16 @@ import math
 import numpy as np
 
 from densiflow.models import lanes
-from densiflow.models.arrays import TINY, TRACE, Floats, Ints, Records
+from densiflow.models.arrays import TINY, TRACE, Floats, Ints
 from densiflow.models.density.atoms import COUNT, MEAN, SPREAD, TILT, separate
 from densiflow.models.density.distribution import MAX_BINS
 from densiflow.models.density.histogram import coarsen, deposit, stretches
+from densiflow.models.density.quadruples import Cluster
 from densiflow.models.density.smoothing import smooth
 from densiflow.models.jit import jit, plain
 from densiflow.models.lanes import sum_of
 from densiflow.models.scratch import Scratch, floats, table
+from densiflow.models.structured import Rows
 
 _DETAIL = 20_000.0
 """More readings than this add no detail: the clusters' own width is then the limit."""
@@ -64,27 +66,27 @@ def clustered_density(
 
 
 @jit
-def _tilt(quadruples: Records, slot: int) -> float:
+def _tilt(quadruples: Rows[Cluster], slot: int) -> float:
     """How a cluster's density slopes, from -1 to 1, judged by those that touch it in its sub-window."""
     own = quadruples[slot]
     rise = run = 0.0
     for other in range(max(slot - 1, 0), min(slot + 2, len(quadruples))):
-        beside, distance = quadruples[other], quadruples[other]["mean"] - own["mean"]
-        if beside["spread"] > 0 and 0 < abs(distance) < _TOUCHING * (own["spread"] + beside["spread"]):
-            ratio = (
-                np.float64(beside["count"]) * own["spread"] / (np.float64(own["count"]) * beside["spread"])
-            )
+        beside, distance = quadruples[other], quadruples[other].mean - own.mean
+        if beside.spread > 0 and 0 < abs(distance) < _TOUCHING * (own.spread + beside.spread):
+            ratio = np.float64(beside.count) * own.spread / (np.float64(own.count) * beside.spread)
             rise += math.log(ratio) if distance > 0 else -math.log(ratio)
             run += abs(distance)
-    return float(min(max(rise / run * own["spread"] * math.sqrt(3), -1.0), 1.0)) if run else 0.0
+    return float(min(max(rise / run * own.spread * math.sqrt(3), -1.0), 1.0)) if run else 0.0
 
 
 @jit
-def pool_clusters(pool: Floats, size: int, quadruples: Records, scale: float, low: float, high: float) -> int:
+def pool_clusters(
+    pool: Floats, size: int, quadruples: Rows[Cluster], scale: float, low: float, high: float
+) -> int:
     """Add a sub-window's clusters to the first `size` of a pool. `scale` turns their counts into samples."""
     for slot in range(len(quadruples)):
-        count, spread = scale * quadruples[slot]["count"], quadruples[slot]["spread"]
-        pool[MEAN, size] = min(max(quadruples[slot]["mean"], low), high)
+        count, spread = scale * quadruples[slot].count, quadruples[slot].spread
+        pool[MEAN, size] = min(max(quadruples[slot].mean, low), high)
         pool[COUNT, size], pool[SPREAD, size] = count, spread
         pool[TILT, size] = _tilt(quadruples, slot) if count > _SLOPED and spread > 0 else 0.0
         size += 1

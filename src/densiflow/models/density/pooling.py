@@ -23,7 +23,7 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @jit
-def pool(curves: Ragged, weights: Floats, draws: int) -> Floats:
+def pool(curves: Ragged[Floats], weights: Floats, draws: int) -> Floats:
     """The curve of the mixture. It is exact if the curves have no more than `draws` corners in all."""
     shares, total, heaviest_allowed = np.empty(len(weights)), sum_of(weights), _HEAVIEST_CELL / draws
     for i in range(len(weights)):
@@ -38,7 +38,7 @@ def pool(curves: Ragged, weights: Floats, draws: int) -> Floats:
 
 
 @jit
-def _draw(curves: Ragged, shares: Floats, draws: int) -> tuple[Floats, bool]:
+def _draw(curves: Ragged[Floats], shares: Floats, draws: int) -> tuple[Floats, bool]:
     """Values to cut at, the two extremes among them; and whether they are all the corners."""
     corners, low, high = 0, math.inf, -math.inf
     for member in range(len(curves)):
@@ -78,7 +78,7 @@ def _value_at(curve: Floats, level: float) -> float:
 
 
 @jit
-def _mix(curves: Ragged, shares: Floats, cuts: Floats) -> tuple[Floats, float]:
+def _mix(curves: Ragged[Floats], shares: Floats, cuts: Floats) -> tuple[Floats, float]:
     """The mixture's curve through the ascending `cuts`, and the most mass that lies strictly between two."""
     distinct = len(cuts)
     below, atoms, ended = np.zeros(distinct), np.zeros(distinct), np.zeros(distinct + 1)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densiflow.models.arrays import Floats, Records
+from densiflow.models.arrays import Floats
 from densiflow.models.density.sorting import sort_and_count
 from densiflow.models.jit import jit, lean_jit, plain, vector_jit
+from densiflow.models.structured import Float32, Record, Rows, dtype_of
 
 
 class Quadruple(NamedTuple):
@@ -26,7 +27,15 @@ class Quadruple(NamedTuple):
     spread: float
 
 
-QUADRUPLE = np.dtype([("mean", "<f8"), ("count", "<f4"), ("spread", "<f4")])
+class Cluster(Record):
+    """A quadruple as it is stored. Its time is that of its sub-window."""
+
+    mean: float
+    count: Float32
+    spread: Float32
+
+
+QUADRUPLE = dtype_of(Cluster)
 CLUSTERS = 36
 
 _REACH = 2.21
@@ -102,15 +111,15 @@ def _repetition(counts: Floats) -> tuple[float, float, float]:
 
 
 @lean_jit
-def _covered(quadruples: Records, used: int, k: int, values: Floats, taken: int) -> tuple[int, int]:
+def _covered(quadruples: Rows[Cluster], used: int, k: int, values: Floats, taken: int) -> tuple[int, int]:
     """The range of the values from `taken` on that cluster k reaches."""
-    mean, spread = quadruples[k]["mean"], np.float64(quadruples[k]["spread"])
+    mean, spread = quadruples[k].mean, np.float64(quadruples[k].spread)
     reach, first = _REACH * spread, taken
     while first < len(values) and values[first] < mean - reach:
         first += 1
     if k + 1 < used and spread > 0:
         above = quadruples[k + 1]
-        reach = min(reach, (above["mean"] - mean) * (_SHORT_OF_NEXT * spread / (spread + above["spread"])))
+        reach = min(reach, (above.mean - mean) * (_SHORT_OF_NEXT * spread / (spread + above.spread)))
     last = first
     while last < len(values) and values[last] <= mean + reach:
         last += 1
@@ -144,7 +153,7 @@ def _place_runs(
 
 
 @lean_jit
-def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table: Floats) -> int:
+def _sweep(quadruples: Rows[Cluster], used: int, values: Floats, counts: Floats, table: Floats) -> int:
     """Fill the table with the old clusters, grown by the new values they cover, and runs of the others.
 
     A cluster takes no values if it is oversized, or if far more arrive than its share so far predicts:
@@ -152,15 +161,15 @@ def _sweep(quadruples: Records, used: int, values: Floats, counts: Floats, table
     """
     size, old = len(values), 0.0
     for k in range(used):
-        old += quadruples[k]["count"]
+        old += quadruples[k].count
     new, typical, repeated = _repetition(counts)
     notable = max(_NOTABLE_OF_ALL * (old + new), _NOTABLE_OF_NEW * new)
     stands_out = max(repeated, min(notable, _AMPLE_OF_NEW * new))
     full, chasm = ((size - 1) // _RUNS + _RUN_SLACK) * typical, (values[size - 1] - values[0]) * 2 * _CHASM
     rows = taken = plain(0)
     for k in range(used):
-        mean = quadruples[k]["mean"]
-        count, spread = float(np.float64(quadruples[k]["count"])), float(np.float64(quadruples[k]["spread"]))
+        mean = quadruples[k].mean
+        count, spread = float(np.float64(quadruples[k].count)), float(np.float64(quadruples[k].spread))
         first, last = _covered(quadruples, used, k, values, taken)
         arriving = 0.0
         for i in range(first, last):
@@ -221,7 +230,7 @@ def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float, chasm: 
 
 
 @jit
-def _compress(table: Floats, size: int, quadruples: Records) -> int:
+def _compress(table: Floats, size: int, quadruples: Rows[Cluster]) -> int:
     """Merge the neighbours that lose least until CLUSTERS are left, and store those as quadruples."""
     before, after, keys = np.empty(size + 1, np.int64), np.empty(size, np.int64), np.empty(size, np.int32)
     total, finest = 0.0, _COARSEST
@@ -258,14 +267,14 @@ def _compress(table: Floats, size: int, quadruples: Records) -> int:
                 keys[before[a]] = _merge_key(table, before[a], a, zoom, total, chasm)
     used = row = 0
     while row < size:
-        quadruples[used]["mean"], quadruples[used]["count"] = table[row, _MEAN], table[row, _COUNT]
-        quadruples[used]["spread"] = math.sqrt(table[row, _VARIANCE])
+        quadruples[used].mean, quadruples[used].count = table[row, _MEAN], table[row, _COUNT]
+        quadruples[used].spread = math.sqrt(table[row, _VARIANCE])
         used, row = used + 1, after[row]
     return used
 
 
 @jit
-def absorb(quadruples: Records, used: int, values: Floats, weights: Floats) -> int:
+def absorb(quadruples: Rows[Cluster], used: int, values: Floats, weights: Floats) -> int:
     """Merge finite values into a sub-window's quadruples; return how many of these are now in use.
 
     Weights are positive; empty `weights` means that every value counts 1.

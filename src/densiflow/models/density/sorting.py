@@ -6,6 +6,7 @@ written as LLVM vector instructions, which LLVM fits to whatever the processor h
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -39,8 +40,8 @@ def _least_and_greatest(builder: Any, a: Any, b: Any, flip: int) -> list[Any]:
     return [builder.call(function, [a, b], fastmath=("nnan", "nsz")) for function in functions]
 
 
-def _within_block(*flips: int) -> Any:
-    """A function (array, start) that, for each flip in turn, orders every pair of lanes i and i ^ flip."""
+def _within_block(*flips: int) -> Callable[[Floats, int], None]:
+    """Sorts the block at a start: for each flip in turn, it orders every pair of lanes i and i ^ flip."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         (pointer,) = _blocks(context, builder, signature, arguments)
@@ -50,11 +51,14 @@ def _within_block(*flips: int) -> Any:
             block = shuffle(builder, least, greatest, [i + WIDTH * (i > i ^ flip) for i in range(WIDTH)])
         builder.store(block, pointer, align=8)
 
-    return intrinsic(lambda _, array, start: (numba.void(array, start), generate))
+    def twin(array: Floats, start: int) -> None:
+        array[start : start + WIDTH].sort()
+
+    return intrinsic(twin, lambda _, array, start: (numba.void(array, start), generate))
 
 
-def _between_blocks(flip: int) -> Any:
-    """A function (array, lower, upper) that orders lane i of one block and lane i ^ flip of another."""
+def _between_blocks(flip: int) -> Callable[[Floats, int, int], None]:
+    """Orders lane i of the lower block and lane i ^ flip of the upper one."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         lower, upper = _blocks(context, builder, signature, arguments)
@@ -63,7 +67,11 @@ def _between_blocks(flip: int) -> Any:
         builder.store(least, lower, align=8)
         builder.store(shuffle(builder, greatest, greatest, [i ^ flip for i in range(WIDTH)]), upper, align=8)
 
-    return intrinsic(lambda _, array, lower, upper: (numba.void(array, lower, upper), generate))
+    def twin(array: Floats, lower: int, upper: int) -> None:
+        pairs = np.array([lower + np.arange(WIDTH), upper + (np.arange(WIDTH) ^ flip)])
+        array[pairs] = np.sort(array[pairs], axis=0)
+
+    return intrinsic(twin, lambda _, array, lower, upper: (numba.void(array, lower, upper), generate))
 
 
 _sort_block = _within_block(1, 3, 1, 7, 2, 1, 15, 4, 2, 1)

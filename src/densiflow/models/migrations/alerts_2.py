@@ -11,7 +11,7 @@ import numpy as np
 from densiflow.models.alerts import seeds, state
 from densiflow.models.alerts.constants import WEEK_S
 from densiflow.models.alerts.groups import StoredAlerts, StoredGroup
-from densiflow.models.alerts.state import DRIFT, LEVEL, NOISE, PEER, SPIKE
+from densiflow.models.alerts.state import DRIFT, LEVEL, NOISE, PEER, SPIKE, Member
 from densiflow.models.arrays import Records
 from densiflow.models.migrations import layout_2
 from densiflow.models.stages.stored_peers import LAYOUT
@@ -31,7 +31,7 @@ def _read(kind: str, data: bytes) -> Records:
     return np.frombuffer(data, LAYOUT.stored_type(kind, layout_2.DESCRIPTION))
 
 
-def hold(member: np.void, kind: int, series: int, expected: float, size: float) -> None:
+def hold(member: Member, kind: int, series: int, expected: float, size: float) -> None:
     """Go on with an alert that is firing. It is not known how bad it was, so nothing counts as worse."""
     departure = member["departure"][kind]
     departure["open"], departure["series"], departure["side"] = (
@@ -63,7 +63,7 @@ def _highest(baseline: np.void) -> list[float]:
     return list(np.maximum(baseline["peaks"], seeds.HIGHEST_SIGMAS * math.sqrt(baseline["square"])))
 
 
-def _take_own(member: np.void, old: np.void) -> None:
+def _take_own(member: Member, old: np.void) -> None:
     level, noise, jump = old["baselines"][[_OWN + _LEVEL, _OWN + _NOISE, _JUMP]]
     member["mean_level"], member["mean_noise"] = level["mean"], noise["mean"]
     member["anchor"], member["sums"][DRIFT]["usual"] = level["mean"], math.sqrt(level["square"])
@@ -88,7 +88,7 @@ def _take_own(member: np.void, old: np.void) -> None:
         )
 
 
-def _take_fits(member: np.void, old: np.void) -> None:
+def _take_fits(member: Member, old: np.void) -> None:
     for measure, was in ((LEVEL, _LEVEL), (NOISE, _NOISE)):
         fit, before, baseline = member["fits"][measure], old["fits"][was], old["baselines"][was]
         for field in ("mean", "variance", "own_variance", "covariance", "vote"):
@@ -103,7 +103,7 @@ def _take_fits(member: np.void, old: np.void) -> None:
             seeds.seed(member, series, *np.divide(_highest(baseline), gap))
 
 
-def _take_faults(member: np.void, old: np.void) -> None:
+def _take_faults(member: Member, old: np.void) -> None:
     """An alert on the spread is held by the noise. One on the shape ends, as the noise is learnt afresh."""
     hourly = state.WEEK if old["position"] - old["born"] > WEEK_S else state.PAST
     for kind in (PEER, DRIFT):

@@ -22,6 +22,7 @@ from densiflow.models.alerts.state import (
     SILENT,
     STORED_MEMBER_BYTES,
     STUCK,
+    Member,
 )
 from densiflow.models.arrays import Floats, Records
 from densiflow.models.migrations.alerts_2 import hold
@@ -186,7 +187,7 @@ def migrate_member(data: memoryview, rules: Rules) -> tuple[Digests, StoredAlert
     return digests, StoredAlerts(members.view(np.uint8)[:STORED_MEMBER_BYTES].tobytes(), b"")
 
 
-def _seed(member: np.void, digest: _Digest, summaries: Records, trusted: np.void, watch: np.void) -> None:
+def _seed(member: Member, digest: _Digest, summaries: Records, trusted: np.void, watch: np.void) -> None:
     window = np.frombuffer(digest.quantiles)
     past: Floats = watch["held"] if watch["holding"] else np.frombuffer(digest.history or digest.quantiles)
     readings, within = float(np.median(summaries["size"])), float(np.median(summaries["stddev"]))

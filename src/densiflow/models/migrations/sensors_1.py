@@ -14,7 +14,7 @@ from densiflow.models.migrations.sensors_2 import HeldReading, StoredShape, stor
 from densiflow.models.rules import Profile, Shape
 from densiflow.models.window.checkpoint import StoredSensor
 from densiflow.models.window.segments import SINGLE_CLUSTERS, append, description, find
-from densiflow.models.window.sensor_arrays import NEW_HEAD, profile_records, ring_of
+from densiflow.models.window.sensor_arrays import NEW_HEAD, Head, profile_records, ring_of
 
 VERSION = b"\1"
 HALVES = (b"a", b"b")
@@ -99,7 +99,7 @@ def _segments(shape: Shape, newest: int, changing: bytes, halves: list[bytes]) -
     return np.concatenate(words)
 
 
-def _with_buffer(block: Floats, head: np.void, shape: Shape, core: _Core) -> Floats:
+def _with_buffer(block: Floats, head: Head, shape: Shape, core: _Core) -> Floats:
     values, (profile,) = np.frombuffer(core.values), profile_records([Profile(shape)])
     tags = np.frombuffer(core.tags, _TAG) if core.tags else np.zeros(len(values), _TAG)
     block, _ = find(block, head, 0)

@@ -19,7 +19,15 @@ from densiflow.models.window.checkpoint import LAYOUT, StoredSensor
 from densiflow.models.window.on_change import PROOF
 from densiflow.models.window.segments import HOLDS, STEPS, age_of, end_of, grow_older, scale, weight_of
 from densiflow.models.window.sensor import Reading
-from densiflow.models.window.sensor_arrays import HEAD, KEPT, REACH, STORED_HEAD_BYTES, profile_records
+from densiflow.models.window.sensor_arrays import (
+    HEAD,
+    KEPT,
+    REACH,
+    STORED_HEAD_BYTES,
+    Head,
+    ProfileRow,
+    profile_records,
+)
 
 StoredShape = tuple[float, bool, int, Estimator, float | None]
 _PLAIN_WORDS, _GRACE = 4096, 4
@@ -76,7 +84,7 @@ def migrate(value: bytes) -> StoredSensor:
 
 
 def stored_sensor(
-    shape: Shape, group: str, profile: str, held: list[HeldReading], head: np.void, block: Floats
+    shape: Shape, group: str, profile: str, held: list[HeldReading], head: Head, block: Floats
 ) -> StoredSensor:
     readings = [Reading(*msgspec.structs.astuple(one)) for one in sorted(held, key=lambda one: one.time)]
     words = block[: head["size"]].tobytes()
@@ -92,7 +100,7 @@ def _segments(block: Floats) -> list[Floats]:
     return np.split(block, starts[1:])[:-1]
 
 
-def _as_readings(segment: Floats, head: np.void, profile: np.void) -> Floats:
+def _as_readings(segment: Floats, head: Head, profile: ProfileRow) -> Floats:
     """The readings themselves are gone. Their number is known, and is shared out as the holds are."""
     count, own = segment[STEPS], head.copy()
     own["size"] = len(segment)
@@ -101,7 +109,7 @@ def _as_readings(segment: Floats, head: np.void, profile: np.void) -> Floats:
     return readings[: own["size"]]
 
 
-def _take_history(head: np.void, before: np.void, shape: Shape) -> None:
+def _take_history(head: Head, before: np.void, shape: Shape) -> None:
     """Every window since the first reading is taken to have been written, but for those of the last gap."""
     present, place = divmod(int(head["open"]), shape.sub_windows)
     first, gap_from, gap_to = (before[name] // shape.size for name in ("first_s", "gap_from_s", "gap_to_s"))

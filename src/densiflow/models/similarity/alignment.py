@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densiflow.models.arrays import TINY, Floats, Records
+from densiflow.models.arrays import TINY, Floats
 from densiflow.models.jit import lean_jit, vector_jit
 from densiflow.models.lanes import Lanes, any_less, highest, load, store, total
 from densiflow.models.similarity.paired import turned
@@ -19,7 +19,8 @@ from densiflow.models.similarity.verdict import (
     verdict,
     within_chance,
 )
-from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, quantile
+from densiflow.models.structured import Rows
+from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, SubWindow, quantile
 
 BANDWIDTH_FACTOR, BANDWIDTH_POWER = 1.06, -0.2
 """The paper's bandwidth for l samples: h = 1.06·σ·l^(-1/5)."""
@@ -52,15 +53,17 @@ class Pairing(NamedTuple):
 
 
 @lean_jit
-def largest_size(summaries: Records) -> float:
+def largest_size(summaries: Rows[SubWindow]) -> float:
     largest = 0.0
     for summary in summaries:
-        largest = max(largest, summary["size"])
+        largest = max(largest, summary.size)
     return largest
 
 
 @lean_jit
-def aligned_share(a: Records, b: Records, pairing: Pairing, bounds: Bounds, scratch: Floats) -> float:
+def aligned_share(
+    a: Rows[SubWindow], b: Rows[SubWindow], pairing: Pairing, bounds: Bounds, scratch: Floats
+) -> float:
     """The share of the sub-windows in both `a` and `b` that are not different; NaN if there are none.
 
     A sub-window seldom has readings enough to be called similar, so those that are unknown count with them.
@@ -69,7 +72,7 @@ def aligned_share(a: Records, b: Records, pairing: Pairing, bounds: Bounds, scra
     i = j = shared = aligned = 0
     allowed = _surely_by_chance(pairing) if bounds.epsilon < 0.0 and bounds.delta < 0.0 else -1
     while i < len(a) and j < len(b):
-        index_a, index_b = a[i]["index"], b[j]["index"]
+        index_a, index_b = a[i].index, b[j].index
         if index_a == index_b:
             shared += 1
             close = allowed >= 0 and not (
@@ -84,10 +87,10 @@ def aligned_share(a: Records, b: Records, pairing: Pairing, bounds: Bounds, scra
 
 
 @lean_jit
-def _means_differ(a: np.void, b: np.void, pairing: Pairing) -> bool:
+def _means_differ(a: SubWindow, b: SubWindow, pairing: Pairing) -> bool:
     if pairing.margin == math.inf:
         return False
-    apart = (b["centre"] + b["mean"]) - (a["centre"] + a["mean"])
+    apart = (b.centre + b.mean) - (a.centre + a.mean)
     return bool(abs(turned(apart, pairing.period)) > max(pairing.margin, pairing.negligible))
 
 
@@ -107,10 +110,10 @@ def _surely_by_chance(pairing: Pairing) -> int:
 
 
 @lean_jit
-def _rounding(a: np.void, b: np.void) -> float:
+def _rounding(a: SubWindow, b: SubWindow) -> float:
     """How far two equal values may lie apart, if they passed through 32-bit floats."""
-    rounding = SINGLE_PRECISION * min(abs(a["centre"]), abs(b["centre"]))
-    return float(min(rounding, max(a["stddev"], b["stddev"]) * (1 / STEP_PARTS)))
+    rounding = SINGLE_PRECISION * min(abs(a.centre), abs(b.centre))
+    return float(min(rounding, max(a.stddev, b.stddev) * (1 / STEP_PARTS)))
 
 
 @lean_jit
@@ -120,28 +123,28 @@ def _is_below(own: Lanes, theirs: Lanes, apart: float) -> Lanes:
 
 
 @lean_jit
-def _leads_by(a: np.void, b: np.void, steps: int) -> bool:
+def _leads_by(a: SubWindow, b: SubWindow, steps: int) -> bool:
     """Whether a's CDF provably rises above b's by that many quantiles. Nothing is assumed between them."""
-    own, theirs = load(a["offsets"], steps, math.nan), load(b["offsets"], 0, math.nan)
-    return bool(any_less(0.0, _is_below(own, theirs, b["centre"] - a["centre"] - _rounding(a, b))))
+    own, theirs = load(a.offsets, steps, math.nan), load(b.offsets, 0, math.nan)
+    return bool(any_less(0.0, _is_below(own, theirs, b.centre - a.centre - _rounding(a, b))))
 
 
 @lean_jit
-def _lead(a: np.void, b: np.void) -> float:
+def _lead(a: SubWindow, b: SubWindow) -> float:
     """The most that a's CDF does so."""
-    own, apart = a["offsets"], b["centre"] - a["centre"] - _rounding(a, b)
-    if _is_below(np.float64(own[QUANTILES - 1]), np.float64(b["offsets"][0]), apart):
+    own, apart = a.offsets, b.centre - a.centre - _rounding(a, b)
+    if _is_below(np.float64(own[QUANTILES - 1]), np.float64(b.offsets[0]), apart):
         return (QUANTILES - 1) / QUANTILES
-    if not _is_below(np.float64(own[1]), np.float64(b["offsets"][QUANTILES - 2]), apart):
+    if not _is_below(np.float64(own[1]), np.float64(b.offsets[QUANTILES - 2]), apart):
         return 0.0
-    theirs, steps = load(b["offsets"], 0, 0.0), load(_BEFORE_FIRST, 0, 0.0)
+    theirs, steps = load(b.offsets, 0, 0.0), load(_BEFORE_FIRST, 0, 0.0)
     for k in range(QUANTILES):
         steps = steps + _is_below(np.float64(own[k]), theirs, apart)
     return max(float(highest(steps)), 0.0) / QUANTILES
 
 
 @lean_jit
-def _distance(a: np.void, b: np.void, period: float) -> float:
+def _distance(a: SubWindow, b: SubWindow, period: float) -> float:
     """Wasserstein-1, by the quantiles. On a circle they may be cut apart, which can only overstate it."""
     if period:
         distance = 0.0
@@ -152,26 +155,23 @@ def _distance(a: np.void, b: np.void, period: float) -> float:
 
 
 @lean_jit
-def _quantiles(summary: np.void) -> Lanes:
-    return summary["centre"] + load(summary["offsets"], 0, 0.0)
+def _quantiles(summary: SubWindow) -> Lanes:
+    return summary.centre + load(summary.offsets, 0, 0.0)
 
 
 @lean_jit
-def _is_one_atom(a: np.void, b: np.void) -> bool:
+def _is_one_atom(a: SubWindow, b: SubWindow) -> bool:
     """Whether both are constant, and differ only by rounding."""
-    constant = a["stddev"] == 0 and b["stddev"] == 0
-    return bool(
-        constant
-        and abs(a["centre"] - b["centre"]) <= SINGLE_PRECISION * min(abs(a["centre"]), abs(b["centre"]))
-    )
+    constant = a.stddev == 0 and b.stddev == 0
+    return bool(constant and abs(a.centre - b.centre) <= SINGLE_PRECISION * min(abs(a.centre), abs(b.centre)))
 
 
 @lean_jit
-def _verdict(a: np.void, b: np.void, pairing: Pairing, bounds: Bounds, scratch: Floats) -> int:
+def _verdict(a: SubWindow, b: SubWindow, pairing: Pairing, bounds: Bounds, scratch: Floats) -> int:
     if _is_one_atom(a, b):
         return SIMILAR
     rise, fall = _lead(a, b), _lead(b, a)
-    size_a, size_b, period = _size(a["size"], pairing.worth), _size(b["size"], pairing.worth), pairing.period
+    size_a, size_b, period = _size(a.size, pairing.worth), _size(b.size, pairing.worth), pairing.period
     by_chance = rise + fall == 0.0 or within_chance(rise, fall, size_a, size_b, period)
     by_chance &= not _means_differ(a, b, pairing)
     distance, relative, absolute = _distance(a, b, period), 0.0, 0.0
@@ -184,7 +184,7 @@ def _verdict(a: np.void, b: np.void, pairing: Pairing, bounds: Bounds, scratch: 
 
 
 @lean_jit
-def _errors(a: np.void, b: np.void, period: float, cells: int, scratch: Floats) -> tuple[float, float]:
+def _errors(a: SubWindow, b: SubWindow, period: float, cells: int, scratch: Floats) -> tuple[float, float]:
     """Relative and absolute error of the paper's KDEs, with the quantiles standing in for the samples.
 
     Only the absolute one depends on the number of `cells`.
@@ -212,10 +212,10 @@ def _errors(a: np.void, b: np.void, period: float, cells: int, scratch: Floats) 
 
 
 @lean_jit
-def _place(summary: np.void, period: float, centre: float, points: Floats) -> tuple[float, float, float]:
+def _place(summary: SubWindow, period: float, centre: float, points: Floats) -> tuple[float, float, float]:
     """Write the quantiles, within half a turn of `centre`. Returns the support and the kernel's reach."""
     store(points, 0, _quantiles(summary))
-    size, stddev = float(np.float64(summary["size"])), float(np.float64(summary["stddev"]))
+    size, stddev = float(np.float64(summary.size)), float(np.float64(summary.stddev))
     low, high, reach = points[0], points[QUANTILES - 1], 0.0
     if period > 0.0:
         for k in range(QUANTILES):

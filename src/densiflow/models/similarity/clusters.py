@@ -315,7 +315,7 @@ def _drop_strays(sensors: _Sensors, landmarks: Ints, roots: Ints, atypical: Floa
             if roots[sensor] == root:
                 members[size], size = sensor, size + 1
                 typical = sensor if atypical[sensor] < atypical[typical] else typical
-        spread, far = traits[typical]["spread"], 0
+        spread, far = traits[typical].spread, 0
         negligible = negligible_distance(spread, spread, bounds_of(traits[typical]))
         for k in range(size):
             if _distance(points, members[k], typical) > negligible:

@@ -9,7 +9,9 @@ from densiflow.models.arrays import Ints, Records
 from densiflow.models.jit import jit
 from densiflow.models.ragged import extend, new_ragged
 from densiflow.models.similarity.members import NO_CURVE, NO_SUMMARIES, Members
-from densiflow.models.similarity.traits import GROUP, TRAITS, Peers, take_from_digest
+from densiflow.models.similarity.traits import GROUP, TRAITS, Peers, Traits, take_from_digest
+from densiflow.models.structured import Rows
+from densiflow.models.window.digest import Digest
 
 _ENOUGH_SENSORS = 2000
 
@@ -67,11 +69,11 @@ class Gathering:
 
 @jit
 def _traits_of(
-    latest: Records, settings: Ints, of_settings: Records, rows: Ints, name_bytes: Ints
+    latest: Rows[Digest], settings: Ints, of_settings: Rows[Traits], rows: Ints, name_bytes: Ints
 ) -> Records:
     traits = np.empty(len(rows), TRAITS)
     for i in range(len(rows)):
         traits[i] = of_settings[settings[rows[i]]]
         take_from_digest(traits[i], latest[rows[i]])
-        traits[i]["name_bytes"] = name_bytes[i]
+        traits[i].name_bytes = name_bytes[i]
     return traits

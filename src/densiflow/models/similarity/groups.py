@@ -20,7 +20,8 @@ from densiflow.models.similarity.gathering import Gathering
 from densiflow.models.similarity.pooled import pooled_curve, pooled_moments, set_weights
 from densiflow.models.similarity.scores import DISTANCE_DIGITS, score
 from densiflow.models.similarity.search import scratch_for
-from densiflow.models.similarity.traits import Peers
+from densiflow.models.similarity.traits import PeerGroup, Peers, Traits
+from densiflow.models.structured import Record, Rows, dtype_of
 from densiflow.models.window.digest import STALE
 from densiflow.models.window.updates import wrap
 
@@ -36,10 +37,24 @@ _ENOUGH_TO_DRAW = 1000
 _LEVELS, _MEDIAN = np.array(list(map(float, QUANTILE_LABELS))), np.array([0.5])
 _QUANTILE_PARTS = 1e5
 
-_FIGURES = np.dtype(
-    [(name, "<f8") for name in ("time", "window_start", "window_end", "mean", "stddev", "min", "max")]
-    + [(name, "<i8") for name in ("pooled", "count", "clusters", "odd_count")]
-)
+
+class _Figures(Record):
+    """The numbers of a group's record."""
+
+    time: float
+    window_start: float
+    window_end: float
+    mean: float
+    stddev: float
+    min: float
+    max: float
+    pooled: int
+    count: int
+    clusters: int
+    odd_count: int
+
+
+_FIGURES = dtype_of(_Figures)
 # The arrays that a group and a cluster each add to a list. Both begin with their density.
 _QUANTILES, _EDGES, _MASS, _ATOM_VALUES, _ATOM_MASSES, _NAMED = range(6)
 _MEDIANS, _DISTANCES, _OF_GROUP = range(6, 9)
@@ -89,7 +104,9 @@ def describe_groups(
     ), labels
 
 
-def _columns(parts: Ragged, stride: int, sensors: list[str]) -> tuple[Floats, dict[str, Column], Lists]:
+def _columns(
+    parts: Ragged[Floats], stride: int, sensors: list[str]
+) -> tuple[Floats, dict[str, Column], Lists]:
     """The quantiles; the fields that a density record has too; and the sensors that are named."""
     (_, quantiles), edges, mass, (atoms, values), (_, masses), (counts, rows) = (
         end_to_end(parts, part, stride) for part in range(_NAMED + 1)
@@ -106,27 +123,27 @@ def _columns(parts: Ragged, stride: int, sensors: list[str]) -> tuple[Floats, di
 
 @jit
 def _describe(
-    groups: Records,
+    groups: Rows[PeerGroup],
     peers: Peers,
     sketches: Floats,
     labels: Ints,
-    figures: Records,
-    wholes: Ragged,
-    clusters: Ragged,
+    figures: Rows[_Figures],
+    wholes: Ragged[Floats],
+    clusters: Ragged[Floats],
 ) -> None:
     scratch = scratch_for(peers.curves)
     for number in range(len(groups)):
         group, own = groups[number], figures[number]
-        set_weights(peers.traits[group["first"] : group["stop"]])
-        rows, period = _pooled_rows(group, peers.traits), group["period"]
+        set_weights(peers.traits[group.first : group.stop])
+        rows, period = _pooled_rows(group, peers.traits), group.period
         _sum_up(peers, rows, own)
         found, atypical = find_clusters(peers, sketches, rows, period)
         for i in range(len(rows)):
-            labels[rows[i]], own["clusters"] = found[i], max(own["clusters"], found[i] + 1)
-        order, allowance = order_of(atypical), _NAME_BYTES // (own["clusters"] + 1)
+            labels[rows[i]], own.clusters = found[i], max(own.clusters, found[i] + 1)
+        order, allowance = order_of(atypical), _NAME_BYTES // (own.clusters + 1)
         whole, odd = _pool(peers, rows, period, _DRAWS), _labelled(rows, order, found, plain(ODD))
-        typical = np.empty(own["clusters"], np.int64) if own["clusters"] else odd[:MOST_CLUSTERS]
-        for label in range(own["clusters"]):
+        typical = np.empty(own.clusters, np.int64) if own.clusters else odd[:MOST_CLUSTERS]
+        for label in range(own.clusters):
             members = _labelled(rows, order, found, label)
             pooled = whole if len(members) == len(rows) else _pool(peers, members, period, _CLUSTER_DRAWS)
             _add_density(clusters, pooled, _CLUSTER_ERROR)
@@ -135,34 +152,34 @@ def _describe(
             typical[label] = members[0]
         _add_density(wholes, whole, _ERROR)
         _add_odd_ones(wholes, peers, odd, typical, period, allowance, scratch)
-        own["odd_count"] = len(odd)
+        own.odd_count = len(odd)
 
 
 @jit
-def _pooled_rows(group: np.void, traits: Records) -> Ints:
+def _pooled_rows(group: PeerGroup, traits: Rows[Traits]) -> Ints:
     """Those that are not stale, unless all are."""
-    rows, count = np.arange(group["first"], group["stop"]), 0
-    for row in range(group["first"], group["stop"]):
-        if traits[row]["status"] != STALE:
+    rows, count = np.arange(group.first, group.stop), 0
+    for row in range(group.first, group.stop):
+        if traits[row].status != STALE:
             rows[count], count = row, count + 1
     return rows[: count or len(rows)]
 
 
 @jit
-def _sum_up(peers: Peers, rows: Ints, figures: np.void) -> None:
-    ends, figures["pooled"] = np.empty(len(rows)), len(rows)
-    figures["time"], figures["min"], figures["max"] = -math.inf, math.inf, -math.inf
+def _sum_up(peers: Peers, rows: Ints, figures: _Figures) -> None:
+    ends, figures.pooled = np.empty(len(rows)), len(rows)
+    figures.time, figures.min, figures.max = -math.inf, math.inf, -math.inf
     for i in range(len(rows)):
         own = peers.traits[rows[i]]
-        ends[i], figures["time"] = own["window_end"], max(figures["time"], own["time"])
-        figures["min"], figures["max"] = (
-            min(figures["min"], own["minimum"]),
-            max(figures["max"], own["maximum"]),
+        ends[i], figures.time = own.window_end, max(figures.time, own.time)
+        figures.min, figures.max = (
+            min(figures.min, own.minimum),
+            max(figures.max, own.maximum),
         )
-        figures["count"] += int(own["count"])
+        figures.count += int(own.count)
     usual = peers.traits[rows[order_of(ends)[len(rows) // 2]]]
-    figures["window_start"], figures["window_end"] = usual["window_start"], usual["window_end"]
-    figures["mean"], figures["stddev"] = pooled_moments(peers, rows)
+    figures.window_start, figures.window_end = usual.window_start, usual.window_end
+    figures.mean, figures.stddev = pooled_moments(peers, rows)
 
 
 @jit
@@ -179,7 +196,7 @@ def _pool(peers: Peers, rows: Ints, period: float, draws: int) -> tuple[Floats, 
     """Their quantiles, and the curve that is drawn."""
     count = 0.0
     for row in rows:
-        count += peers.traits[row]["count"]
+        count += peers.traits[row].count
     curve, few = pooled_curve(peers, rows, draws, np.bool_(False)), count < _ENOUGH_TO_DRAW
     return _quantiles(curve, period, _LEVELS), pooled_curve(
         peers, rows, _CLUSTER_DRAWS, few
@@ -187,18 +204,18 @@ def _pool(peers: Peers, rows: Ints, period: float, draws: int) -> tuple[Floats, 
 
 
 @jit
-def _add_density(parts: Ragged, pooled: tuple[Floats, Floats], error: float) -> None:
+def _add_density(parts: Ragged[Floats], pooled: tuple[Floats, Floats], error: float) -> None:
     parts.append(pooled[0])
     for part in published_histogram(pooled[1], error):
         parts.append(part.copy())
 
 
 @jit
-def _named(traits: Records, rows: Ints, allowance: int) -> Floats:
+def _named(traits: Rows[Traits], rows: Ints, allowance: int) -> Floats:
     """The first of them, as many as fit."""
     named, size = np.empty(min(len(rows), NAMED)), 1.0
     for i in range(len(named)):
-        named[i], size = rows[i], size + traits[rows[i]]["name_bytes"]
+        named[i], size = rows[i], size + traits[rows[i]].name_bytes
         if i and size > allowance:
             return named[:i]
     return named
@@ -206,7 +223,13 @@ def _named(traits: Records, rows: Ints, allowance: int) -> Floats:
 
 @jit
 def _add_odd_ones(
-    parts: Ragged, peers: Peers, odd: Ints, typical: Ints, period: float, allowance: int, scratch: Floats
+    parts: Ragged[Floats],
+    peers: Peers,
+    odd: Ints,
+    typical: Ints,
+    period: float,
+    allowance: int,
+    scratch: Floats,
 ) -> None:
     """The farthest from the nearest other `typical` sensor, with their medians and those distances."""
     nearness, farthest = np.empty(len(odd)), np.empty(len(odd), np.int64)

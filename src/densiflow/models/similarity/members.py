@@ -5,35 +5,36 @@ import numpy as np
 from densiflow.models.arrays import Floats, Ints, Records, grown
 from densiflow.models.jit import jit
 from densiflow.models.ragged import Ragged, new_ragged, peek, put_row
-from densiflow.models.window.digest import DIGEST, STALE, Digests
-from densiflow.models.window.summaries import SUB_WINDOW
+from densiflow.models.structured import Rows
+from densiflow.models.window.digest import DIGEST, STALE, Digest, Digests
+from densiflow.models.window.summaries import SUB_WINDOW, SubWindow
 
 NO_CURVE, NO_SUMMARIES = np.empty((0, 2)), np.empty(0, SUB_WINDOW)
 
 
 @jit
 def _hold(
-    latest: Records, curves: Ragged, summaries: Ragged,
-    rows: Ints, digests: Records, corners: Floats, new: Records,
+    latest: Rows[Digest], curves: Ragged[Floats], summaries: Ragged[Rows[SubWindow]],
+    rows: Ints, digests: Rows[Digest], corners: Floats, new: Rows[SubWindow],
 ) -> Ints:  # fmt: skip
     """An array in a list is replaced and never changed, so a round in another thread may keep it."""
     turned_stale = np.empty(len(rows), np.int64)
     corner = summary = 0
     for i in range(len(rows)):
         row, digest = rows[i], digests[i]
-        turned_stale[i] = int(digest["status"] == STALE) - int(latest[row]["status"] == STALE)
+        turned_stale[i] = int(digest.status == STALE) - int(latest[row].status == STALE)
         latest[row] = digest
-        curves[row] = corners[corner : corner + digest["corners"]].copy()
+        curves[row] = corners[corner : corner + digest.corners].copy()
         old, first, stop = peek(summaries, row), 0, 0
         for held in old:
-            first += held["index"] < digest["oldest"]
-            stop += held["index"] < digest["changed_from"]
+            first += held.index < digest.oldest
+            stop += held.index < digest.changed_from
         kept = max(stop - first, 0)
-        merged = np.empty(kept + digest["summaries"], SUB_WINDOW)
+        merged = np.empty(kept + digest.summaries, SUB_WINDOW)
         for k in range(len(merged)):
             merged[k] = old[first + k] if k < kept else new[summary + k - kept]
         summaries[row] = merged
-        corner, summary = corner + digest["corners"], summary + digest["summaries"]
+        corner, summary = corner + digest.corners, summary + digest.summaries
     return turned_stale
 
 

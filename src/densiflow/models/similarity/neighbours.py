@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.digits import significant
 from densiflow.models.encoded import Encoded, time_column
 from densiflow.models.jit import borrowed, jit, lean_jit, plain
@@ -33,7 +33,15 @@ from densiflow.models.similarity.search import (
 )
 from densiflow.models.similarity.sketches import BLOCKS, sketch
 from densiflow.models.similarity.standing import RATIO_DIGITS, circular_mean_of, mean_of, standing
-from densiflow.models.similarity.traits import Peers, bounds_of, paired_peers, paired_scratch, sample_of
+from densiflow.models.similarity.traits import (
+    PeerGroup,
+    Peers,
+    Traits,
+    bounds_of,
+    paired_peers,
+    paired_scratch,
+    sample_of,
+)
 from densiflow.models.similarity.verdict import (
     SIMILAR,
     VERDICTS,
@@ -42,6 +50,7 @@ from densiflow.models.similarity.verdict import (
     wandering_reach,
     windows_verdict,
 )
+from densiflow.models.structured import Rows
 from densiflow.models.window.digest import STALE
 from densiflow.models.window.summaries import QUANTILES
 
@@ -114,22 +123,22 @@ def _neighbours(sensors: NDArray[np.object_], found: Floats, verdicts: Floats) -
 
 
 @jit
-def _standings(groups: Records, traits: Records) -> tuple[Floats, Floats]:
+def _standings(groups: Rows[PeerGroup], traits: Rows[Traits]) -> tuple[Floats, Floats]:
     """The gap and the ratio of each peer. A stale one's window is of another time, and has no part."""
     count = len(traits)
     gaps, ratios, rows = np.full(count, math.nan), np.full(count, math.nan), np.empty(count, np.int64)
     means, lows, highs = np.empty(count), np.empty(count), np.empty(count)
     for group in groups:
-        live, period = 0, group["period"]
-        for row in range(group["first"], group["stop"]):
+        live, period = 0, group.period
+        for row in range(group.first, group.stop):
             own = traits[row]
             rows[live], means[live], lows[live], highs[live] = (
                 row,
-                own["mean"],
-                own["minimum"],
-                own["maximum"],
+                own.mean,
+                own.minimum,
+                own.maximum,
             )
-            live += own["status"] != STALE
+            live += own.status != STALE
         gap, ratio = standing(means[:live], lows[:live], highs[:live], period)
         for i in range(live):
             gaps[rows[i]], ratios[rows[i]] = (
@@ -141,18 +150,18 @@ def _standings(groups: Records, traits: Records) -> tuple[Floats, Floats]:
 
 @jit
 def _find(
-    groups: Records, peers: Peers, starts: Ints, sketches: Floats, found: Floats, verdicts: Floats
+    groups: Rows[PeerGroup], peers: Peers, starts: Ints, sketches: Floats, found: Floats, verdicts: Floats
 ) -> None:
     """A sensor's neighbours are the rows of `found` and `verdicts` from its start to the next."""
     scratch = paired_scratch(peers.summaries, plain(QUANTILES))
     for group in groups:
-        first, stop, period = group["first"], group["stop"], group["period"]
+        first, stop, period = group.first, group.stop, group.period
         for row in range(first, stop):
             own_traits, curve = peers.traits[row], peek(peers.curves, row)
-            own_traits["mean"] = (
+            own_traits.mean = (
                 circular_mean_of(curve, period) if period else mean_of(curve, peek(peers.summaries, row))
             )
-            own_traits["spread"] = spread_of(curve, period, own_traits["mean"])
+            own_traits.spread = spread_of(curve, period, own_traits.mean)
         if stop - first > 1:
             curves, pairs = (
                 select_rows(peers.curves, np.arange(first, stop)),
@@ -193,10 +202,10 @@ def _fill_verdicts(
                 scores = entry[RELATIVE], entry[ABSOLUTE], distance, entry[RISE], entry[FALL]
                 peer_summaries = peek(summaries, first + b)
                 paired = paired_peers(own, peer, own_summaries, peer_summaries, period, scratch)
-                if own["cut"] == peer["cut"]:
+                if own.cut == peer.cut:
                     pairing = Pairing(
                         period,
-                        1 / min(own["step_inflation"], peer["step_inflation"]),
+                        1 / min(own.step_inflation, peer.step_inflation),
                         wandering_reach(one, other, bounds),
                         (largest[a], largest[b]),
                         negligible_distance(one.spread, other.spread, bounds),

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densiflow.models.arrays import TINY, Floats, Records
+from densiflow.models.arrays import TINY, Floats
 from densiflow.models.jit import jit, lean_jit
+from densiflow.models.structured import Rows
+from densiflow.models.window.summaries import SubWindow
 
 _LEAST_SHARED = 3
 """Two points always lie on a line."""
@@ -54,14 +56,14 @@ def _deflated(count: float, correlation: float) -> float:
 
 
 @lean_jit
-def paired_sub_windows(a: Records, b: Records, period: float, scratch: Floats) -> Paired:
+def paired_sub_windows(a: Rows[SubWindow], b: Rows[SubWindow], period: float, scratch: Floats) -> Paired:
     """Of the sub-windows in both summaries. `scratch` is two rows that are as long as either."""
     i = j = shared = 0
     while i < len(a) and j < len(b):
-        index_a, index_b = a[i]["index"], b[j]["index"]
+        index_a, index_b = a[i].index, b[j].index
         if index_a == index_b:
-            scratch[0, shared] = a[i]["centre"] + a[i]["mean"]
-            scratch[1, shared] = b[j]["centre"] + b[j]["mean"]
+            scratch[0, shared] = a[i].centre + a[i].mean
+            scratch[1, shared] = b[j].centre + b[j].mean
             shared += 1
         i += index_a <= index_b
         j += index_b <= index_a

@@ -9,14 +9,15 @@ import math
 
 import numpy as np
 
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.digits import rounded
 from densiflow.models.density.pooling import GOLDEN, pool
 from densiflow.models.density.sorting import sort_and_count
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.ragged import Ragged, peek, select_rows
-from densiflow.models.similarity.traits import Peers
-from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, quantile
+from densiflow.models.similarity.traits import Peers, Traits
+from densiflow.models.structured import Rows
+from densiflow.models.window.summaries import OFFSET_ERROR, QUANTILES, SubWindow, quantile
 
 _READINGS_A_DRAW = 32
 """Of more readings than this many times the draws, an even sample is taken."""
@@ -25,13 +26,13 @@ _SAFE_DIGIT = 20 * OFFSET_ERROR
 
 
 @lean_jit
-def set_weights(traits: Records) -> None:
+def set_weights(traits: Rows[Traits]) -> None:
     """By readings. Windows that are weighed by time share theirs equally, however often each reports."""
     windows = readings = 0.0
     for own in traits:
-        windows, readings = windows + own["timed_weight"], readings + own["timed_weight"] * own["count"]
+        windows, readings = windows + own.timed_weight, readings + own.timed_weight * own.count
     for own in traits:
-        own["weight"] = readings / windows if own["timed_weight"] else own["count"]
+        own.weight = readings / windows if own.timed_weight else own.count
 
 
 @jit
@@ -41,9 +42,9 @@ def pooled_curve(peers: Peers, rows: Ints, draws: int, smooth: bool | np.bool_) 
     others, lists, count = 0, 0, 0.0
     for row in rows:
         if not smooth and _lists_readings(peek(peers.summaries, row), peers.traits[row]):
-            listed[lists], lists, count = row, lists + 1, count + peers.traits[row]["weight"]
+            listed[lists], lists, count = row, lists + 1, count + peers.traits[row].weight
         else:
-            drawn[others], weights[others], others = row, peers.traits[row]["weight"], others + 1
+            drawn[others], weights[others], others = row, peers.traits[row].weight, others + 1
     curves = select_rows(peers.curves, drawn[:others])
     if lists:
         steps = _steps(_readings(peers.summaries, listed[:lists], count, draws * _READINGS_A_DRAW))
@@ -55,24 +56,24 @@ def pooled_curve(peers: Peers, rows: Ints, draws: int, smooth: bool | np.bool_) 
 
 
 @lean_jit
-def _lists_readings(summaries: Records, traits: np.void) -> bool:
-    total, whole = 0.0, traits["timed_weight"] == 0
+def _lists_readings(summaries: Rows[SubWindow], traits: Traits) -> bool:
+    total, whole = 0.0, traits.timed_weight == 0
     for summary in summaries:
-        total += summary["size"]
-        whole &= summary["size"] <= QUANTILES and summary["size"] == math.floor(summary["size"])
+        total += summary.size
+        whole &= summary.size <= QUANTILES and summary.size == math.floor(summary.size)
         if not whole:
             break
-    return bool(whole and total == traits["count"])
+    return bool(whole and total == traits.count)
 
 
 @jit
-def _readings(summaries: Ragged, rows: Ints, count: float, most: int) -> Floats:
+def _readings(summaries: Ragged[Rows[SubWindow]], rows: Ints, count: float, most: int) -> Floats:
     """All `count` of them, or one from each of `most` equal runs."""
     readings = np.empty(min(int(count), most))
     stride, taken, passed, wanted = count / len(readings), 0, 0, 0
     for row in rows:
         for summary in peek(summaries, row):
-            size = int(summary["size"])
+            size = int(summary.size)
             while wanted < passed + size and taken < len(readings):
                 readings[taken] = _reading(summary, (2 * (wanted - passed) + 1) * QUANTILES // (2 * size))
                 taken += 1
@@ -82,8 +83,8 @@ def _readings(summaries: Ragged, rows: Ints, count: float, most: int) -> Floats:
 
 
 @lean_jit
-def _reading(summary: np.void, k: int) -> float:
-    return rounded(quantile(summary, k), abs(summary["offsets"][k]) * _SAFE_DIGIT) + 0.0
+def _reading(summary: SubWindow, k: int) -> float:
+    return rounded(quantile(summary, k), abs(summary.offsets[k]) * _SAFE_DIGIT) + 0.0
 
 
 @jit
@@ -103,8 +104,8 @@ def pooled_moments(peers: Peers, rows: Ints) -> tuple[float, float]:
     total = mean = squares = 0.0
     for row in rows:
         own = peers.traits[row]
-        weight, step = own["weight"], own["mean"] - mean
+        weight, step = own.weight, own.mean - mean
         mean += step * (weight / (total + weight))
-        squares += weight * (own["stddev"] ** 2 + step * step * total / (total + weight))
+        squares += weight * (own.stddev**2 + step * step * total / (total + weight))
         total += weight
     return mean, math.sqrt(squares / total)

@@ -37,7 +37,7 @@ def all_distances(curves: list[Floats], period: float) -> Floats:
 
 
 @jit
-def scratch_for(curves: Ragged) -> Floats:
+def scratch_for(curves: Ragged[Floats]) -> Floats:
     """Room for `score` to work on any two of the curves."""
     longest = 0
     for row in range(len(curves)):
@@ -46,7 +46,7 @@ def scratch_for(curves: Ragged) -> Floats:
 
 
 @jit
-def _score_all(curves: Ragged, period: float) -> Floats:
+def _score_all(curves: Ragged[Floats], period: float) -> Floats:
     scratch, distances, pair = scratch_for(curves), np.empty(len(curves) * (len(curves) - 1) // 2), 0
     for i in range(len(curves)):
         for j in range(i + 1, len(curves)):
@@ -56,7 +56,7 @@ def _score_all(curves: Ragged, period: float) -> Floats:
 
 
 @jit
-def nearest(curves: Ragged, fine: Floats, period: float, found: Floats) -> Ints:
+def nearest(curves: Ragged[Floats], fine: Floats, period: float, found: Floats) -> Ints:
     """Fill in FIELDS numbers for each of a curve's nearest peers, the nearest first. `found` must be all -1.
 
     `fine` holds their sketches. Returns the order of their sums, in which a place is an index.

@@ -24,7 +24,7 @@ _LEVEL_CUTS = _EVEN**3 * (10 - 15 * _EVEN + 6 * _EVEN**2)
 
 
 @jit
-def sketch(curves: Ragged, period: float, sketches: Floats) -> None:
+def sketch(curves: Ragged[Floats], period: float, sketches: Floats) -> None:
     """Fill in one row for each curve.
 
     On the line a block is an integral of the quantile function, narrower in the tails, where outliers are.
@@ -51,7 +51,7 @@ def sketch(curves: Ragged, period: float, sketches: Floats) -> None:
 
 
 @jit
-def _typical(curves: Ragged, period: float) -> Floats:
+def _typical(curves: Ragged[Floats], period: float) -> Floats:
     """Of some curves: on the line their medians, and on a circle their quantiles within a half turn."""
     count, levels = min(len(curves), _SAMPLED), LEVELS if period else _MEDIAN
     values = np.empty(count * len(levels))

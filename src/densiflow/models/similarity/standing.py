@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from densiflow.models.arrays import Floats, Records
+from densiflow.models.arrays import Floats
 from densiflow.models.density.sorting import order_of
 from densiflow.models.jit import jit, lean_jit, plain
 from densiflow.models.similarity.paired import turned
+from densiflow.models.structured import Rows
+from densiflow.models.window.summaries import SubWindow
 
 RATIO_DIGITS = plain(6)
 """The significant digits of a published ratio."""
@@ -16,12 +18,12 @@ _PAST_ZERO = 0.05
 
 
 @lean_jit
-def mean_of(curve: Floats, summaries: Records) -> float:
+def mean_of(curve: Floats, summaries: Rows[SubWindow]) -> float:
     """Of a window's readings, on the line."""
     origin, size, offset = curve[len(curve) // 2, 0], 0.0, 0.0
     for summary in summaries:
-        size += summary["size"]
-        offset += summary["size"] * (summary["centre"] - origin + summary["mean"])
+        size += summary.size
+        offset += summary.size * (summary.centre - origin + summary.mean)
     return float(origin + (offset / size if size else 0.0))
 
 

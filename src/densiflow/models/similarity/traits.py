@@ -10,33 +10,58 @@ from densiflow.models.jit import jit, lean_jit
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.similarity.paired import Paired, paired_sub_windows
 from densiflow.models.similarity.verdict import Bounds, Sample
-
-FROM_DIGEST = (
-    *("count", "effective", "step_inflation", "stddev", "minimum", "maximum"),
-    *("time", "window_start", "window_end", "status", "timed_weight"),
-)
-TRAITS = np.dtype(
-    [(name, "<f8") for name in (*FROM_DIGEST, "weight", "mean", "spread", "name_bytes", *Bounds._fields)]
-    + [("cut", "<i8")]
-)
-"""Of a peer. `cut` is equal for two whose windows are cut into the same sub-windows.
-
-`weight` is its part in the group's pooled density, and is set when that is made. `mean` and `spread`
-are set as the round begins.
-"""
+from densiflow.models.structured import Record, Rows, dtype_of
+from densiflow.models.window.digest import Digest
+from densiflow.models.window.summaries import SubWindow
 
 
-GROUP = np.dtype([(name, "<i8") for name in ("first", "stop", "sensors", "stale")] + [("period", "<f8")])
-"""Those of a group's sensors that share a period, as a range of the peers. `sensors` and `stale` count the
-whole group, or are 0 if its record is of those with another period."""
+class _FromDigest(Record):
+    count: float
+    effective: float
+    step_inflation: float
+    stddev: float
+    minimum: float
+    maximum: float
+    time: float
+    window_start: float
+    window_end: float
+    status: float
+    timed_weight: float
+
+
+class Traits(_FromDigest):
+    """Of a peer."""
+
+    weight: float  # its part in the group's pooled density, set when that is made
+    mean: float  # set as the round begins, as is the next
+    spread: float
+    name_bytes: float
+    epsilon: float  # with the next two, its Bounds
+    delta: float
+    tolerance: float
+    cut: int  # equal for two whose windows are cut into the same sub-windows
+
+
+class PeerGroup(Record):
+    """Those of a group's sensors that share a period, as a range of the peers."""
+
+    first: int
+    stop: int
+    sensors: int  # in the whole group, or 0 if its record is of those with another period
+    stale: int  # likewise
+    period: float
+
+
+FROM_DIGEST = tuple(_FromDigest.__annotations__)
+TRAITS, GROUP = dtype_of(Traits), dtype_of(PeerGroup)
 
 
 class Peers(NamedTuple):
     """Of one or more groups, and in each in order of name."""
 
-    traits: Records
-    curves: Ragged
-    summaries: Ragged
+    traits: Rows[Traits]
+    curves: Ragged[Floats]
+    summaries: Ragged[Rows[SubWindow]]
 
 
 def traits_of(bounds: Bounds, cut: int) -> Records:
@@ -45,24 +70,24 @@ def traits_of(bounds: Bounds, cut: int) -> Records:
 
 
 @jit
-def take_from_digest(traits: np.void, digest: np.void) -> None:
+def take_from_digest(traits: Traits, digest: Digest) -> None:
     for name in literal_unroll(FROM_DIGEST):
         traits[name] = digest[name]
 
 
 @lean_jit
-def sample_of(traits: np.void) -> Sample:
-    inflation = max(traits["count"] / traits["effective"], 1.0)
-    return Sample(traits["effective"], inflation, traits["stddev"], traits["spread"])
+def sample_of(traits: Traits) -> Sample:
+    inflation = max(traits.count / traits.effective, 1.0)
+    return Sample(traits.effective, inflation, traits.stddev, traits.spread)
 
 
 @lean_jit
-def bounds_of(traits: np.void) -> Bounds:
-    return Bounds(traits["epsilon"], traits["delta"], traits["tolerance"])
+def bounds_of(traits: Traits) -> Bounds:
+    return Bounds(traits.epsilon, traits.delta, traits.tolerance)
 
 
 @jit
-def paired_scratch(summaries: Ragged, least: int) -> Floats:
+def paired_scratch(summaries: Ragged[Rows[SubWindow]], least: int) -> Floats:
     """Room for `paired_peers` to work on any two of them."""
     for row in range(len(summaries)):
         least = max(least, len(peek(summaries, row)))
@@ -71,7 +96,7 @@ def paired_scratch(summaries: Ragged, least: int) -> Floats:
 
 @lean_jit
 def paired_peers(
-    a: np.void, b: np.void, of_a: Records, of_b: Records, period: float, scratch: Floats
+    a: Traits, b: Traits, of_a: Rows[SubWindow], of_b: Rows[SubWindow], period: float, scratch: Floats
 ) -> Paired:
     """From their traits and their summaries. Windows that are cut differently share no sub-window."""
-    return paired_sub_windows(of_a[: len(of_a) if a["cut"] == b["cut"] else 0], of_b, period, scratch)
+    return paired_sub_windows(of_a[: len(of_a) if a.cut == b.cut else 0], of_b, period, scratch)

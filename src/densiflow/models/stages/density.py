@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from densiflow.models.arrays import Bools, Ints, Records, grown
+from densiflow.models.arrays import Bools, Floats, Ints, Records, grown
 from densiflow.models.assets import Tags
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.encoded import Encoded
@@ -30,7 +30,7 @@ from densiflow.models.window.sensor import Reading, Sensor, origin_id
 from densiflow.models.window.sensors import CARRIED, NO_STARTS, Sensors
 from densiflow.models.window.snapshots import make_snapshots, quadruples_of
 from densiflow.models.window.time_checks import Decisions, check_time, conclude, refuse, was_set_back
-from densiflow.models.window.walk import walk
+from densiflow.models.window.walk import Batch, Options, walk
 
 _FUTURE = Refusal("future", "more than a day ahead of this machine's clock")
 _DUPLICATE = Refusal("duplicate", "the same time and value as a recent reading")
@@ -102,13 +102,11 @@ class DensityStage:
         starts = (
             NO_STARTS if readings.samples is None else np.append(0, readings.samples.cumsum(dtype=np.int64))
         )
-        at, arrays, pending = 0, sensors.arrays, sensors.pending
+        batch = Batch(links, streams, times, values, starts, origin_ids, vouched)
+        at, pending, options = 0, sensors.pending, Options(now, wall_s, quiet, trusted=False)
         while at < len(streams):
             self._make_room(now, sink)
-            at = walk(
-                arrays.heads, arrays.blocks, arrays.profiles, pending.heads, pending.blocks, pending.count,
-                links, streams, times, values, starts, origin_ids, vouched, at, now, wall_s, quiet, False,
-            )  # fmt: skip
+            at = walk(sensors.arrays, pending, batch, options, at)
             if at < len(streams) and pending.room:
                 samples = values[starts[at] : starts[at + 1]] if len(starts) else values[at : at + 1]
                 reading = Reading(
@@ -324,7 +322,7 @@ class DensityStage:
         sensors.keep_held(sensor)
 
     def _snapshots(
-        self, heads: Records, blocks: Ragged, published: Records, kind: type[DensityRecord]
+        self, heads: Records, blocks: Ragged[Floats], published: Records, kind: type[DensityRecord]
     ) -> tuple[Encoded[DensityRecord], Digests]:
         sensors, rows = self._sensors, heads["row"].tolist()
         names, groups = [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows]
@@ -333,7 +331,7 @@ class DensityStage:
             heads, blocks, names, groups, sensors.profiles, sensors.arrays.profiles, published, kind, tags
         )
 
-    def _record(self, heads: Records, blocks: Ragged, sink: Sink) -> None:
+    def _record(self, heads: Records, blocks: Ragged[Floats], sink: Sink) -> None:
         """Publish history. A value that held through several windows has a record for each that is kept."""
         records, digests = self._snapshots(heads, blocks, self._published[:0], HistoryRecord)
         if heads["whole"].max() == 1:

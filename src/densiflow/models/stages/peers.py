@@ -16,6 +16,7 @@ from densiflow.models.alerts.commands import Accept, Command, Mute
 from densiflow.models.alerts.control import Control
 from densiflow.models.alerts.engine import AlertEngine, Judged, Published
 from densiflow.models.alerts.explanations import Ending
+from densiflow.models.alerts.state import Member
 from densiflow.models.arrays import Ints
 from densiflow.models.assets import Tags
 from densiflow.models.records import AlertKind, GroupRecord, RejectedRecord, utc
@@ -34,7 +35,7 @@ from densiflow.models.window.digest import STALE, Digests
 Round = Callable[[], Iterator[Chunk]]
 """Scores some groups, on any thread. Similarity records come a chunk at a time, and then the groups' own."""
 
-Baselines = Mapping[str, np.void]
+Baselines = Mapping[str, Member]
 """What the alerts have learnt, by sensor."""
 
 _LAYOUT_KEY = layouts.PREFIX + stored_peers.LAYOUT.key
@@ -95,7 +96,7 @@ class PeerStage:
     def __len__(self) -> int:
         return len(self._groups)
 
-    def members(self, group: str) -> Mapping[str, np.void]:
+    def members(self, group: str) -> Mapping[str, Member]:
         """The newest digest of each, as a DIGEST record. Raises KeyError for an unknown group."""
         return {sensor: self._members.latest[row].copy() for sensor, row in self._groups[group].rows.items()}
 

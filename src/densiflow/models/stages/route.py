@@ -21,6 +21,7 @@ from densiflow.models.jit import jit
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
+from densiflow.models.structured import Record, UInt16, dtype_of
 
 FORMAT = 3
 LATER_FORMAT = b"\0densiflow"
@@ -31,7 +32,17 @@ NO_EPOCH = -1
 _PLACE_BITS = 20
 _STREAMS_A_SENSOR = 4
 
-ROW = np.dtype([("sequence", "<i8"), ("time", "<f8"), ("stream", "<u2"), ("samples", "<u2")])
+
+class _Row(Record):
+    """One reading of a pack."""
+
+    sequence: int
+    time: float
+    stream: UInt16
+    samples: UInt16
+
+
+ROW = dtype_of(_Row)
 
 
 class Pack(msgspec.Struct, tag="pack", omit_defaults=True, gc=False):
@@ -299,10 +310,10 @@ def _gather(
             scratch[stream[i]] = found
             distinct[found] = stream[i]
             found += 1
-        rows[row]["sequence"] = sequence[i]
-        rows[row]["time"] = time[i]
-        rows[row]["stream"] = scratch[stream[i]]
-        rows[row]["samples"] = samples[i]
+        rows[row].sequence = sequence[i]
+        rows[row].time = time[i]
+        rows[row].stream = scratch[stream[i]]
+        rows[row].samples = samples[i]
         size += samples[i]
     values = np.empty(size, np.float64)
     size = 0

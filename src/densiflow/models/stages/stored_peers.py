@@ -11,7 +11,7 @@ import numpy as np
 
 from densiflow.errors import IncompatibleStateError
 from densiflow.models import layouts
-from densiflow.models.alerts import rounds, state
+from densiflow.models.alerts import state
 from densiflow.models.alerts.commands import Mute
 from densiflow.models.alerts.groups import GroupKey, StoredAlerts, StoredGroup
 from densiflow.models.alerts.mutes import Mutes
@@ -31,7 +31,7 @@ LAYOUT = layouts.Layout(
     summary=np.zeros(1, SUB_WINDOW),
     member=layouts.leading(state.NEW_MEMBER, state.STORED_MEMBER_BYTES),
     observation=np.zeros(1, state.OBSERVATION),
-    group=layouts.leading(np.zeros(1, rounds.GROUP), rounds.STORED_GROUP_BYTES),
+    group=layouts.leading(np.zeros(1, state.GROUP), state.STORED_GROUP_BYTES),
     round=np.zeros(1, state.ROUND),
 )
 

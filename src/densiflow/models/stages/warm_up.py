@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from densiflow.models.alerts.commands import Accept, Mute, Past
-from densiflow.models.jit import is_cached, jit
+from densiflow.models.compile_cache import note_compiled, was_compiled
 from densiflow.models.ragged import get_row, new_ragged, put_row
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.rules import Profile, Rules
@@ -43,17 +43,12 @@ def warm_up(rules: Rules) -> None:
     _alerts()
     all_distances([_LINE] * 2, 0.0)
     _routing()
-    _last()
+    note_compiled(warm_up)
 
 
 def is_warm() -> bool:
     """Whether a `warm_up` has run to its end with these sources on this processor."""
-    return is_cached(_last)
-
-
-@jit
-def _last() -> None:
-    """Its stamp is of all that this module imports."""
+    return was_compiled(warm_up)
 
 
 def _one_reading() -> Readings:

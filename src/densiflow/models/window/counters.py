@@ -7,11 +7,10 @@ the fall, faster than any so far. None has a rate, and the next starts from it.
 
 import math
 
-import numpy as np
-
 from densiflow.models.density.digits import rounded
 from densiflow.models.jit import lean_jit
 from densiflow.models.limits import MAGNITUDE
+from densiflow.models.window.sensor_arrays import Head
 
 _LEAP, _KNOWN_RISES = 50.0, 3
 """A leap is this many times the highest rate so far, once there have been so many."""
@@ -22,23 +21,23 @@ _DIGITS = 1e-14
 
 
 @lean_jit
-def rate_of(head: np.void, time: float, total: float) -> float:
+def rate_of(head: Head, time: float, total: float) -> float:
     """Per second, since the reading before. NaN if there is none to tell."""
-    if head["metered"] and time <= head["metered_s"]:
+    if head.metered and time <= head.metered_s:
         return math.nan
-    known, before, seconds, leapt = head["metered"], head["meter"], time - head["metered_s"], head["leapt"]
-    head["metered"], head["meter"], head["metered_s"], head["leapt"] = 1, total, time, 0
+    known, before, seconds, leapt = head.metered, head.meter, time - head.metered_s, head.leapt
+    head.metered, head.meter, head.metered_s, head.leapt = 1, total, time, 0
     if not known:
         return math.nan
     if total < before:
-        head["fell_from"] = before
+        head.fell_from = before
         return math.nan
     rate = min(rounded(total - before, abs(total) * _DIGITS) / seconds, MAGNITUDE)
-    if head["fell_from"] and before < head["fell_from"] <= total and rate > head["peak_rate"]:
+    if head.fell_from and before < head.fell_from <= total and rate > head.peak_rate:
         return math.nan
-    sure, leaps = head["rises"] >= _KNOWN_RISES, rate > _LEAP * head["peak_rate"]
+    sure, leaps = head.rises >= _KNOWN_RISES, rate > _LEAP * head.peak_rate
     if leaps and sure and not leapt:
-        head["leapt"], head["peak_rate"] = 1, _DOUBT * head["peak_rate"]
+        head.leapt, head.peak_rate = 1, _DOUBT * head.peak_rate
         return math.nan
-    head["peak_rate"], head["rises"] = max(rate, head["peak_rate"]), head["rises"] + (rate > 0 and not sure)
+    head.peak_rate, head.rises = max(rate, head.peak_rate), head.rises + (rate > 0 and not sure)
     return float(rate)

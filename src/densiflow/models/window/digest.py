@@ -14,6 +14,7 @@ from densiflow.models.assets import Tags
 from densiflow.models.layouts import Layout
 from densiflow.models.records import Status
 from densiflow.models.rules import Profile
+from densiflow.models.structured import Float32, Int16, Record, UInt8, dtype_of
 from densiflow.models.window.evidence import EVIDENCE
 from densiflow.models.window.summaries import SUB_WINDOW
 
@@ -22,39 +23,40 @@ WARMING, LIVE, STALE = map(STATUSES.index, ("warming", "live", "stale"))
 MASS_UNITS = 2.0**31
 """A curve's cumulative masses are whole multiples of one part in this many."""
 
-DIGEST = np.dtype(
-    [
-        ("round", "<i8"),  # index of the last cadence boundary reached
-        ("time", "<f8"),
-        ("window_start", "<f8"),  # NaN in a count window
-        ("window_end", "<f8"),
-        ("total", "<i8"),
-        ("count", "<i8"),  # at least 1: a value that only held counts as that
-        ("samples", "<i8"),  # values in the window: more than `count` if readings are uncertain
-        ("effective", "<i8"),  # how many independent values those are worth
-        ("step_inflation", "<f4"),  # how many consecutive readings are worth one
-        ("stddev", "<f8"),
-        ("minimum", "<f8"),
-        ("maximum", "<f8"),
-        ("last", "<f8"),  # the newest reading
-        ("run", "<i8"),  # how many readings in a row, up to the newest, are equal
-        ("roughness", "<f8"),  # the mean absolute step between consecutive readings
-        ("below", "<f4"),  # the shares of the window past the limits
-        ("above", "<f4"),
-        ("silence_s", "<f8"),  # the silence after which the sensor is stale; 0 if it is known to be offline
-        ("news_s", "<f8"),  # time of the last news that came in place of a reading; 0 for none
-        ("oldest", "<i8"),  # earlier summaries still hold from this sub-window on,
-        ("changed_from", "<i8"),  # and up to this one
-        ("corners", "<i2"),  # rows of its curve
-        ("summaries", "<i2"),
-        ("evidence", "<i2"),
-        ("profile", "<i2"),
-        ("status", "u1"),
-        ("timed_weight", "?"),  # values are weighed by how long they held
-        ("closing", "?"),  # true for the one snapshot made at a boundary
-        ("interim", "?"),  # that boundary is only a sub-window's, so no density record goes with it
-    ]
-)
+
+class Digest(Record):
+    round: int  # index of the last cadence boundary reached
+    time: float
+    window_start: float  # NaN in a count window
+    window_end: float
+    total: int
+    count: int  # at least 1: a value that only held counts as that
+    samples: int  # values in the window: more than `count` if readings are uncertain
+    effective: int  # how many independent values those are worth
+    step_inflation: Float32  # how many consecutive readings are worth one
+    stddev: float
+    minimum: float
+    maximum: float
+    last: float  # the newest reading
+    run: int  # how many readings in a row, up to the newest, are equal
+    roughness: float  # the mean absolute step between consecutive readings
+    below: Float32  # the shares of the window past the limits
+    above: Float32
+    silence_s: float  # the silence after which the sensor is stale; 0 if it is known to be offline
+    news_s: float  # time of the last news that came in place of a reading; 0 for none
+    oldest: int  # earlier summaries still hold from this sub-window on,
+    changed_from: int  # and up to this one
+    corners: Int16  # rows of its curve
+    summaries: Int16
+    evidence: Int16
+    profile: Int16
+    status: UInt8
+    timed_weight: bool  # values are weighed by how long they held
+    closing: bool  # true for the one snapshot made at a boundary
+    interim: bool  # that boundary is only a sub-window's, so no density record goes with it
+
+
+DIGEST = dtype_of(Digest)
 _PARTS = "corners", "summaries", "evidence"
 _CORNER = np.dtype([("value", "<f8"), ("mass", "<u4")])
 LAYOUT = Layout(digest=np.zeros(1, DIGEST), summary=np.zeros(1, SUB_WINDOW), evidence=np.zeros(1, EVIDENCE))

@@ -6,9 +6,10 @@ unique, or if they are finer than a millisecond.
 
 import numpy as np
 
-from densiflow.models.arrays import Floats, Records
+from densiflow.models.arrays import Floats
 from densiflow.models.jit import jit, lean_jit
-from densiflow.models.window.sensor_arrays import RECENT, STRAGGLERS
+from densiflow.models.structured import Rows
+from densiflow.models.window.sensor_arrays import RECENT, STRAGGLERS, Head, ProfileRow
 
 FIELDS = ("seen_s", "unique", "recent", "next", "straggler")
 """Those of a head that this module keeps."""
@@ -36,22 +37,24 @@ def _needed(time: float) -> int:
 
 
 @lean_jit
-def is_duplicate(head: np.void, profile: np.void, time: float, value: float, now: float) -> bool:
+def is_duplicate(head: Head, profile: ProfileRow, time: float, value: float, now: float) -> bool:
     """A time that equals `now` was given on arrival, and says nothing."""
-    if time > head["seen_s"] or time == now or not profile["unique"]:
+    if time > head.seen_s or time == now or not profile.unique:
         return False
-    if head["unique"] < (_needed(time) if time == head["seen_s"] else 0):
+    if head.unique < (_needed(time) if time == head.seen_s else 0):
         return False
     wanted, found = _fingerprint(time, value), False
     for k in range(STRAGGLERS + RECENT):
-        found |= head["recent"][k] == wanted
-    head["unique"] = _PROOF if found else head["unique"]
+        found |= head.recent[k] == wanted
+    head.unique = _PROOF if found else head.unique
     return found
 
 
 @jit
-def repeats(heads: Records, profiles: Records, row: int, time: float, samples: Floats, now: float) -> bool:
-    return is_duplicate(heads[row], profiles[heads[row]["profile"]], time, sum_of(samples), now)
+def repeats(
+    heads: Rows[Head], profiles: Rows[ProfileRow], row: int, time: float, samples: Floats, now: float
+) -> bool:
+    return is_duplicate(heads[row], profiles[heads[row].profile], time, sum_of(samples), now)
 
 
 @lean_jit
@@ -64,28 +67,28 @@ def sum_of(samples: Floats) -> float:
 
 
 @lean_jit
-def note(head: np.void, time: float, value: float) -> None:
+def note(head: Head, time: float, value: float) -> None:
     """Remember a reading that counts. Those out of order have places of their own."""
-    if time == head["seen_s"]:
-        head["unique"] = _PROOF - _PROOF_AFTER_TIE
-    elif time < head["seen_s"]:
-        head["recent"][head["straggler"]] = _fingerprint(time, value)
-        head["straggler"] = (head["straggler"] + 1) % STRAGGLERS
+    if time == head.seen_s:
+        head.unique = _PROOF - _PROOF_AFTER_TIE
+    elif time < head.seen_s:
+        head.recent[head.straggler] = _fingerprint(time, value)
+        head.straggler = (head.straggler + 1) % STRAGGLERS
     else:
-        head["seen_s"], head["unique"] = time, min(head["unique"] + 1, _PROOF)
-        if head["unique"] >= 0:
-            head["recent"][STRAGGLERS + head["next"]] = _fingerprint(time, value)
-            head["next"] = head["next"] + 1 if head["next"] + 1 < RECENT else 0
+        head.seen_s, head.unique = time, min(head.unique + 1, _PROOF)
+        if head.unique >= 0:
+            head.recent[STRAGGLERS + head.next] = _fingerprint(time, value)
+            head.next = head.next + 1 if head.next + 1 < RECENT else 0
 
 
 @lean_jit
-def before_tie(head: np.void, times: Floats) -> int:
+def before_tie(head: Head, times: Floats) -> int:
     """How many of a run's times, which never fall, come before one that may be a duplicate's."""
-    if not len(times) or times[0] < head["seen_s"]:
+    if not len(times) or times[0] < head.seen_s:
         return 0
-    if head["unique"] < _needed(times[0]) and times[-1] == head["seen_s"]:
+    if head.unique < _needed(times[0]) and times[-1] == head.seen_s:
         return len(times)
-    before, unique = head["seen_s"], int(head["unique"])
+    before, unique = head.seen_s, int(head.unique)
     for i in range(len(times)):
         if times[i] == before and unique >= _needed(before):
             return i
@@ -94,20 +97,20 @@ def before_tie(head: np.void, times: Floats) -> int:
 
 
 @lean_jit
-def note_run(head: np.void, times: Floats, values: Floats) -> None:
+def note_run(head: Head, times: Floats, values: Floats) -> None:
     """What `note` does for each. Only those that the last RECENT will not replace need a fingerprint."""
-    if len(times) and times[-1] == head["seen_s"]:
-        head["unique"] = _PROOF - _PROOF_AFTER_TIE
+    if len(times) and times[-1] == head.seen_s:
+        head.unique = _PROOF - _PROOF_AFTER_TIE
         return
-    rises = head["unique"] == _PROOF
+    rises = head.unique == _PROOF
     for i in range(len(times)):
-        rises &= times[i] > (times[i - 1] if i else head["seen_s"])
+        rises &= times[i] > (times[i - 1] if i else head.seen_s)
     if not rises:
         for i in range(len(times)):
             note(head, times[i], values[i])
     elif len(times):
         first = max(len(times) - RECENT, 0)
-        place, recent = (head["next"] + first) % RECENT, head["recent"][STRAGGLERS:]
+        place, recent = (head.next + first) % RECENT, head.recent[STRAGGLERS:]
         for i in range(first, len(times)):
             recent[place], place = _fingerprint(times[i], values[i]), place + 1 if place + 1 < RECENT else 0
-        head["next"], head["seen_s"] = place, times[-1]
+        head.next, head.seen_s = place, times[-1]

@@ -1,8 +1,7 @@
 """When a sensor that `when` leaves out is no longer waited for. Its group learns that from one snapshot."""
 
-import numpy as np
-
 from densiflow.models.jit import lean_jit
+from densiflow.models.window.sensor_arrays import Head, ProfileRow
 
 _LEAST_S = 60.0
 """A count window has no sub-window of time to go by."""
@@ -14,8 +13,8 @@ def is_long_idle(news_s: float, newest_s: float, sub_window_s: float) -> bool:
 
 
 @lean_jit
-def turns_long_idle(head: np.void, profile: np.void, time: float) -> bool:
+def turns_long_idle(head: Head, profile: ProfileRow, time: float) -> bool:
     """Whether news of this time is the first to find the sensor so."""
-    sub_window_s = profile["size"] / profile["ring"] if profile["timed"] else 0.0
-    was = is_long_idle(head["news_s"], head["newest"], sub_window_s)
-    return is_long_idle(time, head["newest"], sub_window_s) and not was
+    sub_window_s = profile.size / profile.ring if profile.timed else 0.0
+    was = is_long_idle(head.news_s, head.newest, sub_window_s)
+    return is_long_idle(time, head.newest, sub_window_s) and not was

@@ -16,9 +16,8 @@ found.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from densiflow.models.jit import lean_jit
+from densiflow.models.window.sensor_arrays import Head
 
 PROOF = 2000.0
 """For each of two tests, so that one steady sensor in 1,000 is ever taken to report on change."""
@@ -52,17 +51,17 @@ class Habits(NamedTuple):
 
 
 @lean_jit
-def habits_of(head: np.void) -> Habits:
+def habits_of(head: Head) -> Habits:
     return Habits(
-        head["last_gap_s"], head["last_step"], head["least_step"], head["mean_step"],
-        head["deadband_evidence"], head["heartbeats"],
+        head.last_gap_s, head.last_step, head.least_step, head.mean_step,
+        head.deadband_evidence, head.heartbeats,
     )  # fmt: skip
 
 
 @lean_jit
-def keep_habits(head: np.void, habits: Habits) -> None:
-    head["last_gap_s"], head["last_step"], head["least_step"], head["mean_step"] = habits[:4]
-    head["deadband_evidence"], head["heartbeats"] = habits.deadband, habits.heartbeats
+def keep_habits(head: Head, habits: Habits) -> None:
+    head.last_gap_s, head.last_step, head.least_step, head.mean_step = habits[:4]
+    head.deadband_evidence, head.heartbeats = habits.deadband, habits.heartbeats
 
 
 @lean_jit
@@ -77,13 +76,13 @@ def is_break(before_s: float, gap_s: float) -> bool:
 
 
 @lean_jit
-def is_suspected(head: np.void) -> bool:
-    return bool(max(head["deadband_evidence"], head["rest_evidence"]) > _SUSPICION)
+def is_suspected(head: Head) -> bool:
+    return bool(max(head.deadband_evidence, head.rest_evidence) > _SUSPICION)
 
 
 @lean_jit
-def has_heartbeat(head: np.void) -> bool:
-    return bool(head["heartbeats"] >= _BEATS)
+def has_heartbeat(head: Head) -> bool:
+    return bool(head.heartbeats >= _BEATS)
 
 
 @lean_jit
@@ -104,32 +103,32 @@ def after_step(habits: Habits, gap_s: float, step: float, longest_s: float, read
 
 
 @lean_jit
-def _bet(head: np.void, before: Habits, gap_s: float, step: float) -> None:
-    head["breaks"] += 1
-    entry, lengthens = 1 / (head["breaks"] * (head["breaks"] + 1.0)), gap_s > before.last_gap_s
+def _bet(head: Head, before: Habits, gap_s: float, step: float) -> None:
+    head.breaks += 1
+    entry, lengthens = 1 / (head.breaks * (head.breaks + 1.0)), gap_s > before.last_gap_s
     of_long, of_short = (step, before.last_step) if lengthens else (before.last_step, step)
     ratio = gap_s / before.last_gap_s if lengthens else before.last_gap_s / gap_s
     if of_long >= of_short * math.sqrt(ratio):  # as a random walk's steps do, and a trend's all the more
         deadband = _GREW
     else:
-        deadband = _WON if of_long < _JUST_OVER * (head["least_step"] or of_short) else 1.0
+        deadband = _WON if of_long < _JUST_OVER * (head.least_step or of_short) else 1.0
     rest = 1 - _STAKE + _STAKE * min(of_short / before.mean_step, _OUTSIZED) if lengthens else 1.0
-    head["deadband_evidence"] = min((head["deadband_evidence"] + entry) * deadband, _MOST)
-    head["rest_evidence"] = min((head["rest_evidence"] + entry) * rest, _MOST)
+    head.deadband_evidence = min((head.deadband_evidence + entry) * deadband, _MOST)
+    head.rest_evidence = min((head.rest_evidence + entry) * rest, _MOST)
 
 
 @lean_jit
-def observe(head: np.void, time: float, value: float, period: float) -> None:
+def observe(head: Head, time: float, value: float, period: float) -> None:
     """Look at a reading that follows others, before it counts, and set `on_change`."""
-    gap_s = time - head["newest"]
-    if gap_s < 0 and not head["on_change"]:  # The gaps so far were not the sensor's own.
-        head["deadband_evidence"] = head["rest_evidence"] = 0.0
+    gap_s = time - head.newest
+    if gap_s < 0 and not head.on_change:  # The gaps so far were not the sensor's own.
+        head.deadband_evidence = head.rest_evidence = 0.0
     if gap_s <= 0:
         return
-    before, step = habits_of(head), step_between(head["holding"], value, period)
-    keep_habits(head, after_step(before, gap_s, step, head["gap_s"], head["total"]))
+    before, step = habits_of(head), step_between(head.holding, value, period)
+    keep_habits(head, after_step(before, gap_s, step, head.gap_s, head.total))
     if is_break(before.last_gap_s, gap_s):
         _bet(head, before, gap_s, step)
-        head["break_s"] = time
-    evidence = max(head["deadband_evidence"], head["rest_evidence"])
-    head["on_change"] = evidence > (1.0 if head["on_change"] else PROOF)
+        head.break_s = time
+    evidence = max(head.deadband_evidence, head.rest_evidence)
+    head.on_change = evidence > (1.0 if head.on_change else PROOF)

@@ -20,6 +20,7 @@ from densiflow.models.density.quadruples import CLUSTERS, QUADRUPLE, absorb
 from densiflow.models.density.single import add_reading
 from densiflow.models.density.sorting import sort_and_count
 from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.window.sensor_arrays import Head, ProfileRow
 
 STEPS, HEADER = 1, 2
 COUNT, SAMPLES, MEAN, SQUARES, LOW, HIGH = range(6)
@@ -133,7 +134,7 @@ def quadruples_in(block: Floats, at: int) -> Records:
     distinct, counts = sort_and_count(values, weights)
     quadruples = np.empty(len(distinct), QUADRUPLE)
     for i in range(len(distinct)):
-        quadruples[i]["mean"], quadruples[i]["count"], quadruples[i]["spread"] = distinct[i], counts[i], 0.0
+        quadruples[i].mean, quadruples[i].count, quadruples[i].spread = distinct[i], counts[i], 0.0
     return quadruples
 
 
@@ -145,15 +146,15 @@ def copy_words(source: Floats, target: Floats) -> None:
 
 
 @jit
-def splice(block: Floats, head: np.void, at: int, removed: int, added: int) -> Floats:
+def splice(block: Floats, head: Head, at: int, removed: int, added: int) -> Floats:
     """Replace words by room for others."""
-    size = head["size"]
-    head["size"] = size + added - removed
-    if at + removed <= head["open_at"]:
-        head["open_at"] += added - removed
+    size = head.size
+    head.size = size + added - removed
+    if at + removed <= head.open_at:
+        head.open_at += added - removed
     source = block
-    if head["size"] > len(block) or len(block) > 2 * (head["size"] + BUFFER):
-        block = np.empty(head["size"] + head["size"] // _SLACK + _SLACK)
+    if head.size > len(block) or len(block) > 2 * (head.size + BUFFER):
+        block = np.empty(head.size + head.size // _SLACK + _SLACK)
         copy_words(source[:at], block)
     tail, target = source[at + removed : size], block[at + added :]
     if added > removed:
@@ -165,26 +166,26 @@ def splice(block: Floats, head: np.void, at: int, removed: int, added: int) -> F
 
 
 @jit
-def find(block: Floats, head: np.void, age: int) -> tuple[Floats, int]:
+def find(block: Floats, head: Head, age: int) -> tuple[Floats, int]:
     """Where the segment of that age starts. It is made if there is none."""
     at = plain(0)
-    while at < head["size"] and age_of(block, at) > age:
+    while at < head.size and age_of(block, at) > age:
         at = end_of(block, at)
-    if at == head["size"] or age_of(block, at) < age:
+    if at == head.size or age_of(block, at) < age:
         block = splice(block, head, at, plain(0), plain(HEADER))
         block[at], block[at + STEPS] = float(age * _AGE), 0.0
     if age == 0:
-        head["open_at"] = at
+        head.open_at = at
     return block, at
 
 
 @jit
-def drop(block: Floats, head: np.void, at: int) -> Floats:
+def drop(block: Floats, head: Head, at: int) -> Floats:
     return splice(block, head, at, end_of(block, at) - at, plain(0))
 
 
 @jit
-def take_weights(block: Floats, head: np.void, at: int) -> Floats:
+def take_weights(block: Floats, head: Head, at: int) -> Floats:
     """Give each of a segment's readings a weight, if they have none."""
     if not is_weighted(block, at):
         first, count = readings_at(block, at), readings_of(block, at)
@@ -196,14 +197,14 @@ def take_weights(block: Floats, head: np.void, at: int) -> Floats:
 
 
 @jit
-def append(block: Floats, head: np.void, profile: np.void, at: int, value: float, weight: float) -> Floats:
+def append(block: Floats, head: Head, profile: ProfileRow, at: int, value: float, weight: float) -> Floats:
     """Add one value to a segment, and compress that if its buffer is then full."""
     count = readings_of(block, at)
     if weight != 1.0:
         block = take_weights(block, head, at)
     end, width = end_of(block, at), 1 + is_weighted(block, at)
-    if end == head["size"] and end + width <= len(block):
-        head["size"] += width
+    if end == head.size and end + width <= len(block):
+        head.size += width
     else:
         block = splice(block, head, end, plain(0), width)
     block[end + width - 1] = weight
@@ -268,7 +269,7 @@ def _summary_of(block: Floats, at: int) -> Floats:
 
 
 @jit
-def _put_summary(block: Floats, head: np.void, at: int, summary: Floats, clusters: int) -> Floats:
+def _put_summary(block: Floats, head: Head, at: int, summary: Floats, clusters: int) -> Floats:
     """Make a summary all that the segment holds."""
     words = MOMENTS + 2 * clusters if clusters else 0
     block = splice(block, head, at + HEADER, end_of(block, at) - at - HEADER, words)
@@ -278,9 +279,9 @@ def _put_summary(block: Floats, head: np.void, at: int, summary: Floats, cluster
 
 
 @jit
-def _absorb(summary: Floats, clusters: int, profile: np.void, values: Floats, weights: Floats) -> int:
+def _absorb(summary: Floats, clusters: int, profile: ProfileRow, values: Floats, weights: Floats) -> int:
     """Merge values into a summary's quadruples, and return how many those then are."""
-    if not profile["single"]:
+    if not profile.single:
         return absorb(summary[MOMENTS:].view(QUADRUPLE), clusters, values, weights)
     for i in range(len(values)):
         add_reading(summary[MOMENTS:], values[i], weights[i] if len(weights) else 1.0)
@@ -288,34 +289,34 @@ def _absorb(summary: Floats, clusters: int, profile: np.void, values: Floats, we
 
 
 @jit
-def compress(block: Floats, head: np.void, profile: np.void, at: int) -> Floats:
+def compress(block: Floats, head: Head, profile: ProfileRow, at: int) -> Floats:
     """Merge a segment's readings into its summary."""
     values, weights = values_and_weights(block, at)
     summary = _summary_of(block, at)
-    add_moments(summary, values, weights, profile["period"])
+    add_moments(summary, values, weights, profile.period)
     clusters = _absorb(summary, clusters_of(block, at), profile, values, weights)
     return _put_summary(block, head, at, summary, clusters)
 
 
 @jit
-def _as_points(segment: Floats, profile: np.void) -> tuple[Floats, Floats]:
+def _as_points(segment: Floats, profile: ProfileRow) -> tuple[Floats, Floats]:
     """Each cluster as two values with its mean and spread, and their weights."""
     estimate, moments = estimate_of(segment, plain(0)), segment[HEADER:]
-    count = 1 if profile["single"] else clusters_of(segment, plain(0))
+    count = 1 if profile.single else clusters_of(segment, plain(0))
     values, weights = np.empty(2 * count), np.empty(2 * count)
     for k in range(count):
-        if profile["single"]:
+        if profile.single:
             weight, mean, spread = estimate[0], estimate[1], math.sqrt(estimate[2])
         else:
             cluster = estimate.view(QUADRUPLE)[k]
-            weight, mean, spread = cluster["count"], cluster["mean"], cluster["spread"]
+            weight, mean, spread = cluster.count, cluster.mean, cluster.spread
         values[2 * k], values[2 * k + 1] = max(mean - spread, moments[LOW]), min(mean + spread, moments[HIGH])
         weights[2 * k] = weights[2 * k + 1] = weight / 2
     return values, weights
 
 
 @jit
-def merge(block: Floats, head: np.void, profile: np.void, at: int, age: int) -> tuple[Floats, int]:
+def merge(block: Floats, head: Head, profile: ProfileRow, at: int, age: int) -> tuple[Floats, int]:
     """Move all that a segment holds to the segment of a greater age. Also returns where that one starts."""
     source = block[at : end_of(block, at)].copy()
     block, into = find(drop(block, head, at), head, age)
@@ -324,7 +325,7 @@ def merge(block: Floats, head: np.void, profile: np.void, at: int, age: int) -> 
         if readings_of(block, into):
             block = compress(block, head, profile, into)
         summary, (values, weights) = _summary_of(block, into), _as_points(source, profile)
-        merge_moments(summary, source[HEADER:], profile["period"])
+        merge_moments(summary, source[HEADER:], profile.period)
         clusters = _absorb(summary, clusters_of(block, into), profile, values, weights)
         block = _put_summary(block, head, into, summary, clusters)
     values, weights = values_and_weights(source, plain(0))
@@ -340,14 +341,14 @@ def merge(block: Floats, head: np.void, profile: np.void, at: int, age: int) -> 
 
 
 @jit
-def scale(block: Floats, head: np.void, profile: np.void, at: int, factor: float) -> Floats:
+def scale(block: Floats, head: Head, profile: ProfileRow, at: int, factor: float) -> Floats:
     """Multiply all of a segment's weights."""
     if clusters_of(block, at):
         block[at + HEADER + COUNT] *= factor
         block[at + HEADER + SQUARES] *= factor
-        block[at + HEADER + MEAN] *= factor if profile["period"] else 1.0
+        block[at + HEADER + MEAN] *= factor if profile.period else 1.0
         for quadruple in estimate_of(block, at).view(QUADRUPLE):
-            quadruple["count"] *= factor
+            quadruple.count *= factor
     if readings_of(block, at):
         block = take_weights(block, head, at)
         for place in range(readings_at(block, at) + 1, end_of(block, at), 2):
@@ -356,12 +357,12 @@ def scale(block: Floats, head: np.void, profile: np.void, at: int, factor: float
 
 
 @jit
-def settle(block: Floats, head: np.void, profile: np.void, exact_words: int) -> Floats:
+def settle(block: Floats, head: Head, profile: ProfileRow, exact_words: int) -> Floats:
     """Compress each sub-window that has over `exact_words` of readings, or is live and has clusters."""
     at = plain(0)
-    while at < head["size"]:
-        words, live = end_of(block, at) - readings_at(block, at), age_of(block, at) % HOLDS < profile["ring"]
-        summarised = clusters_of(block, at) > 0 or profile["single"]
+    while at < head.size:
+        words, live = end_of(block, at) - readings_at(block, at), age_of(block, at) % HOLDS < profile.ring
+        summarised = clusters_of(block, at) > 0 or profile.single
         if words and ((summarised and live) or words > exact_words):
             block = compress(block, head, profile, at)
         at = end_of(block, at)

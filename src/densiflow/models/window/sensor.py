@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import msgspec
-import numpy as np
 
 from densiflow.models.readings import Origin
 from densiflow.models.rules import Shape
-from densiflow.models.window.sensor_arrays import SensorArrays
+from densiflow.models.window.sensor_arrays import Head, SensorArrays
 
 
 class Reading(msgspec.Struct, eq=False, gc=False):
@@ -38,8 +37,8 @@ class Sensor:
     held: list[Reading]
 
     @property
-    def head(self) -> np.void:
-        head: np.void = self.arrays.heads[self.row]
+    def head(self) -> Head:
+        head: Head = self.arrays.heads[self.row]
         return head
 
     @property

@@ -5,13 +5,15 @@ A sensor is a fixed-size head, and a block of `segments` of varying length.
 
 import math
 from collections.abc import Iterable
-from typing import get_args
+from typing import Annotated, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
-from densiflow.models.arrays import Floats, Records, grown
-from densiflow.models.ragged import get_row, new_ragged, put_row
+from densiflow.models.arrays import Bytes, Floats, Ints, Records, grown
+from densiflow.models.ragged import Ragged, get_row, new_ragged, put_row
 from densiflow.models.rules import Profile, Shape, Weight
+from densiflow.models.structured import Float32, Int16, Int32, Record, UInt8, dtype_of
 
 KEPT, REACH = 8, 1024
 """Whole windows that a sensor keeps for late readings at most, and how far back it knows the empty ones."""
@@ -22,105 +24,118 @@ AUTO, BY_TIME = map(get_args(Weight).index, ("auto", "time"))
 EVERYTHING, NOTHING = -(2**62), 2**62
 """For `changed_from`."""
 
-_STORED_FIELDS = [
-    ("earlier", "<i8"),  # readings of before the window started afresh, and a counter's with no rate
-    ("began", "<i8"),  # index of the sub-window in which the window last started afresh
-    ("before_gap", "<f8"),  # readings that it held before that
-    ("arrival_gap_s", "<f8"),  # as gap_s, by the stage's clock
-    ("watched_s", "<f8"),  # how long the stage has listened to the sensor, up to its last reading
-    ("total", "<i8"),
-    ("open", "<i8"),  # index of the open sub-window
-    ("newest", "<f8"),  # time of the newest reading
-    ("last", "<f8"),  # the last value to arrive
-    ("run", "<i8"),  # how many in a row were equal to it
-    ("steps", "<f8"),  # distances between consecutive readings since the open sub-window began, summed
-    ("gap_s", "<f8"),  # longest wait between readings by their own times, slowly forgotten
-    ("heard_s", "<f8"),  # the stage's clock at the last reading
-    ("size", "<i8"),  # words of the block in use
-    ("open_at", "<i8"),  # where the open sub-window's segment starts
-    ("reported_to", "<i8"),  # the alerts have had the evidence of the sub-windows before this one
-    ("origin", "<i8"),  # of the last reading
-    ("stale", "u1"),
+
+class StoredHead(Record):
+    """What a checkpoint keeps of a sensor, besides its block."""
+
+    earlier: int  # readings of before the window started afresh, and a counter's with no rate
+    began: int  # index of the sub-window in which the window last started afresh
+    before_gap: float  # readings that it held before that
+    arrival_gap_s: float  # as gap_s, by the stage's clock
+    watched_s: float  # how long the stage has listened to the sensor, up to its last reading
+    total: int
+    open: int  # index of the open sub-window
+    newest: float  # time of the newest reading
+    last: float  # the last value to arrive
+    run: int  # how many in a row were equal to it
+    steps: float  # distances between consecutive readings since the open sub-window began, summed
+    gap_s: float  # longest wait between readings by their own times, slowly forgotten
+    heard_s: float  # the stage's clock at the last reading
+    size: int  # words of the block in use
+    open_at: int  # where the open sub-window's segment starts
+    reported_to: int  # the alerts have had the evidence of the sub-windows before this one
+    origin: int  # of the last reading
+    stale: UInt8
     # For `holds`.
-    ("holding", "<f8"),  # the value of the newest reading
-    ("held_to", "<f8"),  # how far values have been weighed by time, in sub-windows
-    ("has_holds", "u1"),
-    ("by_time", "u1"),  # the holds are what is published
+    holding: float  # the value of the newest reading
+    held_to: float  # how far values have been weighed by time, in sub-windows
+    has_holds: UInt8
+    by_time: UInt8  # the holds are what is published
     # For `on_change`.
-    ("on_change", "u1"),
-    *((name, "<f8") for name in ("deadband_evidence", "rest_evidence", "breaks", "heartbeats")),
-    *((name, "<f8") for name in ("last_gap_s", "last_step", "least_step", "mean_step")),
-    ("break_s", "<f8"),  # time of the last break in the rhythm
+    on_change: UInt8
+    deadband_evidence: float
+    rest_evidence: float
+    breaks: float
+    heartbeats: float
+    last_gap_s: float
+    last_step: float
+    least_step: float
+    mean_step: float
+    break_s: float  # time of the last break in the rhythm
     # For `history`.
-    ("kept_count", "<i2"),
-    ("kept", "<i8", (KEPT,)),
-    ("kept_newest", "<f8", (KEPT,)),  # time of the newest reading in each of those windows
-    ("kept_uploaded", "u1", (KEPT,)),  # only late readings are in it
-    ("filled", "u1", (REACH // 8,)),  # a bit for each window that has had a reading, modulo REACH
-    ("irregular_until", "<i8"),  # a window's number
-    ("late_window", "<i8"),  # that of the last late reading
-    ("amended", "u1"),  # that window has had a reading since its history record
+    kept_count: Int16
+    kept: Annotated[Ints, "<i8", (KEPT,)]
+    kept_newest: Annotated[Floats, "<f8", (KEPT,)]  # time of the newest reading in each of those windows
+    kept_uploaded: Annotated[Bytes, "u1", (KEPT,)]  # only late readings are in it
+    filled: Annotated[Bytes, "u1", (REACH // 8,)]  # a bit for each window with a reading, modulo REACH
+    irregular_until: int  # a window's number
+    late_window: int  # that of the last late reading
+    amended: UInt8  # that window has had a reading since its history record
     # For `duplicates`.
-    ("seen_s", "<f8"),  # the latest time
-    ("unique", "<i2"),  # times in a row; below 0 after a tie
-    ("next", "u1"),  # places in `recent`
-    ("straggler", "u1"),
-    ("recent", "<u4", (STRAGGLERS + RECENT,)),
+    seen_s: float  # the latest time
+    unique: Int16  # times in a row; below 0 after a tie
+    next: UInt8  # places in `recent`
+    straggler: UInt8
+    recent: Annotated[NDArray[np.uint32], "<u4", (STRAGGLERS + RECENT,)]
     # For `counters`. Zeros at the end are not stored.
-    *((name, "<f8") for name in ("meter", "metered_s", "fell_from")),
-    ("peak_rate", "<f4"),
-    ("metered", "u1"),
-    ("leapt", "u1"),
-    ("rises", "<i2"),
-    ("news_s", "<f8"),  # time of the last news that came in place of a reading; 0 for none
-]
-STORED_HEAD_BYTES = np.dtype(_STORED_FIELDS).itemsize
-HEAD = np.dtype(
-    [
-        *_STORED_FIELDS,
-        # Every tick reads these of every sensor, so they stand together.
-        ("patience_s", "<f8"),  # the silence after which the sensor is stale
-        ("silent_from_s", "<f8"),  # heard_s, moved on by the time that the stage was not listening
-        ("due_s", "<f8"),  # when unpublished readings must be published
-        ("check_s", "<f8"),  # when they may next be compared with the published density
-        ("taken", "u1"),  # 0 in a free row
-        ("heard", "u1"),  # since the last tick
-        ("unpublished", "u1"),
-        ("unchecked", "u1"),  # has readings that were not compared with the published density
-        ("unrecorded", "u1"),  # an amended window has not been published
-        ("unsaved", "u1"),
-        ("closing", "u1"),  # in a copy that waits to be published: it ends a round
-        ("interim", "u1"),  # in such a copy: it ends only a sub-window, and is for the alerts alone
-        ("whole", "<i2"),  # in a copy for history: how many windows, up to this one, it stands for
-        ("round", "<f8"),  # in one that ends a round: the number of the next
-        ("row", "<i4"),
-        ("profile", "<i4"),
-        ("changed_from", "<i8"),  # the oldest sub-window that has changed since the last digest
-        ("closed_by", "<i8"),  # in a copy that ends a round: the sub-window of the next reading
-        ("has_held", "u1"),  # readings wait for a decision on their times
-    ]
-)
-PROFILE = np.dtype(
-    [
-        ("size", "<f8"),
-        ("ring", "<i8"),  # sub-windows
-        ("period", "<f8"),  # 0 for none
-        ("rounds", "<f8"),  # there are `rounds` rounds in `per` seconds or readings
-        ("per", "<f8"),
-        ("silence_s", "<f8"),  # NaN to learn it
-        ("low", "<f8"),  # the limits; an open end is infinite
-        ("high", "<f8"),
-        ("weight", "u1"),
-        ("counter", "?"),
-        ("unique", "?"),  # duplicates are rejected
-        ("interim", "?"),  # the alerts hear of sub-windows that end within a round
-        ("history", "?"),
-        ("timed", "?"),
-        ("single", "?"),
-    ],
-    align=True,
-)
-"""A Profile as compiled code reads it."""
+    meter: float
+    metered_s: float
+    fell_from: float
+    peak_rate: Float32
+    metered: UInt8
+    leapt: UInt8
+    rises: Int16
+    news_s: float  # time of the last news that came in place of a reading; 0 for none
+
+
+class Head(StoredHead):
+    # Every tick reads these of every sensor, so they stand together.
+    patience_s: float  # the silence after which the sensor is stale
+    silent_from_s: float  # heard_s, moved on by the time that the stage was not listening
+    due_s: float  # when unpublished readings must be published
+    check_s: float  # when they may next be compared with the published density
+    taken: UInt8  # 0 in a free row
+    heard: UInt8  # since the last tick
+    unpublished: UInt8
+    unchecked: UInt8  # has readings that were not compared with the published density
+    unrecorded: UInt8  # an amended window has not been published
+    unsaved: UInt8
+    closing: UInt8  # in a copy that waits to be published: it ends a round
+    interim: UInt8  # in such a copy: it ends only a sub-window, and is for the alerts alone
+    whole: Int16  # in a copy for history: how many windows, up to this one, it stands for
+    round: float  # in one that ends a round: the number of the next
+    row: Int32
+    profile: Int32
+    changed_from: int  # the oldest sub-window that has changed since the last digest
+    closed_by: int  # in a copy that ends a round: the sub-window of the next reading
+    has_held: UInt8  # readings wait for a decision on their times
+
+
+HEAD = dtype_of(Head)
+STORED_HEAD_BYTES = dtype_of(StoredHead).itemsize
+
+
+class ProfileRow(Record):
+    """A Profile as compiled code reads it."""
+
+    size: float
+    ring: int  # sub-windows
+    period: float  # 0 for none
+    rounds: float  # there are `rounds` rounds in `per` seconds or readings
+    per: float
+    silence_s: float  # NaN to learn it
+    low: float  # the limits; an open end is infinite
+    high: float
+    weight: UInt8
+    counter: bool
+    unique: bool  # duplicates are rejected
+    interim: bool  # the alerts hear of sub-windows that end within a round
+    history: bool
+    timed: bool
+    single: bool
+
+
+PROFILE = dtype_of(ProfileRow, align=True)
 
 NEW_HEAD = np.zeros(1, HEAD)
 for _field, _value in {
@@ -157,7 +172,7 @@ class SensorArrays:
     def __init__(self, profiles: Records) -> None:
         self.profiles = profiles
         self.heads: Records = np.zeros(0, HEAD)
-        self.blocks = new_ragged(_EMPTY)
+        self.blocks: Ragged[Floats] = new_ragged(_EMPTY)
         self.rows = 0
         """How many have ever been taken."""
         self._free: list[int] = []

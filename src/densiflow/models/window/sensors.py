@@ -9,18 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from densiflow.models import layouts
-from densiflow.models.arrays import Ints, Records
+from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.assets import Tags
 from densiflow.models.jit import jit
 from densiflow.models.ragged import Ragged
 from densiflow.models.rules import Rules
+from densiflow.models.structured import Rows
 from densiflow.models.window import checkpoint, duplicates
 from densiflow.models.window.pending import Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
-from densiflow.models.window.sensor_arrays import EVERYTHING, SensorArrays, profile_records
+from densiflow.models.window.sensor_arrays import EVERYTHING, Head, ProfileRow, SensorArrays, profile_records
 from densiflow.models.window.time_checks import conclude
 from densiflow.models.window.updates import rewind
-from densiflow.models.window.walk import walk
+from densiflow.models.window.walk import Batch, Options, walk
 
 CARRIED = "\0"
 """Parts the name of a profile from the earlier shape that a sensor still has."""
@@ -32,8 +33,10 @@ _EMPTY_BYTES = 1150
 
 
 @jit
-def _rewind(heads: Records, blocks: Ragged, profiles: Records, row: int, time: float) -> None:
-    blocks[row] = rewind(blocks[row], heads[row], profiles[heads[row]["profile"]], time)
+def _rewind(
+    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], row: int, time: float
+) -> None:
+    blocks[row] = rewind(blocks[row], heads[row], profiles[heads[row].profile], time)
 
 
 class Sensors:
@@ -121,13 +124,11 @@ class Sensors:
 
     def count(self, sensor: Sensor, reading: Reading, now: float, *, quiet: bool) -> bool:
         """Add a reading whose time has been accepted, unless it is a duplicate. Pending must have room."""
-        arrays, pending, samples = sensor.arrays, self.pending, np.array(reading.samples, np.float64)
+        samples = np.array(reading.samples, np.float64)
         starts = NO_STARTS if len(samples) == 1 else np.array([0, len(samples)])
-        return walk(
-            arrays.heads, arrays.blocks, arrays.profiles, pending.heads, pending.blocks, pending.count,
-            np.array([sensor.row]), _FIRST, np.array([reading.time]), samples, starts,
-            np.array([origin_id(reading.origin)]), _VOUCHED, 0, now, math.inf, quiet, True,
-        ) > 0  # fmt: skip
+        links, origins = np.array([sensor.row]), np.array([origin_id(reading.origin)])
+        batch = Batch(links, _FIRST, np.array([reading.time]), samples, starts, origins, _VOUCHED)
+        return walk(sensor.arrays, self.pending, batch, Options(now, math.inf, quiet, trusted=True)) > 0
 
     def copy(self, rows: Ints) -> None:
         """Make windows pending as they stand, with their held readings counted. See `Pending.add`."""
@@ -147,7 +148,7 @@ class Sensors:
             if self._conclude_in_scratch(row)["total"] > self.arrays.heads["total"][row]:
                 self.pending.add(self._scratch, _FIRST, whole=True)
 
-    def _conclude_in_scratch(self, row: int) -> np.void:
+    def _conclude_in_scratch(self, row: int) -> Head:
         """Copy a sensor, and count its held readings there. Returns the copy's head."""
         sensor = self.view(row)
         self._scratch.copy_from(self.arrays, row)

@@ -20,8 +20,9 @@ from densiflow.models.ragged import Ragged, get_row, new_ragged, peek, put_row
 from densiflow.models.records import QUANTILE_LABELS, DensityRecord
 from densiflow.models.rules import Profile
 from densiflow.models.scratch import Scratch, clear, new_scratch
+from densiflow.models.structured import Rows
 from densiflow.models.window.dependence import batch_inflation, held_samples, step_inflation
-from densiflow.models.window.digest import DIGEST, LIVE, MASS_UNITS, STALE, STATUSES, WARMING, Digests
+from densiflow.models.window.digest import DIGEST, LIVE, MASS_UNITS, STALE, STATUSES, WARMING, Digest, Digests
 from densiflow.models.window.estimates import (
     QUANTILE_LEVELS,
     Estimate,
@@ -32,7 +33,7 @@ from densiflow.models.window.estimates import (
     single_rows,
 )
 from densiflow.models.window.evidence import EVIDENCE, gather_evidence
-from densiflow.models.window.movement import note_published, shares_beyond
+from densiflow.models.window.movement import Published, note_published, shares_beyond
 from densiflow.models.window.segments import (
     COUNT,
     HIGH,
@@ -45,9 +46,9 @@ from densiflow.models.window.segments import (
     first_under,
     quadruples_in,
 )
-from densiflow.models.window.sensor_arrays import ring_of
+from densiflow.models.window.sensor_arrays import Head, ProfileRow, ring_of
 from densiflow.models.window.statistics import exact_quantiles, mean_and_stddev, pool_readings
-from densiflow.models.window.summaries import LEVELS, SUB_WINDOW, summarise, summarise_single
+from densiflow.models.window.summaries import LEVELS, SUB_WINDOW, SubWindow, summarise, summarise_single
 from densiflow.models.window.updates import round_at
 
 _LEAST_SAMPLES = 8
@@ -68,42 +69,38 @@ _FIGURES = _QUANTILES + len(QUANTILE_LABELS)
 
 
 @lean_jit
-def _status(head: np.void, profile: np.void, digest: np.void) -> int:
-    if head["stale"]:
+def _status(head: Head, profile: ProfileRow, digest: Digest) -> int:
+    if head.stale:
         return STALE
-    if not profile["timed"]:
-        return LIVE if head["total"] >= profile["size"] else WARMING
-    spans = head["open"] - head["began"] >= profile["ring"] - 1
-    if head["by_time"]:
+    if not profile.timed:
+        return LIVE if head.total >= profile.size else WARMING
+    spans = head.open - head.began >= profile.ring - 1
+    if head.by_time:
         return LIVE if spans else WARMING
-    refilled = 0 < _REFILLED * head["before_gap"] <= digest["count"]
-    return LIVE if digest["samples"] >= _LEAST_SAMPLES and (spans or refilled) else WARMING
+    refilled = 0 < _REFILLED * head.before_gap <= digest.count
+    return LIVE if digest.samples >= _LEAST_SAMPLES and (spans or refilled) else WARMING
 
 
 @lean_jit
-def _describe(head: np.void, profile: np.void, moments: Floats, steps: float, digest: np.void) -> None:
+def _describe(head: Head, profile: ProfileRow, moments: Floats, steps: float, digest: Digest) -> None:
     """Fill in the scalars of a digest."""
-    position = head["newest"] if profile["timed"] else float(head["total"])
-    digest["round"] = head["round"] if head["closing"] else round_at(profile, position)
-    digest["time"], digest["total"] = head["newest"], head["earlier"] + head["total"]
-    digest["count"], digest["samples"] = math.floor(moments[COUNT] + 0.5), moments[SAMPLES]
-    digest["minimum"], digest["maximum"] = moments[LOW], moments[HIGH]
-    digest["last"], digest["run"], digest["roughness"] = head["last"], head["run"], steps / moments[COUNT]
-    if head["by_time"]:
-        digest["count"], digest["roughness"] = max(math.floor(steps + 0.5), 1), head["mean_step"]
-        digest["samples"], digest["timed_weight"] = digest["count"], True
-    digest["silence_s"], digest["closing"], digest["profile"] = (
-        head["patience_s"],
-        head["closing"],
-        head["profile"],
-    )
-    digest["news_s"], digest["interim"] = head["news_s"], head["interim"]
-    digest["oldest"], digest["changed_from"] = head["open"] - profile["ring"] + 1, head["changed_from"]
-    digest["window_start"], digest["window_end"] = math.nan, head["newest"]
-    if profile["timed"]:
-        digest["window_start"] = max(digest["oldest"] * profile["size"] / profile["ring"], YEAR_1_S)
-        digest["window_end"] = min((head["open"] + 1) * profile["size"] / profile["ring"], YEAR_9999_END_S)
-    digest["status"] = _status(head, profile, digest)
+    position = head.newest if profile.timed else float(head.total)
+    digest.round = int(head.round if head.closing else round_at(profile, position))
+    digest.time, digest.total = head.newest, head.earlier + head.total
+    digest.count, digest.samples = math.floor(moments[COUNT] + 0.5), moments[SAMPLES]
+    digest.minimum, digest.maximum = moments[LOW], moments[HIGH]
+    digest.last, digest.run, digest.roughness = head.last, head.run, steps / moments[COUNT]
+    if head.by_time:
+        digest.count, digest.roughness = max(math.floor(steps + 0.5), 1), head.mean_step
+        digest.samples, digest.timed_weight = digest.count, True
+    digest.silence_s, digest.news_s, digest.profile = head.patience_s, head.news_s, head.profile
+    digest.closing, digest.interim = bool(head.closing), bool(head.interim)
+    digest.oldest, digest.changed_from = head.open - profile.ring + 1, head.changed_from
+    digest.window_start, digest.window_end = math.nan, head.newest
+    if profile.timed:
+        digest.window_start = max(digest.oldest * profile.size / profile.ring, YEAR_1_S)
+        digest.window_end = min((head.open + 1) * profile.size / profile.ring, YEAR_9999_END_S)
+    digest.status = _status(head, profile, digest)
 
 
 @jit
@@ -119,13 +116,13 @@ def _packed(estimate: Estimate, figures: Floats) -> Floats:
 
 @jit
 def _estimate(
-    heads: Records,
-    blocks: Ragged,
-    profiles: Records,
-    rows: Records,
+    heads: Rows[Head],
+    blocks: Ragged[Floats],
+    profiles: Rows[ProfileRow],
+    rows: Rows[Digest],
     figures: Floats,
-    numbers: Ragged,
-    curves: Ragged,
+    numbers: Ragged[Floats],
+    curves: Ragged[Floats],
     scratch: Scratch,
 ) -> None:
     """Fill in each window's digest row and figures, and append its packed density and its curve.
@@ -136,41 +133,41 @@ def _estimate(
     for i in range(len(heads)):
         clear(scratch)
         head, block, own = heads[i], peek(blocks, i), borrowed(figures)[i]
-        profile, size = profiles[head["profile"]], head["size"]
+        profile, size = profiles[head.profile], head.size
         moments, steps, clusters, distinct, counts = pool_readings(block, size, profile, scratch)
         _describe(head, profile, moments, steps, rows[i])
-        period, quantiles = profile["period"], own[_QUANTILES:]
+        period, quantiles = profile.period, own[_QUANTILES:]
         own[_MEAN], own[_STDDEV] = mean_and_stddev(moments, period)
-        rows[i]["stddev"] = own[_STDDEV]
+        rows[i].stddev = own[_STDDEV]
         own[_BELOW] = own[_ABOVE] = 0.0
-        if moments[LOW] < profile["low"] or moments[HIGH] > profile["high"]:
+        if moments[LOW] < profile.low or moments[HIGH] > profile.high:
             own[_BELOW], own[_ABOVE] = shares_beyond(block, size, profile, moments[SAMPLES])
-        rows[i]["below"], rows[i]["above"] = own[_BELOW], own[_ABOVE]
-        own[_BELOW] = own[_BELOW] if math.isfinite(profile["low"]) else math.nan
-        own[_ABOVE] = own[_ABOVE] if math.isfinite(profile["high"]) else math.nan
-        own[_COUNT], own[_WEIGHT], samples = rows[i]["count"], rows[i]["count"], moments[SAMPLES]
+        rows[i].below, rows[i].above = own[_BELOW], own[_ABOVE]
+        own[_BELOW] = own[_BELOW] if math.isfinite(profile.low) else math.nan
+        own[_ABOVE] = own[_ABOVE] if math.isfinite(profile.high) else math.nan
+        own[_COUNT], own[_WEIGHT], samples = rows[i].count, rows[i].count, moments[SAMPLES]
         scale = samples / moments[COUNT] if samples > moments[COUNT] + 0.5 else 1.0
         most, to_readings = samples, 1.0
-        if head["by_time"]:
+        if head.by_time:
             own[_COUNT], own[_WEIGHT] = math.floor(steps + 0.5), moments[COUNT]
             most, to_readings = (
-                held_samples(block, size, profile["ring"], moments),
-                rows[i]["count"] / moments[COUNT],
+                held_samples(block, size, profile.ring, moments),
+                rows[i].count / moments[COUNT],
             )
             samples = max(samples, _HELD_SAMPLES)
             scale = samples / moments[COUNT]
-        batches = 1.0 if period else batch_inflation(block, size, profile["ring"], moments, to_readings)
-        rows[i]["effective"] = max(round(min(rows[i]["samples"] / batches, most)), 1)
-        if profile["single"]:
+        batches = 1.0 if period else batch_inflation(block, size, profile.ring, moments, to_readings)
+        rows[i].effective = max(round(min(rows[i].samples / batches, most)), 1)
+        if profile.single:
             numbers.append(np.empty(0))
             curves.append(np.empty((0, 2)))
             continue
         estimate = estimate_clustered(
-            block, size, profile["ring"], moments, scale, clusters, distinct, counts, scratch
+            block, size, profile.ring, moments, scale, clusters, distinct, counts, scratch
         )
         round_estimate(estimate, moments[LOW], moments[HIGH], samples)
         curve = curve_of_estimate(estimate)
-        if clusters or head["by_time"] or moments[SAMPLES] != moments[COUNT]:
+        if clusters or head.by_time or moments[SAMPLES] != moments[COUNT]:
             estimated_quantiles(curve, estimate[2], period, quantiles)
         else:
             exact_quantiles(distinct, counts, moments[COUNT], own[_MEAN], period, QUANTILE_LEVELS, quantiles)
@@ -179,88 +176,88 @@ def _estimate(
 
 
 @jit
-def _summarise(block: Floats, head: np.void, profile: np.void, scale: float, summaries: Records) -> int:
+def _summarise(
+    block: Floats, head: Head, profile: ProfileRow, scale: float, summaries: Rows[SubWindow]
+) -> int:
     """Summarise the changed sub-windows. Returns how many."""
     at, made = plain(0), 0
-    while at < head["size"]:
-        index = head["open"] - age_of(block, at)
-        if index >= head["changed_from"]:
-            summaries[made]["index"] = index
-            if profile["single"]:
+    while at < head.size:
+        index = head.open - age_of(block, at)
+        if index >= head.changed_from:
+            summaries[made].index = index
+            if profile.single:
                 summarise_single(estimate_of(block, at), scale, summaries[made])
             else:
-                summarise(quadruples_in(block, at), profile["period"], scale, summaries[made])
+                summarise(quadruples_in(block, at), profile.period, scale, summaries[made])
             made += 1
         at = end_of(block, at)
     return made
 
 
 @jit
-def _allow_for_steps(digest: np.void, curve: Floats, period: float) -> None:
+def _allow_for_steps(digest: Digest, curve: Floats, period: float) -> None:
     """Steps are between the means of uncertain readings, and then say nothing beside the density."""
-    count, certain = float(digest["count"]), digest["samples"] == digest["count"]
-    digest["step_inflation"] = step_inflation(curve, period, digest["roughness"], count) if certain else 1.0
-    digest["effective"] = min(
-        digest["effective"], max(round(digest["samples"] / digest["step_inflation"]), 1)
-    )
+    count, certain = float(digest.count), digest.samples == digest.count
+    digest.step_inflation = step_inflation(curve, period, digest.roughness, count) if certain else 1.0
+    digest.effective = min(digest.effective, max(round(digest.samples / digest.step_inflation), 1))
 
 
 @jit
 def _gather(
-    heads: Records, blocks: Ragged, profiles: Records, rows: Records, numbers: Ragged, curves: Ragged,
-    figures: Floats, published: Records,
+    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], rows: Rows[Digest],
+    numbers: Ragged[Floats], curves: Ragged[Floats], figures: Floats, published: Rows[Published],
 ) -> tuple[Floats, Floats, Records]:  # fmt: skip
     """All packed densities, curves and summaries, end to end. Notes what each sensor has `published`."""
     words = corner_count = most = 0
     for i in range(len(heads)):
         words, corner_count = words + len(peek(numbers, i)), corner_count + len(peek(curves, i))
-        most += min(
-            max(heads[i]["open"] + 1 - heads[i]["changed_from"], 0), profiles[heads[i]["profile"]]["ring"]
-        )
+        most += min(max(heads[i].open + 1 - heads[i].changed_from, 0), profiles[heads[i].profile].ring)
     flat, corners, summaries = np.empty(words), np.empty((corner_count, 2)), np.empty(most, SUB_WINDOW)
     words = corner_count = made = 0
     for i in range(len(heads)):
-        head, curve, digest, profile = heads[i], peek(curves, i), rows[i], profiles[heads[i]["profile"]]
+        head, curve, digest, profile = heads[i], peek(curves, i), rows[i], profiles[heads[i].profile]
         copy_words(peek(numbers, i), flat[words:])
         for k in range(len(curve)):
             corners[corner_count + k, 0] = curve[k, 0]
             corners[corner_count + k, 1] = np.rint(curve[k, 1] * MASS_UNITS) / MASS_UNITS
-        digest["corners"] = len(curve)
-        _allow_for_steps(digest, curve, profile["period"])
-        scale = digest["samples"] / figures[i, _WEIGHT]
-        digest["summaries"] = _summarise(peek(blocks, i), head, profile, scale, summaries[made:])
+        digest.corners = len(curve)
+        _allow_for_steps(digest, curve, profile.period)
+        scale = digest.samples / figures[i, _WEIGHT]
+        digest.summaries = _summarise(peek(blocks, i), head, profile, scale, summaries[made:])
         words, corner_count, made = (
             words + len(peek(numbers, i)),
             corner_count + len(curve),
-            made + digest["summaries"],
+            made + digest.summaries,
         )
-        if len(published) and not head["interim"]:
-            own = published[head["row"]]
-            quantiles_of(curve, 0.0, LEVELS, own["probes"][:])
+        if len(published) and not head.interim:
+            own = published[head.row]
+            quantiles_of(curve, 0.0, LEVELS, own.probes[:])
             note_published(peek(blocks, i), head, profile, own)
     return flat, corners, summaries[:made]
 
 
 @jit
-def _evidence(heads: Records, blocks: Ragged, profiles: Records, rows: Records) -> Records:
+def _evidence(
+    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], rows: Rows[Digest]
+) -> Records:
     most = made = 0
     for head in heads:
-        if head["closing"]:
-            most += min(max(head["open"] + 1 - head["reported_to"], 0), profiles[head["profile"]]["ring"])
+        if head.closing:
+            most += min(max(head.open + 1 - head.reported_to, 0), profiles[head.profile].ring)
     evidence = np.empty(most, EVIDENCE)
     for i in range(len(heads)):
-        if heads[i]["closing"]:
-            rows[i]["evidence"] = gather_evidence(
-                peek(blocks, i), heads[i], profiles[heads[i]["profile"]], evidence[made:]
+        if heads[i].closing:
+            rows[i].evidence = gather_evidence(
+                peek(blocks, i), heads[i], profiles[heads[i].profile], evidence[made:]
             )
-            made += rows[i]["evidence"]
+            made += rows[i].evidence
     return evidence[:made]
 
 
 def make_snapshots(
-    heads: Records, blocks: Ragged, sensors: list[str], groups: list[str], profiles: Sequence[Profile],
-    profile_records: Records, published: Records, kind: type[DensityRecord] = DensityRecord,
-    tags: Sequence[Tags | None] = (),
+    heads: Records, blocks: Ragged[Floats], sensors: list[str], groups: list[str],
+    profiles: Sequence[Profile], profile_records: Records, published: Records,
+    kind: type[DensityRecord] = DensityRecord, tags: Sequence[Tags | None] = (),
 ) -> tuple[Encoded[DensityRecord], Digests]:  # fmt: skip
     """Of pending windows, whose names and groups are given. `published` is updated unless it is empty."""
     rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))
@@ -285,12 +282,12 @@ def make_snapshots(
 
 
 def _single(
-    block: Floats, head: np.void, profile: Profile, row: np.void, figures: Floats
+    block: Floats, head: Head, profile: Profile, row: Digest, figures: Floats
 ) -> tuple[Floats, Floats]:
     """The packed density and the curve of the published method."""
-    density = single_density(single_rows(block, head["size"], ring_of(profile.shape)), profile.kernel)
+    density = single_density(single_rows(block, head.size, ring_of(profile.shape)), profile.kernel)
     estimate = density.edges.copy(), density.mass.copy(), density.atom_values, density.atom_masses
-    round_estimate(estimate, row["minimum"], row["maximum"], _SINGLE_SAMPLES)
+    round_estimate(estimate, row.minimum, row.maximum, _SINGLE_SAMPLES)
     curve = curve_of(Density(*estimate), profile.shape.period)
     estimated_quantiles(curve, density.atom_values, float(profile.shape.period or 0), figures[_QUANTILES:])
     return _packed(estimate, figures), curve
@@ -365,12 +362,12 @@ def _limits(profile: Profile) -> dict[str, float] | None:
     return {end: value for end, value in ends if math.isfinite(value)} or None
 
 
-def quadruples_of(block: Floats, head: np.void, profile: np.void) -> list[Quadruple]:
+def quadruples_of(block: Floats, head: Head, profile: ProfileRow) -> list[Quadruple]:
     """Of a pending window: oldest sub-window first, and within one in order of mean."""
-    found, at = [], first_under(block, profile["ring"])
-    while at < head["size"]:
-        start = float((head["open"] - age_of(block, at)) * profile["size"] / profile["ring"])
-        if profile["single"]:
+    found, at = [], first_under(block, profile.ring)
+    while at < head.size:
+        start = float((head.open - age_of(block, at)) * profile.size / profile.ring)
+        if profile.single:
             count, mean, variance, _ = estimate_of(block, at).tolist()
             found.append(Quadruple(start, count, mean, math.sqrt(variance)))
         else:

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from densiflow.models.arrays import Ints, Records
+from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.ragged import Ragged, peek
-from densiflow.models.window.movement import has_moved
+from densiflow.models.structured import Rows
+from densiflow.models.window.movement import Published, has_moved
 from densiflow.models.window.on_change import has_heartbeat
-from densiflow.models.window.sensor_arrays import BY_TIME
+from densiflow.models.window.sensor_arrays import BY_TIME, Head, ProfileRow
 from densiflow.models.window.updates import GAP_MEMORY
 
 _REFRESH, _STALE, _FORGET = range(3)
@@ -39,47 +40,43 @@ _GAPS, _GAPS_WHILE_NEW = 4, 20
 
 
 @lean_jit
-def _patience_s(head: np.void, profile: np.void) -> float:
+def _patience_s(head: Head, profile: ProfileRow) -> float:
     """The silence after which the sensor is stale."""
-    if not math.isnan(profile["silence_s"]):
-        return float(profile["silence_s"])
+    if not math.isnan(profile.silence_s):
+        return float(profile.silence_s)
     first_floor, floor = _FIRST_SILENCE_S, _LEAST_SILENCE_S
-    if profile["timed"]:
-        first_floor = profile["size"]
-        floor = min(first_floor, max(first_floor / profile["ring"], _LEAST_SILENCE_S))
-    floor = first_floor if head["watched_s"] < first_floor else floor
-    learnt = (_GAPS + _GAPS_WHILE_NEW / max(head["total"], 1)) * head["gap_s"]
-    lone = _LONE_READING_S if head["total"] + head["has_held"] <= 1 else 0.0
-    unsteady = head["total"] < _GAPS_WHILE_NEW or head["newest"] - head["break_s"] < _ON_CHANGE_S
-    holds = (
-        unsteady or head["on_change"]
-        if profile["weight"] == BY_TIME
-        else head["on_change"] and head["by_time"]
-    )
+    if profile.timed:
+        first_floor = profile.size
+        floor = min(first_floor, max(first_floor / profile.ring, _LEAST_SILENCE_S))
+    floor = first_floor if head.watched_s < first_floor else floor
+    learnt = (_GAPS + _GAPS_WHILE_NEW / max(head.total, 1)) * head.gap_s
+    lone = _LONE_READING_S if head.total + head.has_held <= 1 else 0.0
+    unsteady = head.total < _GAPS_WHILE_NEW or head.newest - head.break_s < _ON_CHANGE_S
+    holds = unsteady or head.on_change if profile.weight == BY_TIME else head.on_change and head.by_time
     floor = max(floor, _ON_CHANGE_S) if holds and not has_heartbeat(head) else floor
-    return float(max(max(learnt, _GAPS * head["arrival_gap_s"]), max(floor, lone)))
+    return float(max(max(learnt, _GAPS * head.arrival_gap_s), max(floor, lone)))
 
 
 @lean_jit
-def _learn(head: np.void, profile: np.void, now: float) -> None:
+def _learn(head: Head, profile: ProfileRow, now: float) -> None:
     """From the arrivals since the last tick."""
-    if head["heard"]:
-        gap = head["heard_s"] - head["silent_from_s"]
+    if head.heard:
+        gap = head.heard_s - head.silent_from_s
         if gap > 0:
-            head["arrival_gap_s"] = max(gap, head["arrival_gap_s"] - gap / GAP_MEMORY)
-            head["watched_s"] += gap
-        head["heard"], head["silent_from_s"] = 0, head["heard_s"]
+            head.arrival_gap_s = max(gap, head.arrival_gap_s - gap / GAP_MEMORY)
+            head.watched_s += gap
+        head.heard, head.silent_from_s = 0, head.heard_s
     else:
-        head["silent_from_s"] = now
-    if head["due_s"] == -math.inf:
-        head["due_s"] = min(head["heard_s"], now) + _FIRST_SNAPSHOT_S
-        head["check_s"] = math.inf
-    head["patience_s"] = _patience_s(head, profile)
+        head.silent_from_s = now
+    if head.due_s == -math.inf:
+        head.due_s = min(head.heard_s, now) + _FIRST_SNAPSHOT_S
+        head.check_s = math.inf
+    head.patience_s = _patience_s(head, profile)
 
 
 @jit
 def review(
-    heads: Records, blocks: Ragged, profiles: Records, published: Records,
+    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], published: Rows[Published],
     now: float, deaf_s: float, retention_s: float, horizon_s: float,
 ) -> tuple[Ints, Ints, Ints]:  # fmt: skip
     """The rows that must be published within `horizon_s`, those that turn stale, and those to forget.
@@ -90,24 +87,24 @@ def review(
     found, counts = np.empty((3, len(heads)), np.int64), np.zeros(3, np.int64)
     for row in range(len(heads)):
         head, need = heads[row], -1
-        if not head["taken"]:
+        if not head.taken:
             continue
-        if head["heard"] or math.isnan(head["silent_from_s"]):
-            _learn(head, profiles[head["profile"]], now)
-        if head["unchecked"] and len(published) and now >= head["check_s"] and head["due_s"] > now:
-            head["unchecked"], head["check_s"] = 0, now + CHECK_EVERY_S
-            profile = profiles[head["profile"]]
-            unknown = head["has_held"] or not head["total"]
+        if head.heard or math.isnan(head.silent_from_s):
+            _learn(head, profiles[head.profile], now)
+        if head.unchecked and len(published) and now >= head.check_s and head.due_s > now:
+            head.unchecked, head.check_s = 0, now + CHECK_EVERY_S
+            profile = profiles[head.profile]
+            unknown = head.has_held or not head.total
             if unknown or has_moved(peek(blocks, row), head, profile, published[row]):
-                head["due_s"] = now
-        if head["unpublished"] and head["due_s"] < now + horizon_s:
+                head.due_s = now
+        if head.unpublished and head.due_s < now + horizon_s:
             need = _REFRESH
-        silent_s = now - head["silent_from_s"]
+        silent_s = now - head.silent_from_s
         if deaf_s >= 0:
-            head["silent_from_s"] = min(head["silent_from_s"] + deaf_s, now)
-        elif silent_s > min(retention_s, head["patience_s"]) and now - head["heard_s"] > retention_s:
+            head.silent_from_s = min(head.silent_from_s + deaf_s, now)
+        elif silent_s > min(retention_s, head.patience_s) and now - head.heard_s > retention_s:
             need = _FORGET
-        elif silent_s > head["patience_s"] and not head["stale"]:
+        elif silent_s > head.patience_s and not head.stale:
             need = _STALE
         if need >= 0:
             found[need, counts[need]] = row

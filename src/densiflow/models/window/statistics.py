@@ -27,6 +27,7 @@ from densiflow.models.window.segments import (
     readings_at,
     readings_of,
 )
+from densiflow.models.window.sensor_arrays import ProfileRow
 
 _LEAST_RESULTANT = 1e-16
 """Angles that cancel exactly would have an infinite standard deviation."""
@@ -58,23 +59,23 @@ def loose_readings(block: Floats, size: int, ring: int, scratch: Scratch) -> tup
 
 @jit
 def pool_readings(
-    block: Floats, size: int, profile: np.void, scratch: Scratch
+    block: Floats, size: int, profile: ProfileRow, scratch: Scratch
 ) -> tuple[Floats, float, int, Floats, Floats]:
     """The window's moments, its summed steps and its number of clusters; then the distinct values of its
     loose readings, in order, and their counts."""
     moments = floats(scratch, plain(MOMENTS))
     for i in range(MOMENTS):
         moments[i] = 0.0
-    at, steps, clusters = first_under(block, profile["ring"]), 0.0, 0
+    at, steps, clusters = first_under(block, profile.ring), 0.0, 0
     while at < size:
         steps += block[at + STEPS]
         clusters += clusters_of(block, at)
         if clusters_of(block, at):
-            merge_moments(moments, block[at + HEADER :], profile["period"])
+            merge_moments(moments, block[at + HEADER :], profile.period)
         at = end_of(block, at)
-    values, weights = loose_readings(block, size, profile["ring"], scratch)
+    values, weights = loose_readings(block, size, profile.ring, scratch)
     if len(values):
-        add_moments(moments, values, weights, profile["period"])
+        add_moments(moments, values, weights, profile.period)
     distinct, counts = sort_and_count_in(floats(scratch, room_to_sort(len(values))), values, weights)
     return moments, steps, clusters, distinct, counts
 
