@@ -61,7 +61,8 @@ def test_kernels_run_where_no_cache_folder_can_be_written(tmp_path):
         folder.touch()
     nowhere = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(tmp_path / "file"))
     program = (
-        "from densiflow.models import compile_cache as c, partitioning as p; c.note_compiled(p.key_partitions);"
+        "from densiflow.models import compile_cache as c, partitioning as p;"
+        "c.note_compiled(p.key_partitions);"
         "print(c.can_cache(), *p.key_partitions([b'pump'], 1), c.was_compiled(p.key_partitions))"
     )
     assert output_of(program, tmp_path, nowhere) == ["False", "0", "False"]

@@ -11,6 +11,9 @@ from densiflow.models.compile_cache import can_cache, stamped
 P = ParamSpec("P")
 R = TypeVar("R")
 
+if numba.config.DISABLE_JIT:
+    np.seterr(all="ignore")  # Compiled code wraps integers and divides by zero without a warning.
+
 plain = cast(Callable[[int], int], np.int64)
 """Wraps a constant that compiled code passes on. numba would compile the callee anew for each literal."""
 

@@ -78,7 +78,7 @@ def end_window(head: Head, profile: ProfileRow, following: int, had_readings: bo
     """The open window ends, and the `following` one begins."""
     ended = head.open // profile.ring
     for window in range(max(ended + 1, following - REACH + 1), following + 1):
-        head.filled[window % REACH // 8] &= ~(1 << window % 8)
+        head.filled[window % REACH // 8] &= 0xFF ^ 1 << window % 8
     if following > ended + 1:
         head.irregular_until = following + KEPT
     for place in range(head.kept_count - 1, -1, -1):
