@@ -73,9 +73,25 @@ def dtype_of(record: type[Record], *, align: bool = False) -> np.dtype[Any]:
     for name, kind in get_type_hints(record, include_extras=True).items():
         fields.append((name, *(get_args(kind)[1:] or [_PLAIN[kind]])))
         setattr(record, name, _field(name, (get_args(kind) or [kind])[0]))
-    description: Any = record, np.dtype(fields, align)
+    # A type with a class of its own forgets its alignment, so the offsets come from a copy without classes.
+    bare: Any = np.dtype([(name, _bare(np.dtype(kind)), *shape) for name, kind, *shape in fields], align)
+    layout = {
+        "names": bare.names,
+        "formats": [np.dtype([field])[0] for field in fields],
+        "offsets": [bare.fields[name][1] for name in bare.names],
+        "itemsize": bare.itemsize,
+        "aligned": align,
+    }
+    description: Any = record, layout
     dtype: np.dtype[Any] = np.dtype(description, align)
     return dtype
+
+
+def _bare(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.subdtype:
+        return np.dtype((_bare(dtype.base), dtype.shape))
+    fields = [(name, _bare(dtype[name])) for name in dtype.names or ()]
+    return np.dtype(fields, dtype.isalignedstruct) if fields else dtype
 
 
 def _field(name: str, kind: type) -> property:
