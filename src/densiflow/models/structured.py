@@ -7,7 +7,7 @@
     POINT = dtype_of(Point)
 
 `np.zeros(n, POINT)[0].x` then works in compiled code and in Python. An array that compiled code has made
-comes back with numpy's plain records, whose fields Python reaches as `point["x"]`.
+comes back with numpy's plain records, whose fields Python reaches as `point["x"]`, or through `typed`.
 """
 
 from collections.abc import Iterator
@@ -85,6 +85,12 @@ def dtype_of(record: type[Record], *, align: bool = False) -> np.dtype[Any]:
     description: Any = record, layout
     dtype: np.dtype[Any] = np.dtype(description, align)
     return dtype
+
+
+def typed(records: Rows[R], dtype: np.dtype[Any]) -> Rows[R]:
+    """An array of plain records, such as compiled code returns, with the class that `dtype` has."""
+    rows: Any = np.asarray(records).view(dtype)
+    return rows  # type: ignore[no-any-return]
 
 
 def _bare(dtype: np.dtype[Any]) -> np.dtype[Any]:

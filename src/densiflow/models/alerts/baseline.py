@@ -36,7 +36,7 @@ def restart(member: Member) -> None:
     """Forget the sensor's own past. What is known of its peers stays."""
     forget_series(member, PAST, GAP)
     sums.clear(member.sums[DRIFT])
-    member.weights[:] = 0
+    member.level_weight = member.noise_weight = 0
     member.hours[:] = math.nan
     member.born = member.last_level = math.nan
     member.age, member.hour_weight, member.drifted_s, member.departures = 0, 0.0, 0.0, 0.0
@@ -47,9 +47,9 @@ def begin(member: Member, observation: Observation) -> None:
     """A mean that has learnt nothing is the first value that comes."""
     if math.isnan(member.born):
         member.born, member.origin = observation.position, observation.level
-    if not member.weights[0]:
+    if not member.level_weight:
         member.mean_level = member.anchor = observation.level
-    if not member.weights[1]:
+    if not member.noise_weight:
         member.mean_noise = measure_of(observation, NOISE)
 
 
@@ -85,14 +85,16 @@ def _within_limits(member: Member, series: int, residual: float) -> float:
 @lean_jit
 def learn(member: Member, observation: Observation, level: float, constants: Constants) -> None:
     longest, noise = memory(member, constants), measure_of(observation, NOISE)
-    member.weights[0] = min(member.weights[0] + 1, longest)
-    residual, share = _within_limits(member, PAST, level - member.mean_level), 1 / member.weights[0]
+    member.level_weight = min(member.level_weight + 1, longest)
+    residual, share = _within_limits(member, PAST, level - member.mean_level), 1 / member.level_weight
     member.mean_level += share * residual
     member.mean_residual += share * (abs(residual) - member.mean_residual)
     sums.learn(member.sums[DRIFT], residual, share, member.stride)
     if not math.isnan(noise):
-        member.weights[1] = min(member.weights[1] + 1, longest)
-        member.mean_noise += _within_limits(member, ROUGHNESS, noise - member.mean_noise) / member.weights[1]
+        member.noise_weight = min(member.noise_weight + 1, longest)
+        member.mean_noise += (
+            _within_limits(member, ROUGHNESS, noise - member.mean_noise) / member.noise_weight
+        )
 
 
 @lean_jit

@@ -5,6 +5,7 @@ accuse the others, it is the majority that has failed, and the others alone are 
 """
 
 import math
+from typing import NamedTuple
 
 from densiflow.models.alerts import baseline, peer
 from densiflow.models.alerts.constants import Constants
@@ -27,12 +28,24 @@ from densiflow.models.alerts.state import (
     Round,
 )
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import lean_jit, plain
 from densiflow.models.structured import Rows
 from densiflow.models.window.evidence import offset_of
 
 QUORUM = 3
 """With fewer new votes, those of slower members' last readings count too."""
+
+
+class Poll(NamedTuple):
+    """A round's voters."""
+
+    members: Rows[Member]
+    queue: Rows[Observation]
+    rows: Ints
+    places: Ints
+    """Of their observations in the queue; negative for a vote of an earlier round."""
+    votes: Floats
+    """Room to work in."""
 
 
 @lean_jit
@@ -74,14 +87,12 @@ def _set_middle(votes: Floats, period: float, consensus: Consensus) -> None:
 
 
 @lean_jit
-def _cast(
-    members: Rows[Member], queue: Rows[Observation], rows: Ints, places: Ints, measure: int, period: float,
-    stand_ins: int, constants: Constants, votes: Floats,
-) -> int:  # fmt: skip
+def _cast(poll: Poll, heard: int, measure: int, period: float, stand_ins: int, constants: Constants) -> int:
     """Members that know their offsets vote. The others do only to start a group, or they would shift it.
 
     Those that have left their peers vote only if all have, or none could ever recover.
     """
+    members, rows, places, votes = poll.members, poll.rows[:heard], poll.places, poll.votes
     calibrated = sound = stand_ins
     for row in rows:
         calibrated += members[row].fits[measure].weight > 0
@@ -91,7 +102,7 @@ def _cast(
         fit = members[rows[i]].fits[measure]
         if places[i] >= 0:
             barred = (sound and members[rows[i]].departure[PEER].open) or (calibrated and not fit.weight)
-            value = measure_of(queue[places[i]], measure)
+            value = measure_of(poll.queue[places[i]], measure)
             fit.vote = math.nan if barred else peer.vote(fit, value, period, constants)
         votes[count] = fit.vote
         count += not math.isnan(fit.vote)
@@ -110,10 +121,10 @@ def _has_left_its_past(member: Member, observation: Observation, period: float) 
 
 @lean_jit
 def _witnesses(
-    members: Rows[Member], queue: Rows[Observation], rows: Ints, places: Ints, period: float,
-    consensus: Consensus, constants: Constants, found: Comparison,
-) -> int:  # fmt: skip
+    poll: Poll, period: float, consensus: Consensus, constants: Constants, found: Comparison
+) -> int:
     """If the majority has failed, put the other voters first and count them. Else 0."""
+    members, queue, rows, places, _ = poll
     moved = voters = accused = 0
     for i in range(len(rows)):
         member = members[rows[i]]
@@ -134,34 +145,23 @@ def _witnesses(
 
 
 @lean_jit
-def hold_vote(
-    members: Rows[Member], queue: Rows[Observation], rows: Ints, places: Ints, period: float,
-    constants: Constants, votes: Floats, found: Comparison, round_: Round,
-) -> None:  # fmt: skip
-    """Of the members in `rows`. One or two earlier voters, whose votes the round still has, count too.
-
-    `places` are those of their observations; negative for a vote of an earlier round. `votes` and `found`
-    are room to work in.
-    """
-    heard = len(rows)
+def hold_vote(poll: Poll, period: float, constants: Constants, found: Comparison, round_: Round) -> None:
+    """One or two earlier voters, whose votes the round still has, count too. `found` is room to work in."""
+    heard, votes = len(poll.rows), poll.votes
     for measure in range(MEASURES):
         circle, consensus = period if measure == LEVEL else 0.0, round_.consensus[measure]
         earlier = consensus.voters
-        count = _cast(
-            members, queue, rows[:heard], places[:heard], measure, circle, earlier, constants, votes
-        )
+        count = _cast(poll, heard, measure, circle, earlier, constants)
         if count and earlier < max(count, QUORUM):
             for k in range(earlier if earlier < QUORUM else 0):
                 votes[count], count = consensus.middle[k], count + 1
             _set_middle(votes[:count], circle, consensus)
             calm = 0
             if measure == LEVEL and not earlier:
-                calm = _witnesses(members, queue, rows, places, period, consensus, constants, found)
+                calm = _witnesses(poll, period, consensus, constants, found)
             if calm:
                 heard = calm
-                count = _cast(
-                    members, queue, rows[:calm], places[:calm], measure, circle, 0, constants, votes
-                )
+                count = _cast(poll, heard, measure, circle, plain(0), constants)
                 _set_middle(votes[:count], circle, consensus)
-        for i in range(heard if count and earlier < max(count, QUORUM) else 0, len(rows)):
-            members[rows[i]].fits[measure].vote = math.nan
+        for row in poll.rows[heard if count and earlier < max(count, QUORUM) else 0 :]:
+            poll.members[row].fits[measure].vote = math.nan

@@ -111,7 +111,7 @@ class Control:
             if other["group"] == member["group"]
         ]
         if any(one["open"] and is_of_noise(plain(one["series"])) for one in member["departure"]):
-            member["weights"][1] = member["fits"][NOISE] = 0
+            member["noise_weight"] = member["fits"][NOISE] = 0
         seeds.move_level(member, past.mean, past.stddev, statistics.median(votes) if votes else None)
 
     def _rows(self, pattern: str) -> Iterator[int]:

@@ -6,7 +6,6 @@ decisions, so that a new owner can repeat everything in silence.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,18 +15,21 @@ from densiflow.models.alerts.constants import FITTED, Constants
 from densiflow.models.alerts.explanations import Ending
 from densiflow.models.alerts.groups import Design, GroupKey, Groups, StoredAlerts
 from densiflow.models.alerts.pacing import Waits
-from densiflow.models.alerts.rounds import DEEPEST, NO_CLOCK
+from densiflow.models.alerts.rounds import DEEPEST, NO_CLOCK, Due
 from densiflow.models.alerts.seeds import change_steps
-from densiflow.models.alerts.state import KINDS, RECOVERED, SPIKE, VERDICT
+from densiflow.models.alerts.state import KINDS, RECOVERED, SPIKE, VERDICT, Verdict
 from densiflow.models.arrays import Floats, Ints, Records, grown
 from densiflow.models.assets import Tags, asset_of, labels_in
 from densiflow.models.jit import plain
 from densiflow.models.records import AlertKind, AlertRecord, Publisher
 from densiflow.models.rules import Profile
+from densiflow.models.structured import typed
+from densiflow.models.window.digest import DIGEST, Digest
 from densiflow.models.window.evidence import EVIDENCE
 
 SPARE_OBSERVATIONS, OBSERVATIONS_A_MEMBER = 250_000, 4
 """How many may wait in a stage."""
+_NO_DIGEST: Digest = np.zeros(1, DIGEST)[0]
 
 
 class Judged(msgspec.Struct, array_like=True):
@@ -146,8 +148,9 @@ class AlertEngine:
             time = max(
                 (groups.members[row]["position"] for row in groups.rows.get(one.sensor, ())), default=0
             )
-            verdict = {"since": one.since, "time": max(time, one.since), "critical": one.critical}
-            verdict["kind"] = explanations.KIND_NAMES.index(one.kind)
+            verdict: Verdict = np.zeros(1, VERDICT)[0]
+            verdict.since, verdict.time, verdict.critical = one.since, max(time, one.since), one.critical
+            verdict.kind = explanations.KIND_NAMES.index(one.kind)
             sink.publish(explanations.ended(one.sensor, one.group, verdict, ending))
 
     def observe(
@@ -159,20 +162,9 @@ class AlertEngine:
             return
         pool.reserve(len(evidence))
         groups.members = grown(groups.members, int(rows.max(initial=0)) + 1)
-        verdicts = intake.observe(
-            groups.members,
-            groups.records,
-            pool.entries,
-            pool.free,
-            rows,
-            digests,
-            evidence,
-            mutes,
-            float(now),
-            self.constants,
-        )
-        for verdict in verdicts:
-            self._publish(int(rows[verdict["row"]]), verdict, digests[verdict["row"]], sink)
+        verdicts = intake.observe(groups.fleet, rows, digests, evidence, mutes, float(now), self.constants)
+        for verdict in typed(verdicts, VERDICT):
+            self._publish(int(rows[verdict.row]), verdict, typed(digests, DIGEST)[verdict.row], sink)
         room, deepest = SPARE_OBSERVATIONS + OBSERVATIONS_A_MEMBER * len(groups.sensors), DEEPEST
         while len(pool) > min(deepest, room):
             too_deep = np.flatnonzero(groups.records["longest"] > deepest)
@@ -276,16 +268,17 @@ class AlertEngine:
     ) -> None:
         if len(numbers):
             limits = np.full(len(numbers), math.inf) if limits is None else limits
-            for verdict in self.groups.judge(
-                numbers, clocks, limits, deepest, self._trusting, self.constants
-            ):
-                self._publish(int(verdict["row"]), verdict, None, sink)
+            verdicts = self.groups.judge(
+                Due(numbers, clocks, limits, deepest), self._trusting, self.constants
+            )
+            for verdict in typed(verdicts, VERDICT):
+                self._publish(verdict.row, verdict, _NO_DIGEST, sink)
 
-    def _publish(self, row: int, verdict: Any, digest: Any, sink: Publisher) -> None:
+    def _publish(self, row: int, verdict: Verdict, digest: Digest, sink: Publisher) -> None:
         groups = self.groups
-        member = groups.members[row]
-        group, design = groups.keys[member["group"]]
-        paired = groups.size(member["group"]) == 2
+        member = groups.fleet.members[row]
+        group, design = groups.keys[member.group]
+        paired = groups.size(member.group) == 2
         alert = explanations.record(
             groups.sensors[row], group, design.period, paired, member, verdict, digest
         )

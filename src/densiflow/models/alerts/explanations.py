@@ -2,11 +2,23 @@
 
 import hashlib
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from densiflow.models.alerts import state
-from densiflow.models.alerts.state import DRIFT, FIRED, LIMIT, PEER, RECOVERED, SILENT, SPIKE, STUCK
+from densiflow.models.alerts.state import (
+    DRIFT,
+    FIRED,
+    LIMIT,
+    PEER,
+    RECOVERED,
+    SILENT,
+    SPIKE,
+    STUCK,
+    Member,
+    Verdict,
+)
 from densiflow.models.records import AlertKind, AlertRecord, Measure, Resolution, utc
+from densiflow.models.window.digest import Digest
 
 
 class Ending(NamedTuple):
@@ -52,11 +64,11 @@ def duration(seconds: float) -> str:
 
 
 def record(
-    sensor: str, group: str, period: float, paired: bool, member: Any, verdict: Any, digest: Any
+    sensor: str, group: str, period: float, paired: bool, member: Member, verdict: Verdict, digest: Digest
 ) -> AlertRecord:
     """`digest` is the one that raised a `limit`, `stuck` or `silent`."""
-    kind, series, change = int(verdict["kind"]), int(verdict["series"]), int(verdict["change"])
-    value, expected = float(verdict["value"]), float(verdict["expected"])
+    kind, series, change = verdict.kind, verdict.series, verdict.change
+    value, expected = float(verdict.value), float(verdict.expected)
     measure: Measure = _MEASURE_OF_KIND.get(kind) or ("noise" if series in _OF_NOISE else "level")
     if measure == "noise":
         value, expected = value**2, max(expected, 0.0) ** 2
@@ -66,7 +78,7 @@ def record(
         value = round(value, _SPIKE_DIGITS - math.ceil(math.log10(abs(value - expected) or 1.0))) + 0.0
     if change == FIRED:
         alert = ended(sensor, group, verdict, Ending("recovered", ""))
-        alert.state, alert.resolution, alert.score = "firing", None, float(f"{verdict['score']:.3g}")
+        alert.state, alert.resolution, alert.score = "firing", None, float(f"{verdict.score:.3g}")
         if kind in (PEER, DRIFT):
             peers = "its only peer" if paired else "its peers"
             against = peers if kind == PEER else _AGAINST.get(series, "usual")
@@ -76,7 +88,7 @@ def record(
         elif kind == LIMIT:
             alert.reason = _limit(member, digest, value, expected)
         else:
-            alert.reason = _stuck(digest, float(member["longest"])) if kind == STUCK else _silent(digest)
+            alert.reason = _stuck(digest, float(member.longest)) if kind == STUCK else _silent(digest)
     elif change == RECOVERED:
         alert = ended(sensor, group, verdict, Ending("recovered", _recovery(verdict, value, digest)))
     else:
@@ -85,18 +97,18 @@ def record(
     return alert
 
 
-def ended(sensor: str, group: str, verdict: Any, ending: Ending) -> AlertRecord:
-    since, kind = float(verdict["since"]), KIND_NAMES[verdict["kind"]]
+def ended(sensor: str, group: str, verdict: Verdict, ending: Ending) -> AlertRecord:
+    since, kind = float(verdict.since), KIND_NAMES[verdict.kind]
     return AlertRecord(
         sensor=sensor,
         group=group,
-        time=utc(float(verdict["time"])),
+        time=utc(float(verdict.time)),
         kind=kind,
         state="resolved",
         score=0.0,
         reason=ending.reason,
         id=hashlib.blake2b(repr((sensor, group, kind, since)).encode(), digest_size=8).hexdigest(),
-        severity="critical" if verdict["critical"] else "warning",
+        severity="critical" if verdict.critical else "warning",
         since=utc(since),
         resolution=ending.resolution,
     )
@@ -144,8 +156,8 @@ def _spike(value: float, expected: float, series: int) -> str:
     return f"Spiked to {now}; its {'highest' if value > expected else 'lowest'} before was {before}."
 
 
-def _recovery(verdict: Any, value: float, digest: Any) -> str:
-    kind = verdict["kind"]
+def _recovery(verdict: Verdict, value: float, digest: Digest) -> str:
+    kind = verdict.kind
     if kind in (PEER, DRIFT):
         return f"Back {'in line with its peers' if kind == PEER else 'to normal'}."
     if kind == SPIKE:
@@ -153,32 +165,30 @@ def _recovery(verdict: Any, value: float, digest: Any) -> str:
     if kind == LIMIT:
         return f"Back within its limits: {100 * value:.3g}% of the window is past them."
     if kind == STUCK:
-        return f"Changing again: the newest reading is {digest['last']:.12g}."
-    return _heard(digest, float(verdict["time"]) - value)
+        return f"Changing again: the newest reading is {digest.last:.12g}."
+    return _heard(digest, float(verdict.time) - value)
 
 
-def _limit(member: Any, digest: Any, share: float, allowed: float) -> str:
-    sides = zip(("below", "above"), member["limits"].tolist(), strict=True)
+def _limit(member: Member, digest: Digest, share: float, allowed: float) -> str:
+    sides = zip(("below", "above"), member.limits.tolist(), strict=True)
     where = " or ".join(f"{side} {limit:.12g}" for side, limit in sides if digest[side] > 0)
     return f"{100 * share:.3g}% of the window is {where}, where {100 * allowed:.3g}% is allowed."
 
 
-def _stuck(digest: Any, longest: float) -> str:
+def _stuck(digest: Digest, longest: float) -> str:
     usual = "it rarely repeats a value" if longest < 2 else f"its longest usual run is about {round(longest)}"
-    return f"Stuck at {digest['last']:.12g} for {digest['run']} readings in a row; {usual}."
+    return f"Stuck at {digest.last:.12g} for {digest.run} readings in a row; {usual}."
 
 
-def _silent(digest: Any) -> str:
-    if silence_s := digest["silence_s"]:
+def _silent(digest: Digest) -> str:
+    if silence_s := digest.silence_s:
         cause = f"No reading for more than {duration(silence_s)}. The last"
     else:
         cause = "Its device has gone offline. The last reading"
-    return f"{cause} was {digest['last']:.12g}, at {utc(digest['time']):%Y-%m-%d %H:%M:%S} UTC."
+    return f"{cause} was {digest.last:.12g}, at {utc(digest.time):%Y-%m-%d %H:%M:%S} UTC."
 
 
-def _heard(digest: Any, since: float) -> str:
+def _heard(digest: Digest, since: float) -> str:
     return f"Reporting again after being silent since {utc(since):%Y-%m-%d %H:%M:%S} UTC: " + (
-        "it is idle."
-        if digest["news_s"] > digest["time"]
-        else f"the newest reading is {digest['last']:.12g}."
+        "it is idle." if digest.news_s > digest.time else f"the newest reading is {digest.last:.12g}."
     )

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from densiflow.models.alerts.constants import Constants
-from densiflow.models.alerts.queues import Pool, drop_from, refill
-from densiflow.models.alerts.rounds import clocks_of, judge_groups
+from densiflow.models.alerts.queues import Fleet, Pool, drop_from, refill
+from densiflow.models.alerts.rounds import Due, clocks_of, judge_groups
 from densiflow.models.alerts.state import (
     GROUP,
     MEMBER,
@@ -75,6 +75,10 @@ class Groups:
         self._gone: set[GroupKey] = set()
         self._reset(0)
 
+    @property
+    def fleet(self) -> Fleet:
+        return Fleet(self.members, self.records, self.pool.entries, self.pool.free)
+
     def key_of(self, row: int) -> GroupKey | None:
         return self.keys[self.members[row]["group"]] if row in self.sensors else None
 
@@ -101,15 +105,15 @@ class Groups:
         if stored:
             self.members[row : row + 1].view(np.uint8).data[:STORED_MEMBER_BYTES] = stored.member
         if stored and stored.queue:
-            queue, pool = np.frombuffer(bytearray(stored.queue), OBSERVATION), self.pool
-            pool.reserve(len(queue))
-            refill(self.members[row], self.records[number], pool.entries, pool.free, queue)
+            queue = np.frombuffer(bytearray(stored.queue), OBSERVATION)
+            self.pool.reserve(len(queue))
+            refill(self.fleet, self.members[row], queue)
         return number
 
     def part(self, row: int) -> None:
-        member, pool = self.members[row], self.pool
+        member = self.members[row]
         number = int(member["group"])
-        drop_from(member, self.records[number], pool.entries, pool.free, -math.inf)
+        drop_from(self.fleet, member, -math.inf)
         member["group"], member["unsaved"], self.records[number]["changed"] = 0, False, True
         del self.sensors[row], self._rows_of[number][row]
         self._by_sensor = {}
@@ -126,16 +130,11 @@ class Groups:
 
     def clocks(self, numbers: Ints) -> Floats:
         self._update_rosters()
-        return clocks_of(self.members, self.records, self._rosters, self.pool.entries, numbers)
+        return clocks_of(self.fleet, self._rosters, numbers)
 
-    def judge(
-        self, numbers: Ints, clocks: Floats, limits: Floats, deepest: int, trusted: bool, constants: Constants
-    ) -> Rows[Verdict]:
+    def judge(self, due: Due, trusted: bool, constants: Constants) -> Rows[Verdict]:
         self._update_rosters()
-        return judge_groups(
-            self.members, self.records, self._rosters, self._pasts, self.pool.entries, self.pool.free,
-            numbers, clocks, limits, deepest, trusted, constants,
-        )  # fmt: skip
+        return judge_groups(self.fleet, self._rosters, self._pasts, due, trusted, constants)
 
     def save(self, row: int) -> StoredAlerts | None:
         if row not in self.sensors:

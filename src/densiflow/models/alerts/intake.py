@@ -7,11 +7,11 @@ import numpy as np
 from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.life_cycle import follow
 from densiflow.models.alerts.measures import describe
-from densiflow.models.alerts.queues import drop_from, push
+from densiflow.models.alerts.queues import Fleet, drop_from, push
 from densiflow.models.alerts.rounds import ESTABLISHED
-from densiflow.models.alerts.state import LIMIT, SILENT, STUCK, VERDICT, Group, Member, Observation, Verdict
+from densiflow.models.alerts.state import LIMIT, SILENT, STUCK, VERDICT, Group, Member, Verdict
 from densiflow.models.alerts.stuck import has_changed, stuck_score
-from densiflow.models.arrays import Floats, Ints, Records
+from densiflow.models.arrays import Floats, Ints
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.structured import Rows
 from densiflow.models.window.digest import STALE, Digest
@@ -85,17 +85,17 @@ def _touches(mutes: Floats, first: float, last: float) -> bool:
     return touches
 
 
-@jit
+@lean_jit
 def _enqueue(
-    member: Member, group: Group, entries: Rows[Observation], free: Ints,
-    digest: Digest, evidence: Rows[Evidence], mutes: Floats, now: float,
-) -> None:  # fmt: skip
+    fleet: Fleet, member: Member, digest: Digest, evidence: Rows[Evidence], mutes: Floats, now: float
+) -> None:
+    group = fleet.groups[member.group]
     step = group.step
     for one in evidence:
         position = one.index * step if step else max(digest.time, member.position + _LEAST_STRIDE_S)
         if position <= member.position:  # The sensor's clock had run ahead, and is back.
-            drop_from(member, group, entries, free, position)
-        observation = entries[push(member, group, entries, free)]
+            drop_from(fleet, member, position)
+        observation = fleet.entries[push(fleet, member)]
         describe(one, digest.timed_weight, observation)
         observation.position = position
         observation.time = min(position + step, digest.time) if step else digest.time
@@ -116,26 +116,32 @@ def _enqueue(
 
 @jit
 def observe(
-    members: Rows[Member], groups: Rows[Group], entries: Rows[Observation], free: Ints, rows: Ints,
-    digests: Rows[Digest], evidence: Rows[Evidence], mutes: Floats, now: float, constants: Constants,
-) -> Records:  # fmt: skip
+    fleet: Fleet,
+    rows: Ints,
+    digests: Rows[Digest],
+    evidence: Rows[Evidence],
+    mutes: Floats,
+    now: float,
+    constants: Constants,
+) -> Rows[Verdict]:
     """Take in the digests of the members in `rows`. The pool must have room for all the evidence.
 
     The `row` of a verdict is the place of its digest. A window shown with a held reading can be followed by
     an older one, which may still close a round. `mutes` are those that have ended, as rows of a digest's
     place, a start and an end, in order.
     """
-    verdicts, made, end = np.empty(4 * len(rows) + 1, VERDICT), 0, 0
+    verdicts: Rows[Verdict] = np.empty(4 * len(rows) + 1, VERDICT)
+    made = end = 0
     firsts = np.zeros(len(rows) + 1, np.int64)
     for k in range(len(mutes)):
         firsts[int(mutes[k, 0]) + 1] += 1
     for i in range(len(rows)):
-        member, digest, before = members[rows[i]], digests[i], made
+        member, digest, before = fleet.members[rows[i]], digests[i], made
         start, end = end, end + digest.evidence
         firsts[i + 1] += firsts[i]
         if not member.group:
             continue
-        group = groups[member.group]
+        group = fleet.groups[member.group]
         ended = mutes[firsts[i] : firsts[i + 1]]
         muted = member.muted or member.muted_from <= digest.time < member.muted_until
         muted |= _touches(ended, digest.time, digest.time)
@@ -145,7 +151,7 @@ def observe(
             made += _judge_silence(member, group, digest, constants, verdicts[made:])
         if digest.closing and digest.total > member.total:
             made += _judge_run(member, digest, evidence[start:end], muted, constants, verdicts[made:])
-            _enqueue(member, group, entries, free, digest, evidence[start:end], ended, now)
+            _enqueue(fleet, member, digest, evidence[start:end], ended, now)
             made += _judge_limits(member, group, digest, muted, constants, verdicts[made:])
         for k in range(before, made):
             verdicts[k].row = i

@@ -35,9 +35,12 @@ from densiflow.models.jit import lean_jit, plain
 from densiflow.models.structured import Grid, Rows
 
 
-class Room(NamedTuple):
-    """To work in."""
+class Judging(NamedTuple):
+    """How sub-windows are judged, and room to do it in."""
 
+    constants: Constants
+    trusted: bool
+    """If so, they are learnt whatever they are, and raise nothing."""
     by_peers: Rows[Comparison]
     """One for each measure."""
     checks: Grid[Check]
@@ -70,7 +73,7 @@ def _end_block(member: Member, constants: Constants) -> None:
     """A sum's record is the peak of a whole excursion."""
     kept = math.exp(-constants.run * member.stride / DAY_S / constants.forgetting)
     baseline.move_anchor(member)
-    learnt = 0
+    learnt = 0  # A bit for each series: the limits of one depend on the records of others.
     for series in range(SERIES):
         some = False
         for side in (UP, DOWN):
@@ -150,16 +153,20 @@ def _start_again(member: Member, constants: Constants) -> None:
 
 @lean_jit
 def judge(
-    member: Member, observation: Observation, round_: Round, period: float, trusted: bool,
-    constants: Constants, room: Room, verdicts: Rows[Verdict],
-) -> int:  # fmt: skip
-    """Returns the number of verdicts. What is `trusted` is learnt whatever it is, and raises nothing."""
-    by_peers, checks = room
+    member: Member,
+    observation: Observation,
+    round_: Round,
+    period: float,
+    judging: Judging,
+    verdicts: Rows[Verdict],
+) -> int:
+    """Returns the number of verdicts."""
+    constants, trusted, by_peers, checks = judging
     if note_ways(member, observation, constants):
         baseline.forget_series(member, ROUGHNESS, READING)
         baseline.forget_series(member, PEER_ROUGHNESS, plain(SERIES))
         peer.forget_fit(member.fits[NOISE])
-        member.weights[1] = 0
+        member.noise_weight = 0
     made = life_cycle.forget_noise(member, observation.time, verdicts)
     for series in range(0 if member.age else SERIES):  # It may have been given records.
         set_limits(member, series, constants)

@@ -336,7 +336,7 @@ def forget_noise(member: Member, time: float, verdicts: Rows[Verdict]) -> int:
     """End the alerts about a noise that is no longer known."""
     made = 0
     for kind in (DRIFT, PEER):
-        weight = member.weights[1] if kind == DRIFT else member.fits[NOISE].weight
+        weight = member.noise_weight if kind == DRIFT else member.fits[NOISE].weight
         if not weight and member.departure[kind].open and is_of_noise(member.departure[kind].series):
             member.departure[kind].open, verdict = False, verdicts[made]
             verdict.series, verdict.value, verdict.expected = (

@@ -63,7 +63,7 @@ def reading_range(member: Member, widest: float) -> float:
     readings, levels = member.tails[READING], member.tails[PAST]
     whole = max(readings[UP].records[0], 0.0) + max(readings[DOWN].records[0], 0.0)
     body = max(levels[UP].records[0], 0.0) + max(levels[DOWN].records[0], 0.0)
-    body += member.mean_noise**2 if member.weights[1] else 0.0
+    body += member.mean_noise**2 if member.noise_weight else 0.0
     return float(min(whole, widest * body) if body > 0 else whole)
 
 

@@ -1,11 +1,22 @@
 """Observations that wait for their round: a queue for each member, all in one pool."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from densiflow.models.alerts.state import OBSERVATION, Group, Member, Observation
 from densiflow.models.arrays import Ints, Records, grown
 from densiflow.models.jit import jit, lean_jit
 from densiflow.models.structured import Rows
+
+
+class Fleet(NamedTuple):
+    """A stage's members, their groups, and the pool of their queues, as compiled code takes them."""
+
+    members: Rows[Member]
+    groups: Rows[Group]
+    entries: Rows[Observation]
+    free: Ints
 
 
 class Pool:
@@ -40,12 +51,13 @@ def _copy(entries: Rows[Observation], at: int, queue: Rows[Observation]) -> None
 
 
 @lean_jit
-def push(member: Member, group: Group, entries: Rows[Observation], free: Ints) -> int:
+def push(fleet: Fleet, member: Member) -> int:
     """Returns the place of the new entry, for the caller to fill in."""
+    free, group = fleet.free, fleet.groups[member.group]
     at = free[free[0]]
     free[0] -= 1
     if member.queued:
-        entries[member.last].next = at
+        fleet.entries[member.last].next = at
     else:
         member.first = at
     member.last = at
@@ -56,28 +68,25 @@ def push(member: Member, group: Group, entries: Rows[Observation], free: Ints) -
 
 
 @lean_jit
-def pop(member: Member, group: Group, entries: Rows[Observation], free: Ints) -> int:
+def pop(fleet: Fleet, member: Member) -> int:
     """Returns the place of the oldest entry, which stays as it is until the next `push`."""
-    at = member.first
+    free, at = fleet.free, member.first
     free[0] += 1
-    free[free[0]], member.first = at, entries[at].next
+    free[free[0]], member.first = at, fleet.entries[at].next
     member.queued -= 1
-    group.queued -= 1
+    fleet.groups[member.group].queued -= 1
     return int(at)
 
 
-@jit
-def drop_from(member: Member, group: Group, entries: Rows[Observation], free: Ints, position: float) -> None:
+@lean_jit
+def drop_from(fleet: Fleet, member: Member, position: float) -> None:
     """Drop the entries at or after a position."""
     for _ in range(member.queued):
-        at = pop(member, group, entries, free)
-        if entries[at].position < position:
-            push(member, group, entries, free)
+        if fleet.entries[pop(fleet, member)].position < position:
+            push(fleet, member)
 
 
 @jit
-def refill(
-    member: Member, group: Group, entries: Rows[Observation], free: Ints, queue: Rows[Observation]
-) -> None:
+def refill(fleet: Fleet, member: Member, queue: Rows[Observation]) -> None:
     for entry in queue:
-        entries[push(member, group, entries, free)] = entry
+        fleet.entries[push(fleet, member)] = entry

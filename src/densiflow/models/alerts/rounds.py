@@ -8,14 +8,15 @@ group did then.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from densiflow.models.alerts.consensus import QUORUM, hold_vote, median
+from densiflow.models.alerts.consensus import QUORUM, Poll, hold_vote, median
 from densiflow.models.alerts.constants import Constants
-from densiflow.models.alerts.judging import Room, judge
+from densiflow.models.alerts.judging import Judging, judge
 from densiflow.models.alerts.life_cycle import MOST_VERDICTS
-from densiflow.models.alerts.queues import pop
+from densiflow.models.alerts.queues import Fleet, pop
 from densiflow.models.alerts.state import (
     CHECK,
     COMPARISON,
@@ -45,6 +46,16 @@ _KEPT_A_MEMBER, _FEWEST_KEPT, _MOST_KEPT, DEEPEST = 8, 16, 256, 8192
 """Rounds kept for late members. History sent in bulk is kept deeper at first, for the next sensor's."""
 
 
+class Due(NamedTuple):
+    """Groups whose rounds are to be judged, as far as their clocks allow, and up to their limits in time."""
+
+    numbers: Ints
+    clocks: Floats
+    limits: Floats
+    deepest: int
+    """More rounds are judged while a queue is longer than this."""
+
+
 @lean_jit
 def _front(members: Rows[Member], rows: Ints, queue: Rows[Observation]) -> int:
     """The place of the oldest observation that waits, or -1."""
@@ -56,7 +67,7 @@ def _front(members: Rows[Member], rows: Ints, queue: Rows[Observation]) -> int:
 
 
 @jit
-def _clock_of(members: Rows[Member], rows: Ints, group: Group, queue: Rows[Observation]) -> float:
+def _clock_of(members: Rows[Member], rows: Ints, queue: Rows[Observation]) -> float:
     """How far most members have come. A slow one counts only if it has reached the oldest waiting round."""
     front, reached, count = _front(members, rows, queue), np.empty(len(rows)), 0
     if front < 0:
@@ -71,12 +82,10 @@ def _clock_of(members: Rows[Member], rows: Ints, group: Group, queue: Rows[Obser
 
 
 @jit
-def clocks_of(
-    members: Rows[Member], groups: Rows[Group], rosters: Ragged[Ints], queue: Rows[Observation], numbers: Ints
-) -> Floats:
+def clocks_of(fleet: Fleet, rosters: Ragged[Ints], numbers: Ints) -> Floats:
     clocks = np.empty(len(numbers))
     for g in range(len(numbers)):
-        clocks[g] = _clock_of(members, rosters[numbers[g]], groups[numbers[g]], queue)
+        clocks[g] = _clock_of(fleet.members, rosters[numbers[g]], fleet.entries)
     return clocks
 
 
@@ -104,11 +113,9 @@ def _is_muted(member: Member, observation: Observation) -> bool:
 
 
 @lean_jit
-def _gather(
-    members: Rows[Member], rows: Ints, group: Group, queue: Rows[Observation], round_: Round,
-    voters: Ints, places: Ints, delays: Floats,
-) -> int:  # fmt: skip
-    """List the round's new voters, and say how many they are."""
+def _gather(rows: Ints, group: Group, round_: Round, poll: Poll) -> int:
+    """List the round's new voters in the poll, and say how many they are."""
+    members, queue, voters, places, delays = poll
     count, allowance = 0, _allowance(group, round_.position)
     for row in rows:
         member = members[row]
@@ -166,22 +173,23 @@ def _begin(round_: Round, group: Group, first: Observation, next_position: float
 
 @jit
 def _judge_round(
-    members: Rows[Member], rows: Ints, group: Group, queue: Rows[Observation], free: Ints, round_: Round,
-    trusted: bool, constants: Constants, room: Room, verdicts: Rows[Verdict], made: int,
-) -> tuple[Rows[Verdict], int]:  # fmt: skip
+    fleet: Fleet,
+    rows: Ints,
+    group: Group,
+    round_: Round,
+    judging: Judging,
+    verdicts: Rows[Verdict],
+    made: int,
+) -> tuple[Rows[Verdict], int]:
     """Take the round's observations from their queues. Returns the verdicts, and how many they now are."""
-    group.longest, group.unsaved = 0, True
+    group.longest, group.unsaved, queue = 0, True, fleet.entries
     for row in rows:
-        member = members[row]
+        member = fleet.members[row]
         if member.queued and queue[member.first].position < round_.end:
-            observation, member.unsaved = queue[pop(member, group, queue, free)], True
+            observation, member.unsaved = queue[pop(fleet, member)], True
             if observation.stride and not _is_muted(member, observation):
                 verdicts = _with_room(verdicts, made, plain(MOST_VERDICTS + 1))
-                for _ in range(
-                    judge(
-                        member, observation, round_, group.period, trusted, constants, room, verdicts[made:]
-                    )
-                ):
+                for _ in range(judge(member, observation, round_, group.period, judging, verdicts[made:])):
                     verdicts[made].row = row
                     made += 1
         group.longest = max(group.longest, member.queued)
@@ -190,21 +198,21 @@ def _judge_round(
 
 @jit
 def judge_groups(
-    members: Rows[Member], groups: Rows[Group], rosters: Ragged[Ints], pasts: Ragged[Rows[Round]],
-    queue: Rows[Observation], free: Ints, numbers: Ints, clocks: Floats, limits: Floats, deepest: int,
-    trusted: bool, constants: Constants,
-) -> Rows[Verdict]:  # fmt: skip
-    """Judge the rounds of these groups that their clocks allow, as far as their limits in time.
-
-    More are judged while a queue is over `deepest`.
-    """
+    fleet: Fleet,
+    rosters: Ragged[Ints],
+    pasts: Ragged[Rows[Round]],
+    due: Due,
+    trusted: bool,
+    constants: Constants,
+) -> Rows[Verdict]:
+    """`rosters` has each group's members, and `pasts` its last rounds."""
     verdicts: Rows[Verdict] = np.empty(0, VERDICT)
-    made, fresh = plain(0), np.zeros(1, ROUND)
-    room = Room(np.zeros(MEASURES, COMPARISON), np.zeros((SERIES, 2), CHECK))
-    for g in range(len(numbers)):
-        group, rows, past = groups[numbers[g]], rosters[numbers[g]], pasts[numbers[g]]
+    members, queue, made, fresh = fleet.members, fleet.entries, plain(0), np.zeros(1, ROUND)
+    judging = Judging(constants, trusted, np.zeros(MEASURES, COMPARISON), np.zeros((SERIES, 2), CHECK))
+    for g, number in enumerate(due.numbers):
+        group, rows, past = fleet.groups[number], rosters[number], pasts[number]
         voters, places = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-        scratch = np.empty(len(rows) + QUORUM)
+        votes = np.empty(len(rows) + QUORUM)
         kept = before = len(past)
         while group.queued:
             first = queue[_front(members, rows, queue)]
@@ -213,18 +221,14 @@ def judge_groups(
             round_ = fresh[0] if is_new else past[at]
             if is_new:
                 _begin(round_, group, first, past[at].position if at < kept else math.inf)
-                waits = round_.end > limits[g] or _must_wait(members, rows, group, round_, clocks[g])
-                if waits and group.longest <= deepest:
+                waits = round_.end > due.limits[g] or _must_wait(members, rows, group, round_, due.clocks[g])
+                if waits and group.longest <= due.deepest:
                     break
-            count = _gather(members, rows, group, queue, round_, voters, places, scratch)
+            count = _gather(rows, group, round_, Poll(members, queue, voters, places, votes))
             if count:
-                hold_vote(
-                    members, queue, voters[:count], places[:count], group.period, constants, scratch,
-                    room.by_peers[0], round_,
-                )  # fmt: skip
-            verdicts, made = _judge_round(
-                members, rows, group, queue, free, round_, trusted, constants, room, verdicts, made
-            )
+                poll = Poll(members, queue, voters[:count], places[:count], votes)
+                hold_vote(poll, group.period, constants, judging.by_peers[0], round_)
+            verdicts, made = _judge_round(fleet, rows, group, round_, judging, verdicts, made)
             if count and is_new:
                 past = _with_room(past, kept, plain(1))
                 for later in range(kept, at, -1):
@@ -233,5 +237,5 @@ def judge_groups(
         group.changed = False
         if kept > before:
             usual = min(max(_KEPT_A_MEMBER * len(rows), _FEWEST_KEPT), _MOST_KEPT)
-            pasts[numbers[g]] = past[max(min(kept - usual, 2), kept - DEEPEST, 0) : kept].copy()
+            pasts[number] = past[max(min(kept - usual, 2), kept - DEEPEST, 0) : kept].copy()
     return verdicts[:made]

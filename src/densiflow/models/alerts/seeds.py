@@ -68,7 +68,7 @@ def move_level(member: Member, mean: float, stddev: float, consensus: float | No
     if member["blocks"][PAST] < FITTED.first_blocks:
         for series in (PAST, STEP, READING):
             seed(member, series, HIGHEST_SIGMAS * stddev, HIGHEST_SIGMAS * stddev)
-    member["anchor"], member["weights"][0] = mean, max(member["weights"][0], WORTH)
+    member["anchor"], member["level_weight"] = mean, max(member["level_weight"], WORTH)
     member["mean_level"], member["hours"], member["earlier_level"] = mean, math.nan, math.nan
     member["last_level"] = member["last_expected"] = math.nan
     fit = member["fits"][LEVEL]
@@ -91,7 +91,8 @@ def change_steps(member: Member, step_s: float) -> None:
     member["fits"][LEVEL + 1 : NOISE] = 0
     longer = step_s / member["stride"] if step_s and member["stride"] else 1.0
     member["count"] *= longer
-    member["weights"] /= longer
+    member["level_weight"] /= longer
+    member["noise_weight"] /= longer
     member["fits"]["weight"] /= longer
     member["stride"], member["pace"] = step_s or member["stride"], 0
     renew_limits(member)

@@ -159,7 +159,7 @@ def _add_to_sum(member: Member, series: int, side: int, check: Check, constants:
     if series == GAP_SUM:
         weight, usual_now, usual, least = member.fits[LEVEL].weight, check.scale, member.fits[LEVEL].gap, 0.0
     else:
-        weight, usual_now, usual = member.weights[0], member.mean_residual, member.mean_residual
+        weight, usual_now, usual = member.level_weight, member.mean_residual, member.mean_residual
         least = _least_lead(member, PAST, constants)
         if not own.totals[side] and _wanders(member):
             weight = 0.0

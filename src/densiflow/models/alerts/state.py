@@ -169,7 +169,8 @@ class StoredMember(Record):
     anchor: float  # the mean level from which the records are measured
     mean_residual: float  # the mean size of the level less its mean
     mean_noise: float
-    weights: Annotated[Floats32, "<f4", (2,)]  # of those two
+    level_weight: Float32  # the sub-windows that the mean level has learnt,
+    noise_weight: Float32  # and the mean noise
     last_level: float
     origin: float  # of `hours`
     hour: float  # the present one, counted from 1970,

@@ -68,7 +68,8 @@ def _take_own(member: Member, old: np.void) -> None:
     member["mean_level"], member["mean_noise"] = level["mean"], noise["mean"]
     member["anchor"], member["sums"][DRIFT]["usual"] = level["mean"], math.sqrt(level["square"])
     member["mean_residual"] = seeds.MEAN_SIZE * math.sqrt(level["square"])
-    member["weights"], member["last_level"] = (level["weight"], noise["weight"]), old["levels"][0]
+    member["level_weight"], member["noise_weight"] = level["weight"], noise["weight"]
+    member["last_level"] = old["levels"][0]
     if level["varied"] >= _MATURE:
         (above, below), extremes = _highest(level), old["extremes"]
         beyond = extremes["records"].max(axis=1) + np.array([1, -1]) * (extremes["origin"] - level["mean"])
@@ -116,7 +117,7 @@ def _take_faults(member: Member, old: np.void) -> None:
         else:
             series = state.PEER_ROUGHNESS if kind == PEER else state.ROUGHNESS
             if test % _OWN >= _SKEW:
-                member["weights"][1] = member["fits"][NOISE] = 0
+                member["noise_weight"] = member["fits"][NOISE] = 0
             share = fault["size"] / max(abs(fault["expected"]), abs(fault["size"]))
             hold(member, kind, series, member["mean_noise"], share * member["mean_noise"])
     if old["alarms"][SPIKE]["firing"]:

@@ -195,7 +195,8 @@ def _seed(member: Member, digest: _Digest, summaries: Records, trusted: np.void,
     chance, noise = max(within, trusted["roughness"]) / math.sqrt(readings), math.sqrt(trusted["roughness"])
     noise_scale = noise * (0.5 / math.sqrt(readings) + 0.1)
     scale = math.hypot(chance, swing)
-    member["mean_level"], member["mean_noise"], member["weights"] = level, noise, seeds.WORTH
+    member["mean_level"], member["mean_noise"] = level, noise
+    member["level_weight"] = member["noise_weight"] = seeds.WORTH
     member["anchor"], member["mean_residual"], member["sums"][DRIFT]["usual"] = level, scale, scale
     member["count"], member["age"] = readings, seeds.WORTH
     for series, sigma in (
