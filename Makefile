@@ -11,7 +11,7 @@ HAVE_HISTORY := $(shell git cat-file -e 9cd693a 2>/dev/null && git cat-file -e 7
 LEFT_OUT := $(strip $(if $(HAVE_CHROMIUM),,browser) $(if $(HAVE_PROMETHEUS),,prometheus) \
 	$(if $(HAVE_ALERTMANAGER),,alertmanager) $(if $(HAVE_HISTORY),,history))
 
-.PHONY: demo install test test-bounds lint docs faults bench
+.PHONY: demo install test test-bounds test-python lint docs faults bench
 
 demo: install
 	@exec $(BIN)/densiflow demo $(ARGS)
@@ -29,6 +29,12 @@ test-bounds: export NUMBA_CACHE_DIR := $(CURDIR)/.numba_bounds_cache
 test-bounds: .venv/installed-dev
 	$(BIN)/python -m densiflow.local.kernels
 	$(BIN)/pytest -n 2 tests/models tests/formats $(ARGS)
+
+# A quick share of the core's tests, with nothing compiled.
+PLAIN := density/test_single.py density/test_spans.py density/test_order.py similarity/test_scores.py \
+	window/test_counters.py window/test_digest.py window/test_time_checks.py test_lanes.py
+test-python: .venv/installed-dev
+	NUMBA_DISABLE_JIT=1 $(BIN)/pytest $(addprefix tests/models/,$(PLAIN)) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

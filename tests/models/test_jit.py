@@ -28,8 +28,8 @@ def copy_of_package(folder):
 
 
 def output_of(program, folder, env):
-    command = [sys.executable, "-c", program]
-    return subprocess.check_output(command, cwd=folder, env=os.environ | env, text=True).split()
+    command, env = [sys.executable, "-c", program], os.environ | env | {"NUMBA_DISABLE_JIT": "0"}
+    return subprocess.check_output(command, cwd=folder, env=env, text=True).split()
 
 
 def test_a_changed_constant_in_another_file_is_compiled_in(tmp_path):

@@ -224,8 +224,8 @@ def _steps(samples: Floats, period: float | None) -> Floats:
     return np.column_stack([values.repeat(2), shares])
 
 
-def _score(a: Floats, b: Floats, period: float | None) -> tuple[float, float, float, float, float]:
-    return score(a, b, float(period or 0), np.empty((2, len(a) + len(b) + 1)))
+def _score(a: Floats, b: Floats, period: float | None) -> list[float]:
+    return list(map(float, score(a, b, float(period or 0), np.empty((2, len(a) + len(b) + 1)))))
 
 
 def _samples_within_chance(a: Floats, b: Floats, period: float | None) -> bool:
