@@ -323,3 +323,9 @@ def test_the_repeated_hour_of_sensors_that_a_key_tells_apart(write):
     rows = [f"2024-10-27 0{hour}:00,{place},{n}" for n, hour in enumerate("1223") for place in "xy"]
     result = read(write(["time,room,value", *rows]), timezone="Europe/Berlin")
     assert result.readings == [(s, at("2024-10-26T23:00") + 3600 * n, n) for n in range(4) for s in "xy"]
+
+
+@pytest.mark.parametrize(("usual", "fault"), [("0", "1"), ("normal", "anomaly")])
+def test_a_label_of_faults_is_no_sensor(write, usual, fault):
+    rows = (f"{T + n},{n},{fault if 20 <= n < 30 else usual}" for n in range(60))
+    assert summary(read(write(["time,value,label", *rows], "river.csv"))).keys() == {"river"}

@@ -16,7 +16,7 @@ SENSOR = _words(
 KEY = _words(
     r"(dev|machine|asset|pump|unit|thing)_?(id|name|no|number)|machine|asset|thing",
     r"id|uuid|mac|serial|dev_?eui|.+_(id|name)",
-    r"name|source|origin|tags?|topic|location|site|room|channel|instance|label",
+    r"name|source|origin|tags?|topic|location|site|room|channel|instance",
 )
 """These name a sensor only where their values show it."""
 TIME = _words(
