@@ -124,3 +124,11 @@ def test_below_zero_the_lowest_is_printed_as_lower():
     assert [record.ratio for record in found.values()] == [1.1, 1, 0.95]
     lines = list(ranking_lines(list(found.values()), UTC, 3))[2:5]
     assert [line.split()[3] for line in lines] == ["-10.0%", "+0.0%", "+5.0%"]
+
+
+@pytest.mark.parametrize("wild_day", [0, 2])
+def test_one_wild_day_of_three_widens_the_interval(wild_day):
+    table = fleet(3)
+    table.loc[wild_day, "a"] *= 0.5
+    record = ranked(table)["a"]
+    assert record.gap_margin > abs(record.gap) > 10

@@ -117,7 +117,7 @@ def compare(
     chance = Chance(
         not _differ_as_pair(paired, period) and by_chance, (float(len(first)), float(len(second)))
     )
-    wasserstein = _score(*pair.curves(), period)[2]
+    wasserstein = float(_score(*pair.curves(), period)[2])
     # A KDE can smooth a difference away. Only a tolerance is about the distance that is published.
     steps = _steps(first, period), _steps(second, period)
     distance = _score(*steps, period)[2] if tolerance is None else wasserstein
@@ -197,7 +197,8 @@ def compare_densities(
         for x, curve in zip((a, b), curves, strict=True)
     )
     found = windows_verdict(scores, one, other, differ_as_pair, turn, bounds)
-    return Comparison(*scores[:3], found == SIMILAR, verdict=VERDICTS[found])
+    relative, absolute, wasserstein = map(float, scores[:3])
+    return Comparison(relative, absolute, wasserstein, found == SIMILAR, verdict=VERDICTS[found])
 
 
 def _differ_as_pair(paired: tuple[ArrayLike, ArrayLike] | None, period: float | None) -> bool:
@@ -224,8 +225,8 @@ def _steps(samples: Floats, period: float | None) -> Floats:
     return np.column_stack([values.repeat(2), shares])
 
 
-def _score(a: Floats, b: Floats, period: float | None) -> list[float]:
-    return list(map(float, score(a, b, float(period or 0), np.empty((2, len(a) + len(b) + 1)))))
+def _score(a: Floats, b: Floats, period: float | None) -> tuple[float, float, float, float, float]:
+    return score(a, b, float(period or 0), np.empty((2, len(a) + len(b) + 1)))
 
 
 def _samples_within_chance(a: Floats, b: Floats, period: float | None) -> bool:

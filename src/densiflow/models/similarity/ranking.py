@@ -218,10 +218,12 @@ def _fill(record: RankRecord, own: _Stretches, gap: float, ratio: float) -> None
     has_ratio = math.isfinite(ratio) and own.level != 0
     scale = np.abs(own.typical / own.level) if has_ratio else even
     onset, lasts = _onset(own.shares, gaps, scale)
-    margin = _margin(_residuals(own.shares, gaps, even, onset))
+    # A step that is fitted to a stretch or two would hide their scatter.
+    step = onset if lasts and onset >= _LEAST_STRETCHES else 0
+    margin = _margin(_residuals(own.shares, gaps, even, step))
     record.gap, record.gap_margin = _rounded(gap, DISTANCE_DIGITS), _rounded(margin, _MARGIN_DIGITS)
     if has_ratio:
-        margin = _margin(_residuals(own.shares, gaps, scale, onset))
+        margin = _margin(_residuals(own.shares, gaps, scale, step))
         record.ratio = _rounded(ratio, RATIO_DIGITS)
         record.ratio_margin = _rounded(margin / abs(own.level), _MARGIN_DIGITS)
     if lasts and abs(gap) > margin:
