@@ -20,21 +20,15 @@ plain = cast(Callable[[int], int], np.int64)
 
 def jit(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     """Compile `function` on first use, keep the result on disk, and release the GIL while it runs."""
-    # `_nrt` is stated, or it would be inherited from a lean caller.
-    options = {"_nrt": True, "no_cfunc_wrapper": True, **options}
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     with stamped():
-        compiled = numba.njit(cache=can_cache(), nogil=True, error_model="numpy", **options)(function)
+        compiled = numba.njit(cache=can_cache(), **options)(function)
     return cast(Callable[P, R], compiled)
 
 
 def vector_jit(function: Callable[P, R]) -> Callable[P, R]:
     """For a function of finite numbers whose sums may be reordered, so that its loops vectorise."""
     return jit(function, fastmath=True)
-
-
-def lean_jit(function: Callable[P, R]) -> Callable[P, R]:
-    """For a function that allocates nothing itself, and so need not count references: views cost nothing."""
-    return jit(function, _nrt=False)
 
 
 def intrinsic(twin: Callable[P, R], definition: Callable[..., Any]) -> Callable[P, R]:

@@ -19,7 +19,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import intrinsic, lean_jit
+from densiflow.models.jit import intrinsic, jit
 
 WIDTH = 16
 Lanes = Any
@@ -195,7 +195,7 @@ store = intrinsic(_store_twin, _store)
 """Into a contiguous array of floats, as far as that goes."""
 
 
-@lean_jit
+@jit
 def sum_of(values: Floats) -> float:
     sums = spread(0.0)
     for i in range(0, len(values), WIDTH):

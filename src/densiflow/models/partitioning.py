@@ -3,7 +3,7 @@
 import numpy as np
 
 from densiflow.models.arrays import Bytes, Ints
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 
 _SEED, _MULTIPLIER, _WORD = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
@@ -24,7 +24,7 @@ def _hashes(keys: Bytes, sizes: Ints) -> Ints:
     return hashes
 
 
-@lean_jit
+@jit
 def _murmur2(key: Bytes) -> int:
     """Without the sign."""
     whole, state = len(key) // 4 * 4, _SEED ^ len(key)

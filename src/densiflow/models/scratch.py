@@ -7,7 +7,7 @@ found has long left the processor's cache. A scratch array is used from its star
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 
 Scratch = Floats
 """Its first number is how many of the others are in use."""
@@ -21,7 +21,7 @@ def new_scratch() -> Scratch:
     return scratch
 
 
-@lean_jit
+@jit
 def clear(scratch: Scratch) -> None:
     """All that was taken is void."""
     scratch[0] = 0

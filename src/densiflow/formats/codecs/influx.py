@@ -12,7 +12,7 @@ from densiflow.formats.fields.columns import MISSING, Column, Constant, Fields, 
 from densiflow.formats.fields.memo import Memo
 from densiflow.formats.fields.values import parse_number
 from densiflow.models.arrays import Bytes, Floats, Ints
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.limits import SAMPLES_PER_MESSAGE
 from densiflow.models.rejections import Refusal, shown
 
@@ -136,7 +136,7 @@ def _field(data: bytes) -> object:
     return int(text[:-1]) if _INTEGER.fullmatch(text) else _BOOLEANS.get(text, text)
 
 
-@lean_jit
+@jit
 def _until(text: Bytes, at: int, end: int, first: int, second: int) -> int:
     """Where a name ends: at a space, a line's end or one of two bytes, unless that is escaped."""
     while (
@@ -146,7 +146,7 @@ def _until(text: Bytes, at: int, end: int, first: int, second: int) -> int:
     return at
 
 
-@lean_jit
+@jit
 def _value(text: Bytes, at: int, end: int) -> tuple[int, float]:
     """Where a field's value ends, or -1; and its number, if it is a short plain one."""
     start = at
@@ -172,7 +172,7 @@ def _value(text: Bytes, at: int, end: int) -> tuple[int, float]:
     return at, (-1.0 if text[start] == _MINUS else 1.0) * whole / max(scale, 1)
 
 
-@lean_jit
+@jit
 def _timestamp(text: Bytes, at: int, end: int) -> tuple[int, int]:
     """What follows the fields: the time or _NO_TIME, and where the line ends, or -1."""
     start, time = at, _NO_TIME

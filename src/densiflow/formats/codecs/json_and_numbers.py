@@ -15,7 +15,7 @@ from densiflow.formats.codecs.batch import MessageBatch, Parsed, Payloads
 from densiflow.formats.fields.columns import MISSING, Column, Fields, Numbers
 from densiflow.formats.fields.values import parse_number
 from densiflow.models.arrays import Bytes, Ints
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.rejections import Refusal, shown
 
 BINARY = {"double": ">f8", "float": ">f4", "int16": ">i2", "int32": ">i4", "int64": ">i8"}
@@ -40,7 +40,7 @@ def parse_json(data: bytes) -> object:
 _LENIENT = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) < 400 else float(text)).decode
 
 
-@lean_jit
+@jit
 def _are_lines(text: Bytes, count: int) -> bool:
     """Whether it has that many lines, with } before each break and { after it.
 

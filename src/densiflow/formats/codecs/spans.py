@@ -10,7 +10,7 @@ import numpy as np
 from densiflow.formats.codecs.batch import Payloads
 from densiflow.formats.fields.columns import Column, Taken, packed
 from densiflow.models.arrays import Bytes, Ints
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 
 
 def distinct(
@@ -26,7 +26,7 @@ def as_text(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-@lean_jit
+@jit
 def varint(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
     """A base-128 number and where it ends. That is beyond `end` if it is cut off or exceeds 64 bits."""
     number = np.int64(0)
@@ -40,7 +40,7 @@ def varint(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@lean_jit
+@jit
 def little_endian(buffer: Bytes, at: int, end: int, size: int) -> tuple[int, int]:
     """The bits of `size` bytes and where they end, which is beyond `end` if they are cut off."""
     bits = np.int64(0)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from densiflow.formats.fields.columns import Column, Instant, Instants, Numbers, packed, within
 from densiflow.formats.fields.times import EPOCH, TimeReader, epoch_seconds
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 
 _EXACT_MICROS = 2.0**53
 _ZERO, _DOT, _PLUS, _MINUS, _COLON, _SPACE, _T, _Z, _END = b"0.+-: TZ\n"
@@ -72,14 +72,14 @@ def _offset_s(hour: float, reader: TimeReader) -> float:
     return np.nan if offsets or offset is None else offset.total_seconds()
 
 
-@lean_jit
+@jit
 def _two_digits(text: NDArray[np.uint8], at: int) -> int:
     """Far below zero unless both are digits."""
     tens, ones = np.int64(text[at]) - _ZERO, np.int64(text[at + 1]) - _ZERO
     return int(10 * tens + ones) if 0 <= tens <= 9 and 0 <= ones <= 9 else -100_000
 
 
-@lean_jit
+@jit
 def _days(text: NDArray[np.uint8], at: int) -> float:
     """YYYY-MM-DD as days since the epoch. NaN outside the years whose microseconds a float holds."""
     year = 100 * _two_digits(text, at) + _two_digits(text, at + 2)
@@ -92,7 +92,7 @@ def _days(text: NDArray[np.uint8], at: int) -> float:
     return float(365 * years + years // 4 + (153 * ((month + 9) % 12) + 2) // 5 + day - 1 - _MARCH_1900_DAYS)
 
 
-@lean_jit
+@jit
 def _time_of_day_s(text: NDArray[np.uint8], at: int) -> float:
     """Of hh:mm:ss; else NaN."""
     hour, minute, second = _two_digits(text, at), _two_digits(text, at + 3), _two_digits(text, at + 6)
@@ -102,7 +102,7 @@ def _time_of_day_s(text: NDArray[np.uint8], at: int) -> float:
     return float((hour * 60 + minute) * 60 + second)
 
 
-@lean_jit
+@jit
 def _zone_s(text: NDArray[np.uint8], at: int, end: int) -> float:
     """The offset that nothing, Z, ±hhmm or ±hh:mm states; else NaN."""
     if at == end or (text[at] == _Z and end - at == 1):
@@ -116,7 +116,7 @@ def _zone_s(text: NDArray[np.uint8], at: int, end: int) -> float:
     return (60 * hours + minutes) * (60.0 if text[at] == _PLUS else -60.0)
 
 
-@lean_jit
+@jit
 def _parse_lines(text: NDArray[np.uint8], micros: Floats, local: NDArray[np.bool_]) -> None:
     """Read lines of YYYY-MM-DDThh:mm:ss[.f][Z|±hh:mm] as microseconds, and mark those without a zone."""
     end = -1

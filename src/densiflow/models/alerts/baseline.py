@@ -18,11 +18,11 @@ from densiflow.models.alerts.state import (
     Member,
     Observation,
 )
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.window.evidence import offset_of
 
 
-@lean_jit
+@jit
 def forget_series(member: Member, first: int, stop: int) -> None:
     for series in range(first, stop):
         member.blocks[series] = 0
@@ -31,7 +31,7 @@ def forget_series(member: Member, first: int, stop: int) -> None:
             member.recent[series, side] = 0
 
 
-@lean_jit
+@jit
 def restart(member: Member) -> None:
     """Forget the sensor's own past. What is known of its peers stays."""
     forget_series(member, PAST, GAP)
@@ -42,7 +42,7 @@ def restart(member: Member) -> None:
     member.age, member.hour_weight, member.drifted_s, member.departures = 0, 0.0, 0.0, 0.0
 
 
-@lean_jit
+@jit
 def begin(member: Member, observation: Observation) -> None:
     """A mean that has learnt nothing is the first value that comes."""
     if math.isnan(member.born):
@@ -53,7 +53,7 @@ def begin(member: Member, observation: Observation) -> None:
         member.mean_noise = measure_of(observation, NOISE)
 
 
-@lean_jit
+@jit
 def level_of(member: Member, observation: Observation, period: float) -> float:
     """An angle is taken on the turn of the sensor's mean."""
     if not period:
@@ -61,7 +61,7 @@ def level_of(member: Member, observation: Observation, period: float) -> float:
     return float(member.mean_level + offset_of(observation.level, member.mean_level, period))
 
 
-@lean_jit
+@jit
 def at_this_hour(member: Member, position: float, level: float) -> float:
     """The nearest level that this hour of the week has had; NaN if it has had none.
 
@@ -76,13 +76,13 @@ def at_this_hour(member: Member, position: float, level: float) -> float:
     return float(min(max(level, member.origin + low), member.origin + high))
 
 
-@lean_jit
+@jit
 def _within_limits(member: Member, series: int, residual: float) -> float:
     """So that one wild sub-window moves no mean."""
     return float(min(max(residual, -member.tails[series, DOWN].limit), member.tails[series, UP].limit))
 
 
-@lean_jit
+@jit
 def learn(member: Member, observation: Observation, level: float, constants: Constants) -> None:
     longest, noise = memory(member, constants), measure_of(observation, NOISE)
     member.level_weight = min(member.level_weight + 1, longest)
@@ -97,7 +97,7 @@ def learn(member: Member, observation: Observation, level: float, constants: Con
         )
 
 
-@lean_jit
+@jit
 def move_anchor(member: Member) -> None:
     """A level or a reading that has been seen stays usual when the mean moves away from it."""
     moved, member.anchor = member.mean_level - member.anchor, member.mean_level
@@ -106,7 +106,7 @@ def move_anchor(member: Member) -> None:
         tails.shift(member.tails[series, DOWN], moved)
 
 
-@lean_jit
+@jit
 def learn_hour(member: Member, position: float, level: float) -> None:
     """A level of NaN keeps the whole hour from being learnt. Each week counts as much as all before it."""
     hour = math.floor(position / HOUR_S)

@@ -28,7 +28,7 @@ from densiflow.models.alerts.state import (
     Round,
 )
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.structured import Rows
 from densiflow.models.window.evidence import offset_of
 
@@ -48,7 +48,7 @@ class Poll(NamedTuple):
     """Room to work in."""
 
 
-@lean_jit
+@jit
 def median(values: Floats) -> float:
     """The lower one, by Hoare's selection. The smaller values end up before it, and the larger after."""
     low, high, rank = 0, len(values) - 1, (len(values) - 1) // 2
@@ -66,7 +66,7 @@ def median(values: Floats) -> float:
     return float(values[rank])
 
 
-@lean_jit
+@jit
 def _set_middle(votes: Floats, period: float, consensus: Consensus) -> None:
     """Angles are taken on the turn of their circular mean."""
     if period:
@@ -86,7 +86,7 @@ def _set_middle(votes: Floats, period: float, consensus: Consensus) -> None:
     consensus.middle[0], consensus.middle[1] = lower, upper
 
 
-@lean_jit
+@jit
 def _cast(poll: Poll, heard: int, measure: int, period: float, stand_ins: int, constants: Constants) -> int:
     """Members that know their offsets vote. The others do only to start a group, or they would shift it.
 
@@ -109,7 +109,7 @@ def _cast(poll: Poll, heard: int, measure: int, period: float, stand_ins: int, c
     return count
 
 
-@lean_jit
+@jit
 def _has_left_its_past(member: Member, observation: Observation, period: float) -> bool:
     level = baseline.level_of(member, observation, period)
     hourly = baseline.at_this_hour(member, observation.position, level)
@@ -119,7 +119,7 @@ def _has_left_its_past(member: Member, observation: Observation, period: float) 
     return bool(left)
 
 
-@lean_jit
+@jit
 def _witnesses(
     poll: Poll, period: float, consensus: Consensus, constants: Constants, found: Comparison
 ) -> int:
@@ -144,7 +144,7 @@ def _witnesses(
     return calm if 2 * accused > calm else 0
 
 
-@lean_jit
+@jit
 def hold_vote(poll: Poll, period: float, constants: Constants, found: Comparison, round_: Round) -> None:
     """One or two earlier voters, whose votes the round still has, count too. `found` is room to work in."""
     heard, votes = len(poll.rows), poll.votes

@@ -43,7 +43,7 @@ _ENDINGS = {
     state.LEFT_ALONE: Ending("forgotten", "It has had no peer to be compared with for a week."),
 }
 _LEAST_PERCENT, _TIMES_FROM, _MOST_TIMES = 3.0, 2.0, 50.0
-_DIGITS, _SPIKE_DIGITS = 6, 5
+_DIGITS, _OFFSET_DIGITS = 6, 5
 
 
 def figure(value: float, precision: float = 0.0) -> str:
@@ -74,8 +74,9 @@ def record(
         value, expected = value**2, max(expected, 0.0) ** 2
     elif measure == "level" and period:
         value, expected = value % period, expected % period
-    elif measure == "reading" and change == FIRED:  # Extremes are kept in single precision, from the level.
-        value = round(value, _SPIKE_DIGITS - math.ceil(math.log10(abs(value - expected) or 1.0))) + 0.0
+    elif measure in ("level", "reading") and change == FIRED:  # Both rest on offsets in single precision.
+        digits = _OFFSET_DIGITS - math.ceil(math.log10(abs(value - expected) or 1.0))
+        value, expected = round(value, digits) + 0.0, round(expected, digits) + 0.0
     if change == FIRED:
         alert = ended(sensor, group, verdict, Ending("recovered", ""))
         alert.state, alert.resolution, alert.score = "firing", None, float(f"{verdict.score:.3g}")

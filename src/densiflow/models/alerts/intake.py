@@ -12,7 +12,7 @@ from densiflow.models.alerts.rounds import ESTABLISHED
 from densiflow.models.alerts.state import LIMIT, SILENT, STUCK, VERDICT, Group, Member, Verdict
 from densiflow.models.alerts.stuck import has_changed, stuck_score
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Rows
 from densiflow.models.window.digest import STALE, Digest
 from densiflow.models.window.evidence import Evidence
@@ -25,13 +25,13 @@ _LIVE_STRIDES, _LIVE_S = 3, 5.0
 """An observation that is older than these together may be history, of which other sensors' is on its way."""
 
 
-@lean_jit
+@jit
 def rank(digest: Digest) -> int:
     """Orders a sensor's digests of one total and news: a refresh comes first, and a stale one last."""
     return int(2 * (digest.status == STALE) + digest.closing)
 
 
-@lean_jit
+@jit
 def _judge_silence(
     member: Member, group: Group, digest: Digest, constants: Constants, verdicts: Rows[Verdict]
 ) -> int:
@@ -44,7 +44,7 @@ def _judge_silence(
     return follow(member, SILENT, holds, time, silence_s, allowed_s, False, constants, verdicts)
 
 
-@lean_jit
+@jit
 def _judge_run(
     member: Member,
     digest: Digest,
@@ -60,7 +60,7 @@ def _judge_run(
     return follow(member, STUCK, stuck, digest.time, run, limit, False, constants, verdicts)
 
 
-@lean_jit
+@jit
 def _judge_limits(
     member: Member, group: Group, digest: Digest, muted: bool, constants: Constants, verdicts: Rows[Verdict]
 ) -> int:
@@ -77,7 +77,7 @@ def _judge_limits(
     return follow(member, LIMIT, holds, digest.time, share, allowed, True, constants, verdicts)
 
 
-@lean_jit
+@jit
 def _touches(mutes: Floats, first: float, last: float) -> bool:
     touches = False
     for i in range(len(mutes)):
@@ -85,7 +85,7 @@ def _touches(mutes: Floats, first: float, last: float) -> bool:
     return touches
 
 
-@lean_jit
+@jit
 def _enqueue(
     fleet: Fleet, member: Member, digest: Digest, evidence: Rows[Evidence], mutes: Floats, now: float
 ) -> None:

@@ -31,7 +31,7 @@ from densiflow.models.alerts.state import (
     Round,
     Verdict,
 )
-from densiflow.models.jit import lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.structured import Grid, Rows
 
 
@@ -47,7 +47,7 @@ class Judging(NamedTuple):
     """One for each series and side."""
 
 
-@lean_jit
+@jit
 def _learn_series(member: Member, trusted: bool, checks: Grid[Check], constants: Constants) -> None:
     """What raises nothing is learnt in full. So is the first change of a sensor that has been constant."""
     trusted |= not reading_range(member, math.inf)
@@ -68,7 +68,7 @@ def _learn_series(member: Member, trusted: bool, checks: Grid[Check], constants:
             tails.note(tail, value, trusted or innocent or is_sum(series), constants)
 
 
-@lean_jit
+@jit
 def _end_block(member: Member, constants: Constants) -> None:
     """A sum's record is the peak of a whole excursion."""
     kept = math.exp(-constants.run * member.stride / DAY_S / constants.forgetting)
@@ -89,7 +89,7 @@ def _end_block(member: Member, constants: Constants) -> None:
             set_limits(member, series, constants)
 
 
-@lean_jit
+@jit
 def _note_habit(member: Member, observation: Observation, was_departing: bool, constants: Constants) -> None:
     """What a sensor does often, or for much of its life, is its way. That is learnt when it is next over."""
     span_s = min(observation.position - member.born, memory(member, constants) * member.stride)
@@ -112,7 +112,7 @@ def _note_habit(member: Member, observation: Observation, was_departing: bool, c
         set_limits(member, series, constants)
 
 
-@lean_jit
+@jit
 def _note_straying(member: Member, was_straying: bool, constants: Constants) -> None:
     """A sensor that keeps leaving its peers may have followed them only by chance."""
     member.strayings *= max(1 - member.stride / WEEK_S, 0.0)
@@ -121,14 +121,14 @@ def _note_straying(member: Member, was_straying: bool, constants: Constants) -> 
         peer.restart(member)
 
 
-@lean_jit
+@jit
 def _wakes(member: Member, observation: Observation, level: float) -> bool:
     """Whether a new sensor changes for the first time, as a solar panel does at its first dawn."""
     is_new = observation.position - member.born < DAY_S and member.blocks[READING] > 0
     return bool(is_new and not reading_range(member, math.inf) and level != member.mean_level)
 
 
-@lean_jit
+@jit
 def _began_wildly(member: Member, constants: Constants) -> bool:
     """Whether a sensor's first level, or an early reading, lies far from the block that is ending."""
     spread = 0.0
@@ -138,20 +138,20 @@ def _began_wildly(member: Member, constants: Constants) -> bool:
     return bool(_is_new(member, PAST, constants) and 0 < constants.wild * spread < off)
 
 
-@lean_jit
+@jit
 def _is_new(member: Member, series: int, constants: Constants) -> bool:
     """Whether the last blocks that it took in unjudged are still being learnt."""
     return bool(member.blocks[series] <= constants.first_blocks + 2)
 
 
-@lean_jit
+@jit
 def _start_again(member: Member, constants: Constants) -> None:
     baseline.restart(member)
     if _is_new(member, GAP, constants) or not member.fits[LEVEL].variance:
         peer.restart(member)
 
 
-@lean_jit
+@jit
 def judge(
     member: Member,
     observation: Observation,

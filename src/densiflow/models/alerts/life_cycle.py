@@ -49,7 +49,7 @@ from densiflow.models.alerts.state import (
     Observation,
     Verdict,
 )
-from densiflow.models.jit import lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.structured import Grid, Rows
 
 MOST_VERDICTS = 10
@@ -59,14 +59,14 @@ TICK_S = 1e-3
 """The precision of times in records. An alert's `id` follows from when it fired."""
 
 
-@lean_jit
+@jit
 def _tell(alarm: Alarm, kind: int, change: int, time: float, verdict: Verdict) -> int:
     verdict.kind, verdict.change, verdict.time, verdict.score = kind, change, time, alarm.score
     verdict.since, verdict.critical = alarm.since, alarm.critical
     return 1
 
 
-@lean_jit
+@jit
 def fire(member: Member, kind: int, time: float, score: float, constants: Constants, verdict: Verdict) -> int:
     """Returns the number of verdicts, as do the others. An alert never begins before the last has ended."""
     alarm = member.alarms[kind]
@@ -75,7 +75,7 @@ def fire(member: Member, kind: int, time: float, score: float, constants: Consta
     return _tell(alarm, kind, FIRED, alarm.since, verdict)
 
 
-@lean_jit
+@jit
 def end(member: Member, kind: int, change: int, time: float, verdict: Verdict) -> int:
     alarm = member.alarms[kind]
     if not alarm.firing:
@@ -84,7 +84,7 @@ def end(member: Member, kind: int, change: int, time: float, verdict: Verdict) -
     return _tell(alarm, kind, change, alarm.ended, verdict)
 
 
-@lean_jit
+@jit
 def follow(
     member: Member, kind: int, holds: bool, time: float, value: float, expected: float, escalates: bool,
     constants: Constants, verdicts: Rows[Verdict],
@@ -103,13 +103,13 @@ def follow(
     return made
 
 
-@lean_jit
+@jit
 def _rank(series: int) -> int:
     """A change of level changes all else, so it is named first."""
     return 2 if is_of_noise(series) or series == REACH else int(series == STEP)
 
 
-@lean_jit
+@jit
 def _rarest(checks: Grid[Check], kind: int, least: float) -> tuple[int, int]:
     """The series and the side to name, of those whose score is over `least`; or NOTHING."""
     found, found_side = NOTHING, UP
@@ -124,7 +124,7 @@ def _rarest(checks: Grid[Check], kind: int, least: float) -> tuple[int, int]:
     return found, found_side
 
 
-@lean_jit
+@jit
 def _highest_score(checks: Grid[Check], kind: int) -> float:
     highest, (first, stop) = 0.0, of_kind(kind)
     for series in range(first, stop):
@@ -132,7 +132,7 @@ def _highest_score(checks: Grid[Check], kind: int) -> float:
     return highest
 
 
-@lean_jit
+@jit
 def _hold_by(member: Member, departure: Departure, series: int, side: int, check: Check) -> None:
     departure.series, departure.side, departure.health = series, side, 0
     departure.value, departure.expected = check.value, check.expected
@@ -143,7 +143,7 @@ def _hold_by(member: Member, departure: Departure, series: int, side: int, check
     departure.usual = 0.0 if is_sum(series) else usual
 
 
-@lean_jit
+@jit
 def _weigh(member: Member, departure: Departure, checks: Grid[Check], constants: Constants) -> bool:
     """Count a sub-window, if it can be judged, for recovery or against it. True if the fault showed."""
     series, side = departure.series, departure.side
@@ -174,7 +174,7 @@ def _weigh(member: Member, departure: Departure, checks: Grid[Check], constants:
     return False
 
 
-@lean_jit
+@jit
 def _announce(member: Member, kind: int, time: float, constants: Constants, verdict: Verdict) -> int:
     """An hour is named only if it differs from the others."""
     departure = member.departure[kind]
@@ -186,7 +186,7 @@ def _announce(member: Member, kind: int, time: float, constants: Constants, verd
     return fire(member, kind, time, departure.score, constants, verdict)
 
 
-@lean_jit
+@jit
 def _resolve(
     member: Member, kind: int, change: int, time: float, checks: Grid[Check], verdict: Verdict
 ) -> int:
@@ -196,7 +196,7 @@ def _resolve(
     return end(member, kind, change, time, verdict)
 
 
-@lean_jit
+@jit
 def _close(member: Member, kind: int, change: int, time: float, checks: Grid[Check], verdict: Verdict) -> int:
     """What led up to the end of a departure is no evidence for the next."""
     member.departure[kind].open = False
@@ -207,7 +207,7 @@ def _close(member: Member, kind: int, change: int, time: float, checks: Grid[Che
     return _resolve(member, kind, change, time, checks, verdict)
 
 
-@lean_jit
+@jit
 def _track(member: Member, kind: int, time: float, checks: Grid[Check], constants: Constants) -> int:
     """Open a departure or follow it. Returns RECOVERED, WORSENED or NOTHING."""
     departure = member.departure[kind]
@@ -245,7 +245,7 @@ def _track(member: Member, kind: int, time: float, checks: Grid[Check], constant
     return NOTHING
 
 
-@lean_jit
+@jit
 def _ending(member: Member, kind: int, observation: Observation, constants: Constants) -> int:
     """Of a departure that has not recovered."""
     departure = member.departure[kind]
@@ -262,7 +262,7 @@ def _ending(member: Member, kind: int, observation: Observation, constants: Cons
     return STEP_ACCEPTED if long_step and member.relearn_s < math.inf else NOTHING
 
 
-@lean_jit
+@jit
 def _has_returned(member: Member, checks: Grid[Check]) -> bool:
     """Whether the sensor has just left its level for an earlier normal."""
     series, level = _rarest(checks, DRIFT, 1.0)[0], checks[PAST, UP].value
@@ -273,7 +273,7 @@ def _has_returned(member: Member, checks: Grid[Check]) -> bool:
     )
 
 
-@lean_jit
+@jit
 def _advance(
     member: Member,
     kind: int,
@@ -307,7 +307,7 @@ def _advance(
     return _close(member, kind, change, time, checks, verdict)
 
 
-@lean_jit
+@jit
 def _announce_due(
     member: Member, time: float, checks: Grid[Check], constants: Constants, verdicts: Rows[Verdict]
 ) -> int:
@@ -331,7 +331,7 @@ def _announce_due(
     return made
 
 
-@lean_jit
+@jit
 def forget_noise(member: Member, time: float, verdicts: Rows[Verdict]) -> int:
     """End the alerts about a noise that is no longer known."""
     made = 0
@@ -348,7 +348,7 @@ def forget_noise(member: Member, time: float, verdicts: Rows[Verdict]) -> int:
     return made
 
 
-@lean_jit
+@jit
 def decide(
     member: Member,
     observation: Observation,

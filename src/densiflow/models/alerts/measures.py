@@ -22,7 +22,7 @@ from densiflow.models.alerts.state import (
     Member,
     Observation,
 )
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.window.evidence import Evidence
 
 _LEAST_MEMORY = 100.0
@@ -31,7 +31,7 @@ FOR_TRIMMING = 4
 """The fewest readings."""
 
 
-@lean_jit
+@jit
 def describe(evidence: Evidence, by_time: bool, observation: Observation) -> None:
     """A sensor that reports on change shows no noise."""
     count = observation.count = 0.0 if by_time else evidence.count
@@ -46,18 +46,18 @@ def describe(evidence: Evidence, by_time: bool, observation: Observation) -> Non
     observation.grain = evidence.grain if evidence.stddev else evidence.noise * evidence.count
 
 
-@lean_jit
+@jit
 def measure_of(observation: Observation, measure: int) -> float:
     return float(observation.level if measure == LEVEL else observation.measures[measure - 1])
 
 
-@lean_jit
+@jit
 def memory(member: Member, constants: Constants) -> float:
     """In sub-windows."""
     return float(max(constants.memory * DAY_S / member.stride, _LEAST_MEMORY))
 
 
-@lean_jit
+@jit
 def reading_range(member: Member, widest: float) -> float:
     """Of the readings that were learnt. Spikes make it at most `widest` times that of level and noise."""
     readings, levels = member.tails[READING], member.tails[PAST]
@@ -67,7 +67,7 @@ def reading_range(member: Member, widest: float) -> float:
     return float(min(whole, widest * body) if body > 0 else whole)
 
 
-@lean_jit
+@jit
 def note_ways(member: Member, observation: Observation, constants: Constants) -> bool:
     """Returns whether the sensor has changed its pace, and with it the step from one reading to the next."""
     if observation.grain > 0:
@@ -87,13 +87,13 @@ def note_ways(member: Member, observation: Observation, constants: Constants) ->
     return bool(changed)
 
 
-@lean_jit
+@jit
 def _has_odd_pace(member: Member, observation: Observation, constants: Constants) -> bool:
     rate, usual = observation.count / max(observation.stride, member.stride), member.pace / member.stride
     return bool(max(rate, usual) > constants.clearly * min(rate, usual))
 
 
-@lean_jit
+@jit
 def thinness(member: Member, observation: Observation) -> float:
     """How many times less certain than usual a mean is, for want of readings."""
     return math.sqrt(max(member.count / max(observation.count, 1.0), 1.0))

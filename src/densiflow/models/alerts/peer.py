@@ -24,7 +24,7 @@ from densiflow.models.alerts.state import (
     Observation,
 )
 from densiflow.models.arrays import TINY
-from densiflow.models.jit import lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.window.evidence import offset_of
 
 _LEAST_UNEXPLAINED = 1e-12
@@ -32,7 +32,7 @@ _LEAST_UNEXPLAINED = 1e-12
 _LEAST_SCALE = 1e-100
 
 
-@lean_jit
+@jit
 def gain(fit: Fit, period: float, constants: Constants) -> float:
     explained = fit.covariance**2 / (fit.variance + TINY)
     unexplained = max(fit.own_variance - explained, _LEAST_UNEXPLAINED * fit.own_variance)
@@ -40,13 +40,13 @@ def gain(fit: Fit, period: float, constants: Constants) -> float:
     return 1.0 if period else float((fit.covariance + ridge) / (fit.variance + ridge))
 
 
-@lean_jit
+@jit
 def follows(fit: Fit, constants: Constants) -> bool:
     """Whether the consensus explains most of what the member does."""
     return bool(fit.covariance > 0 and fit.gap < constants.follows * math.sqrt(fit.own_variance))
 
 
-@lean_jit
+@jit
 def vote(fit: Fit, value: float, period: float, constants: Constants) -> float:
     """The consensus that a member's value implies."""
     if not fit.weight:
@@ -55,7 +55,7 @@ def vote(fit: Fit, value: float, period: float, constants: Constants) -> float:
     return float(fit.mean + offset_of(value, fit.own_mean, period) / slope)
 
 
-@lean_jit
+@jit
 def compare(
     member: Member, observation: Observation, measure: int, consensus: Consensus, own_vote: float,
     period: float, constants: Constants, found: Comparison,
@@ -87,7 +87,7 @@ def compare(
     found.scale = math.sqrt(found.usual**2 + (constants.doubt * unfamiliar * moved) ** 2)
 
 
-@lean_jit
+@jit
 def learn(member: Member, measure: int, found: Comparison, constants: Constants) -> None:
     fit, residual = member.fits[measure], found.residual
     if member.blocks[GAP] >= constants.first_blocks:
@@ -107,12 +107,12 @@ def learn(member: Member, measure: int, found: Comparison, constants: Constants)
         sums.learn(member.sums[PEER], residual, share, member.stride)
 
 
-@lean_jit
+@jit
 def forget_fit(fit: Fit) -> None:
     fit.weight = fit.variance = fit.own_variance = fit.covariance = fit.gap = fit.gap_covariance = 0.0
 
 
-@lean_jit
+@jit
 def restart(member: Member) -> None:
     """Forget how the sensor follows its peers."""
     for measure in range(MEASURES):

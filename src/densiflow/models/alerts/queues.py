@@ -6,7 +6,7 @@ import numpy as np
 
 from densiflow.models.alerts.state import OBSERVATION, Group, Member, Observation
 from densiflow.models.arrays import Ints, Records, grown
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Rows
 
 
@@ -50,7 +50,7 @@ def _copy(entries: Rows[Observation], at: int, queue: Rows[Observation]) -> None
         queue[i].next = 0
 
 
-@lean_jit
+@jit
 def push(fleet: Fleet, member: Member) -> int:
     """Returns the place of the new entry, for the caller to fill in."""
     free, group = fleet.free, fleet.groups[member.group]
@@ -67,7 +67,7 @@ def push(fleet: Fleet, member: Member) -> int:
     return int(at)
 
 
-@lean_jit
+@jit
 def pop(fleet: Fleet, member: Member) -> int:
     """Returns the place of the oldest entry, which stays as it is until the next `push`."""
     free, at = fleet.free, member.first
@@ -78,7 +78,7 @@ def pop(fleet: Fleet, member: Member) -> int:
     return int(at)
 
 
-@lean_jit
+@jit
 def drop_from(fleet: Fleet, member: Member, position: float) -> None:
     """Drop the entries at or after a position."""
     for _ in range(member.queued):

@@ -32,7 +32,7 @@ from densiflow.models.alerts.state import (
     Verdict,
 )
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.ragged import Ragged
 from densiflow.models.structured import R, Rows
 
@@ -56,7 +56,7 @@ class Due(NamedTuple):
     """More rounds are judged while a queue is longer than this."""
 
 
-@lean_jit
+@jit
 def _front(members: Rows[Member], rows: Ints, queue: Rows[Observation]) -> int:
     """The place of the oldest observation that waits, or -1."""
     found = -1
@@ -89,13 +89,13 @@ def clocks_of(fleet: Fleet, rosters: Ragged[Ints], numbers: Ints) -> Floats:
     return clocks
 
 
-@lean_jit
+@jit
 def _allowance(group: Group, position: float) -> float:
     """The longest delay of an observation that votes. A group with no votes for long allows as long."""
     return float(max(2 * (group.usual_delay + group.step), position - group.voted_at)) if group.step else 0.0
 
 
-@lean_jit
+@jit
 def _must_wait(members: Rows[Member], rows: Ints, group: Group, round_: Round, clock: float) -> bool:
     for row in rows:
         member = members[row]
@@ -106,13 +106,13 @@ def _must_wait(members: Rows[Member], rows: Ints, group: Group, round_: Round, c
     return False
 
 
-@lean_jit
+@jit
 def _is_muted(member: Member, observation: Observation) -> bool:
     overlaps = member.muted_from <= observation.time and observation.position < member.muted_until
     return bool(observation.muted or member.muted or overlaps)
 
 
-@lean_jit
+@jit
 def _gather(rows: Ints, group: Group, round_: Round, poll: Poll) -> int:
     """List the round's new voters in the poll, and say how many they are."""
     members, queue, voters, places, delays = poll
@@ -143,7 +143,7 @@ def _gather(rows: Ints, group: Group, round_: Round, poll: Poll) -> int:
     return count
 
 
-@lean_jit
+@jit
 def _place_of(rounds: Rows[Round], position: float) -> int:
     """Of the first round that ends after a position."""
     low, high = 0, len(rounds)
@@ -163,7 +163,7 @@ def _with_room(array: Rows[R], used: int, more: int) -> Rows[R]:
     return longer
 
 
-@lean_jit
+@jit
 def _begin(round_: Round, group: Group, first: Observation, next_position: float) -> None:
     length = group.step * _NEARLY_ALL or max(_ROUND_STRIDES * first.stride, _LEAST_LENGTH_S)
     round_.position, round_.end = first.position, min(first.position + length, next_position)

@@ -49,7 +49,7 @@ from densiflow.models.alerts.state import (
     Member,
     Observation,
 )
-from densiflow.models.jit import lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.structured import Grid, Rows
 
 _SUB_WINDOW_S = DAY_S / 20
@@ -59,47 +59,47 @@ _LEAST_LIMIT, _PRECISION = 1e-37, 1e-9
 _HIGHEST_SCORE = 1e6
 
 
-@lean_jit
+@jit
 def of_kind(kind: int) -> tuple[int, int]:
     """The first of its series, and the one after its last."""
     return (PAST, READING) if kind == DRIFT else (READING, GAP) if kind == SPIKE else (GAP, plain(SERIES))
 
 
-@lean_jit
+@jit
 def kind_of(series: int) -> int:
     return DRIFT if series < READING else SPIKE if series < GAP else PEER
 
 
-@lean_jit
+@jit
 def is_of_noise(series: int) -> bool:
     return series in (ROUGHNESS, PEER_ROUGHNESS)
 
 
-@lean_jit
+@jit
 def is_run(series: int) -> bool:
     return series in (PAST, ROUGHNESS, GAP_RUN, PEER_ROUGHNESS)
 
 
-@lean_jit
+@jit
 def is_sum(series: int) -> bool:
     return series in (PAST_SUM, GAP_SUM)
 
 
-@lean_jit
+@jit
 def _put(check: Check, side: int, value: float, expected: float, scale: float) -> None:
     check.value, check.expected, check.scale = value, expected, scale
     check.residual = value - expected if side == UP else expected - value
     check.statistic, check.explained = check.residual / scale, False
 
 
-@lean_jit
+@jit
 def _explain(check: Check, gap: float, by_peers: Comparison, constants: Constants) -> None:
     """The peers have moved with the sensor if they leave only this gap."""
     agrees = by_peers.follows and abs(gap) < constants.agreement * by_peers.scale
     check.explained = agrees or abs(gap) < constants.explained * abs(check.residual)
 
 
-@lean_jit
+@jit
 def _check_own(
     member: Member,
     observation: Observation,
@@ -132,7 +132,7 @@ def _check_own(
         checks[REACH, side].explained &= abs(reach_gap) < by_peers[measure].expected + by_peers[measure].scale
 
 
-@lean_jit
+@jit
 def _check_peers(member: Member, by_peers: Rows[Comparison], checks: Grid[Check]) -> None:
     level, noise = by_peers[LEVEL], by_peers[NOISE]
     value = level.expected + level.residual
@@ -144,7 +144,7 @@ def _check_peers(member: Member, by_peers: Rows[Comparison], checks: Grid[Check]
         _put(checks[PEER_ROUGHNESS, side], side, rough, noise.expected, noise.scale)
 
 
-@lean_jit
+@jit
 def _wanders(member: Member) -> bool:
     """Whether the sensor's level has gone farther than any of its steps."""
     levels, steps = member.tails[PAST], member.tails[STEP]
@@ -152,7 +152,7 @@ def _wanders(member: Member) -> bool:
     return bool(span > steps[UP].records[0] + steps[DOWN].records[0])
 
 
-@lean_jit
+@jit
 def _add_to_sum(member: Member, series: int, side: int, check: Check, constants: Constants) -> float:
     """A sum begins once a week is known, and goes little past its limit, so that it can soon come back."""
     own = member.sums[kind_of(series)]
@@ -173,7 +173,7 @@ def _add_to_sum(member: Member, series: int, side: int, check: Check, constants:
     return float(own.totals[side])
 
 
-@lean_jit
+@jit
 def _score(member: Member, series: int, judged: bool, constants: Constants, checks: Grid[Check]) -> bool:
     """Complete the statistics of a run or a sum, and hold them against their limits. True if one is rare."""
     recent, rare = member.recent[series], False
@@ -197,7 +197,7 @@ def _score(member: Member, series: int, judged: bool, constants: Constants, chec
     return rare
 
 
-@lean_jit
+@jit
 def check_all(
     member: Member, observation: Observation, level: float, period: float, by_peers: Rows[Comparison],
     constants: Constants, checks: Grid[Check],
@@ -223,7 +223,7 @@ def check_all(
         member.sums[PEER].totals[:] = 0
 
 
-@lean_jit
+@jit
 def _least_lead(member: Member, series: int, constants: Constants) -> float:
     """How far a limit lies at least beyond the highest record, for records that happen to be alike."""
     if is_sum(series):
@@ -242,7 +242,7 @@ def _least_lead(member: Member, series: int, constants: Constants) -> float:
     )
 
 
-@lean_jit
+@jit
 def set_limits(member: Member, series: int, constants: Constants) -> None:
     blocks, both = member.blocks[series], member.tails[series]
     if blocks < constants.first_blocks or (series == WEEK and blocks * constants.run * member.stride < DAY_S):

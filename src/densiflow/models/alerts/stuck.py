@@ -8,13 +8,13 @@ import math
 
 from densiflow.models.alerts.constants import DAY_S, Constants
 from densiflow.models.alerts.state import STUCK, Member
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Rows
 from densiflow.models.window.digest import Digest
 from densiflow.models.window.evidence import Evidence
 
 
-@lean_jit
+@jit
 def has_changed(member: Member, digest: Digest, evidence: Rows[Evidence]) -> bool:
     """Whether the run seen last was broken before this digest. A new window starts its count again."""
     changed = digest.last != member.run_value
@@ -24,18 +24,18 @@ def has_changed(member: Member, digest: Digest, evidence: Rows[Evidence]) -> boo
     return bool(changed)
 
 
-@lean_jit
+@jit
 def _longest(member: Member, constants: Constants) -> float:
     """Its longest usual run. Rests count only if it repeats other values too."""
     return float(max(member.longest, member.longest_rest if member.repeats > constants.habit else 0.0))
 
 
-@lean_jit
+@jit
 def _limit(member: Member, count: int, constants: Constants) -> float:
     return float(max(constants.stuck_run, count / 4, constants.stuck_margin * _longest(member, constants)))
 
 
-@lean_jit
+@jit
 def _end_of(member: Member, value: float, beyond: float, constants: Constants) -> int:
     """0 or 1 for a value at the low or the high end of the range, or that many ranges beyond it. Else -1."""
     reach = member.high - member.low
@@ -44,7 +44,7 @@ def _end_of(member: Member, value: float, beyond: float, constants: Constants) -
     return 1 if member.high - constants.resolution * reach <= value <= member.high + beyond * reach else -1
 
 
-@lean_jit
+@jit
 def _at_rest(member: Member, digest: Digest, constants: Constants) -> bool:
     """At a value at which it has rested before. In its first day, at either end, or not far beyond."""
     value = digest.last
@@ -57,7 +57,7 @@ def _at_rest(member: Member, digest: Digest, constants: Constants) -> bool:
     return bool(digest.time - member.first_position < DAY_S and _end_of(member, value, 1.0, constants) >= 0)
 
 
-@lean_jit
+@jit
 def _learn_run(member: Member, count: int, constants: Constants) -> None:
     """From one that has ended. One that alerted is learnt too, unless it was gross."""
     end, limit = (
@@ -74,7 +74,7 @@ def _learn_run(member: Member, count: int, constants: Constants) -> None:
         member.longest = constants.clearly * limit / constants.stuck_margin
 
 
-@lean_jit
+@jit
 def stuck_score(member: Member, digest: Digest, changed: bool, muted: bool, constants: Constants) -> float:
     """Take in a closing digest. Returns its run over the limit; 0 if any run is normal here."""
     count, stuck = digest.count, member.alarms[STUCK].firing

@@ -6,23 +6,23 @@ size of its daily average, so a sensor whose days differ needs a larger change.
 
 from densiflow.models.alerts.constants import DAY_S, Constants
 from densiflow.models.alerts.state import Sum
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 
 _LEAST_UNIT = 1e-100
 
 
-@lean_jit
+@jit
 def clear(sums: Sum) -> None:
     sums.daily = sums.usual = sums.totals[0] = sums.totals[1] = 0.0
 
 
-@lean_jit
+@jit
 def learn(sums: Sum, residual: float, share: float, stride_s: float) -> None:
     sums.daily += min(stride_s / DAY_S, 1.0) * (residual - sums.daily)
     sums.usual += share * (abs(sums.daily) - sums.usual)
 
 
-@lean_jit
+@jit
 def step_of(
     sums: Sum, residual: float, usual_now: float, usual: float, least: float, stride_s: float,
     constants: Constants,

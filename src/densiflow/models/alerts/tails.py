@@ -18,18 +18,18 @@ import math
 
 from densiflow.models.alerts.constants import Constants
 from densiflow.models.alerts.state import RECORDS, Tail
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 
 _LEAST_INDEX = 1e-6
 
 
-@lean_jit
+@jit
 def clear(tail: Tail) -> None:
     tail.records[:] = 0
     tail.limit, tail.block, tail.waiting, tail.unlearnt = math.inf, -math.inf, -math.inf, 0.0
 
 
-@lean_jit
+@jit
 def note(tail: Tail, value: float, trusted: bool, constants: Constants) -> None:
     """Learn a value. A gross one is set aside, so that a fault does not hide the next."""
     if value > constants.gross * tail.limit and not trusted:
@@ -38,7 +38,7 @@ def note(tail: Tail, value: float, trusted: bool, constants: Constants) -> None:
         tail.block = max(tail.block, value)
 
 
-@lean_jit
+@jit
 def insert(tail: Tail, value: float, blocks: float) -> None:
     """Make a value a record if it is high enough. The series has learnt so many blocks before."""
     records, at = tail.records, int(min(blocks, RECORDS - 1))
@@ -48,7 +48,7 @@ def insert(tail: Tail, value: float, blocks: float) -> None:
         records[at] = value
 
 
-@lean_jit
+@jit
 def end_block(tail: Tail, blocks: float, kept: float) -> bool:
     """Returns whether a block was learnt. That is the one before, or a fault's start would hide its rest."""
     value, tail.waiting, tail.block = tail.waiting, tail.block, -math.inf
@@ -60,14 +60,14 @@ def end_block(tail: Tail, blocks: float, kept: float) -> bool:
     return True
 
 
-@lean_jit
+@jit
 def shift(tail: Tail, by: float) -> None:
     for at in range(RECORDS):
         tail.records[at] += by
     tail.waiting += by
 
 
-@lean_jit
+@jit
 def _threshold_and_excess(tail: Tail, blocks: float) -> tuple[float, float]:
     k, total = int(min(blocks, RECORDS)) - 1, 0.0
     for at in range(k):
@@ -75,14 +75,14 @@ def _threshold_and_excess(tail: Tail, blocks: float) -> tuple[float, float]:
     return float(tail.records[k]), max(total / max(k, 1) - tail.records[k], 0.0)
 
 
-@lean_jit
+@jit
 def usual(tail: Tail, blocks: float) -> float:
     """The mean of the records, up to which a value is ordinary."""
     threshold, excess = _threshold_and_excess(tail, blocks)
     return threshold + excess
 
 
-@lean_jit
+@jit
 def limit_of(tail: Tail, blocks: float, rarity: float, heaviest: float) -> float:
     """The records tell the tail's index only as far as they are a small share of the blocks."""
     k, (threshold, excess) = min(blocks, RECORDS) - 1, _threshold_and_excess(tail, blocks)

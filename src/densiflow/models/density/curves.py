@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import TINY, Floats
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 
 _ROUNDING = 1e-13
 """A cumulative mass that falls this short of a level has reached it."""
 
 
-@lean_jit
+@jit
 def trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats, curve: Floats) -> int:
     """Write the curve of bins and atoms into `curve`, and return how many rows it has.
 
@@ -52,7 +52,7 @@ def trace(edges: Floats, mass: Floats, atom_values: Floats, atom_masses: Floats,
     return rows
 
 
-@lean_jit
+@jit
 def quantiles_of(curve: Floats, period: float, levels: Floats, quantiles: Floats) -> None:
     """Fill in the `quantiles` at increasing `levels`.
 
@@ -82,7 +82,7 @@ def quantiles_of(curve: Floats, period: float, levels: Floats, quantiles: Floats
         )
 
 
-@lean_jit
+@jit
 def mass_below(curve: Floats, value: float) -> float:
     """The mass strictly below `value`."""
     row = 0
@@ -91,7 +91,7 @@ def mass_below(curve: Floats, value: float) -> float:
     return _mass_before(curve, row, value)
 
 
-@lean_jit
+@jit
 def mass_up_to(curve: Floats, value: float) -> float:
     """The mass at or below `value`."""
     row = len(curve)
@@ -100,7 +100,7 @@ def mass_up_to(curve: Floats, value: float) -> float:
     return _mass_before(curve, row, value)
 
 
-@lean_jit
+@jit
 def _mass_before(curve: Floats, row: int, value: float) -> float:
     if row == 0 or row == len(curve):
         return 1.0 if row else 0.0

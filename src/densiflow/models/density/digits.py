@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 
 _POWERS = 10.0 ** np.arange(23)
 """Those that a float holds exactly."""
@@ -18,7 +18,7 @@ _MASS_PARTS = 100
 """Masses resolve one part in this many of a sample's."""
 
 
-@lean_jit
+@jit
 def rounded(value: float, step: float) -> float:
     """To a multiple of the largest power of ten that is at most `step`, if a float can tell those apart."""
     if not step * _EXACT > abs(value):
@@ -30,12 +30,12 @@ def rounded(value: float, step: float) -> float:
     return float(np.rint(value * scale) / scale if power < 0 else np.rint(value / scale) * scale) + 0.0
 
 
-@lean_jit
+@jit
 def significant(value: float, digits: int) -> float:
     return rounded(value, abs(value) / _POWERS[digits - 1])
 
 
-@lean_jit
+@jit
 def round_edges(edges: Floats, mass: Floats, low: float, high: float) -> None:
     """They keep their order, and an edge that lay between the least and the greatest reading stays there."""
     before = math.inf
@@ -49,7 +49,7 @@ def round_edges(edges: Floats, mass: Floats, low: float, high: float) -> None:
         before = after
 
 
-@lean_jit
+@jit
 def round_masses(mass: Floats, atom_masses: Floats, samples: float) -> None:
     """Their running sum is what is rounded, so that errors do not add up and the whole stays 1."""
     scale = _POWERS[min(max(math.ceil(math.log10(samples * _MASS_PARTS)), _LEAST_DIGITS), _MOST_DIGITS)]

@@ -7,7 +7,7 @@ import math
 
 from densiflow.models import lanes
 from densiflow.models.arrays import TINY, TRACE, Floats, Ints
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.lanes import Lanes, sum_of
 from densiflow.models.scratch import Scratch, floats, ints
 
@@ -40,7 +40,7 @@ _NEARER = 0.4987
 """A cell ends before the next if it is then nearer to its quota. Just off a half, so that no grid ties."""
 
 
-@lean_jit
+@jit
 def _may_be_gaps(widths: Lanes, counts: Floats, near: Lanes, far: Floats, first: int, way: int) -> Lanes:
     """Above 0 where `_spacing` may allow a gap on that side. It is far cheaper, and seldom so."""
     steps, excess = lanes.spread(-1.0), lanes.spread(-1.0)
@@ -54,7 +54,7 @@ def _may_be_gaps(widths: Lanes, counts: Floats, near: Lanes, far: Floats, first:
     return (excess >= 0.0) + (steps < _WITNESSES - 1)
 
 
-@lean_jit
+@jit
 def _spacing(counts: Floats, near: float, far: Floats, first: int, way: int) -> tuple[float, float]:
     """The readings' spacing from `near` on, going one way, and the least width of a gap beside them."""
     spacing = least_gap = math.inf

@@ -11,7 +11,7 @@ import numpy as np
 from densiflow.models.arrays import TINY, Floats
 from densiflow.models.density.digits import round_edges, round_masses
 from densiflow.models.density.sorting import sort_and_count
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.lanes import sum_of
 from densiflow.models.ragged import Ragged, peek
 
@@ -61,7 +61,7 @@ def _draw(curves: Ragged[Floats], shares: Floats, draws: int) -> tuple[Floats, b
     return cuts, False
 
 
-@lean_jit
+@jit
 def _first_above(ascending: Floats, value: float) -> int:
     first, stop = 0, len(ascending)
     while first < stop:
@@ -70,7 +70,7 @@ def _first_above(ascending: Floats, value: float) -> int:
     return first
 
 
-@lean_jit
+@jit
 def _value_at(curve: Floats, level: float) -> float:
     row = _first_above(curve[:, 1], level)
     share = (level - curve[row - 1, 1]) / (curve[row, 1] - curve[row - 1, 1])
@@ -99,7 +99,7 @@ def _mix(curves: Ragged[Floats], shares: Floats, cuts: Floats) -> tuple[Floats, 
     return pooled[:rows], heaviest
 
 
-@lean_jit
+@jit
 def _add_curve(curve: Floats, share: float, cuts: Floats, below: Floats, atoms: Floats) -> int:
     """Add its mass below and at each cut within its range. Returns the first cut beyond that."""
     first = _first_above(cuts, curve[0, 0])
@@ -141,7 +141,7 @@ def histogram_of(curve: Floats, error: float) -> tuple[Floats, Floats, Floats, F
     return values[:points], mass, atom_values[:atoms], atom_masses[:atoms]
 
 
-@lean_jit
+@jit
 def _thin(values: Floats, heights: Floats, error: float) -> int:
     """Keep at the front those points whose polyline is within `error` of the rest. Returns how many."""
     if error == 0.0:

@@ -15,7 +15,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.sorting import sort_and_count
-from densiflow.models.jit import jit, lean_jit, plain, vector_jit
+from densiflow.models.jit import jit, plain, vector_jit
 from densiflow.models.structured import Float32, Record, Rows, dtype_of
 
 
@@ -84,7 +84,7 @@ _MOST_LOSS = 2e6
 _NEVER = 2**31 - 1
 
 
-@lean_jit
+@jit
 def _place(table: Floats, size: int, mean: float, count: float, variance: float, atom: bool) -> int:
     """Insert a cluster in order of mean; return the new number of rows."""
     row = size
@@ -110,7 +110,7 @@ def _repetition(counts: Floats) -> tuple[float, float, float]:
     return total, typical, _REPEATED * typical * (typical / least) ** 2
 
 
-@lean_jit
+@jit
 def _covered(quadruples: Rows[Cluster], used: int, k: int, values: Floats, taken: int) -> tuple[int, int]:
     """The range of the values from `taken` on that cluster k reaches."""
     mean, spread = quadruples[k].mean, np.float64(quadruples[k].spread)
@@ -126,7 +126,7 @@ def _covered(quadruples: Rows[Cluster], used: int, k: int, values: Floats, taken
     return first, last
 
 
-@lean_jit
+@jit
 def _place_runs(
     table: Floats, rows: int, values: Floats, counts: Floats, start: int, end: int,
     stands_out: float, full: float, chasm: float,
@@ -152,7 +152,7 @@ def _place_runs(
     return rows
 
 
-@lean_jit
+@jit
 def _sweep(quadruples: Rows[Cluster], used: int, values: Floats, counts: Floats, table: Floats) -> int:
     """Fill the table with the old clusters, grown by the new values they cover, and runs of the others.
 
@@ -194,7 +194,7 @@ def _sweep(quadruples: Rows[Cluster], used: int, values: Floats, counts: Floats,
     return _place_runs(table, rows, values, counts, taken, size, stands_out, full, chasm)
 
 
-@lean_jit
+@jit
 def _merged(table: Floats, a: int, b: int) -> tuple[float, float, float]:
     """The mean, count and variance of two clusters together."""
     count = table[a, _COUNT] + table[b, _COUNT]
@@ -212,7 +212,7 @@ def _log(ratio: float) -> float:
     return float((bits * 2.0**-52 - 1023 + _LOG_BOW * mantissa * (1 - mantissa)) * math.log(2))
 
 
-@lean_jit
+@jit
 def _merge_key(table: Floats, a: int, b: int, zoom: float, total: float, chasm: float) -> int:
     """The loss of merging two clusters, rounded, with row `a` in the low bits: ties go to the first row.
 

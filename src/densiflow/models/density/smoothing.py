@@ -11,7 +11,7 @@ bias them. `b`, the bandwidth in cells, is learnt between Newton steps.
 import math
 
 from densiflow.models.arrays import TRACE, Floats
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.scratch import Scratch, floats, table
 
 _STEPS = 6
@@ -28,7 +28,7 @@ _LONGEST_STEP = 2.0
 """Of a log-density in one Newton step, which would overshoot in nearly empty cells."""
 
 
-@lean_jit
+@jit
 def _third_differences(edges: Floats, expected: Floats, weights: Floats) -> None:
     """The four weights of each divided third difference, scaled so that Poisson noise in all is equal."""
     for j in range(len(weights)):
@@ -71,7 +71,7 @@ def _solve(band: Floats, x: Floats) -> None:
         y1, y2, y3 = x[j], y1, y2
 
 
-@lean_jit
+@jit
 def _adapt(bandwidths: Floats, weights: Floats, logs: Floats, work: Floats) -> None:
     """Widen the bandwidth where the fit is no rougher than noise makes it, and narrow it elsewhere.
 

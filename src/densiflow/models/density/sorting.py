@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core.cgutils import get_or_insert_function
 
 from densiflow.models.arrays import Floats, Ints
-from densiflow.models.jit import intrinsic, jit, lean_jit
+from densiflow.models.jit import intrinsic, jit
 from densiflow.models.lanes import WIDTH, shuffle
 
 _PLACE_BITS = 29
@@ -86,7 +86,7 @@ def sort_and_count(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return sort_and_count_in(np.empty(room_to_sort(len(values))), values, weights)
 
 
-@lean_jit
+@jit
 def room_to_sort(size: int) -> int:
     return 2 * (size // WIDTH + 1) * WIDTH
 
@@ -137,7 +137,7 @@ def sort_and_count_in(room: Floats, values: Floats, weights: Floats) -> tuple[Fl
     return ordered[:kept], counts[:kept]
 
 
-@lean_jit
+@jit
 def _follows(values: Floats, one: int, other: int) -> bool:
     a, b = values[one], values[other]
     return bool(a > b or (a == b and one > other) or math.isnan(a) > math.isnan(b))

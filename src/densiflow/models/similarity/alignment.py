@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densiflow.models.arrays import TINY, Floats
-from densiflow.models.jit import lean_jit, vector_jit
+from densiflow.models.jit import jit, vector_jit
 from densiflow.models.lanes import Lanes, any_less, highest, load, store, total
 from densiflow.models.similarity.paired import turned
 from densiflow.models.similarity.scores import SINGLE_PRECISION, STEP_PARTS
@@ -52,7 +52,7 @@ class Pairing(NamedTuple):
     """How far apart their means may lie by chance, if the sensors move together."""
 
 
-@lean_jit
+@jit
 def largest_size(summaries: Rows[SubWindow]) -> float:
     largest = 0.0
     for summary in summaries:
@@ -60,7 +60,7 @@ def largest_size(summaries: Rows[SubWindow]) -> float:
     return largest
 
 
-@lean_jit
+@jit
 def aligned_share(
     a: Rows[SubWindow], b: Rows[SubWindow], pairing: Pairing, bounds: Bounds, scratch: Floats
 ) -> float:
@@ -86,7 +86,7 @@ def aligned_share(
     return aligned / shared if shared else math.nan
 
 
-@lean_jit
+@jit
 def _means_differ(a: SubWindow, b: SubWindow, pairing: Pairing) -> bool:
     if pairing.margin == math.inf:
         return False
@@ -94,12 +94,12 @@ def _means_differ(a: SubWindow, b: SubWindow, pairing: Pairing) -> bool:
     return bool(abs(turned(apart, pairing.period)) > max(pairing.margin, pairing.negligible))
 
 
-@lean_jit
+@jit
 def _size(samples: float, worth: float) -> float:
     return _GAIN * max(samples * worth, 1.0)
 
 
-@lean_jit
+@jit
 def _surely_by_chance(pairing: Pairing) -> int:
     """A lead, in quantiles, that any two of these sub-windows may have both ways by chance."""
     size_a, size_b = _size(pairing.largest[0], pairing.worth), _size(pairing.largest[1], pairing.worth)
@@ -109,27 +109,27 @@ def _surely_by_chance(pairing: Pairing) -> int:
     return steps
 
 
-@lean_jit
+@jit
 def _rounding(a: SubWindow, b: SubWindow) -> float:
     """How far two equal values may lie apart, if they passed through 32-bit floats."""
     rounding = SINGLE_PRECISION * min(abs(a.centre), abs(b.centre))
     return float(min(rounding, max(a.stddev, b.stddev) * (1 / STEP_PARTS)))
 
 
-@lean_jit
+@jit
 def _is_below(own: Lanes, theirs: Lanes, apart: float) -> Lanes:
     """Whether one offset, or each of several, provably lies below another whose centre is `apart` higher."""
     return own + OFFSET_ERROR * abs(own) < theirs - OFFSET_ERROR * abs(theirs) + apart
 
 
-@lean_jit
+@jit
 def _leads_by(a: SubWindow, b: SubWindow, steps: int) -> bool:
     """Whether a's CDF provably rises above b's by that many quantiles. Nothing is assumed between them."""
     own, theirs = load(a.offsets, steps, math.nan), load(b.offsets, 0, math.nan)
     return bool(any_less(0.0, _is_below(own, theirs, b.centre - a.centre - _rounding(a, b))))
 
 
-@lean_jit
+@jit
 def _lead(a: SubWindow, b: SubWindow) -> float:
     """The most that a's CDF does so."""
     own, apart = a.offsets, b.centre - a.centre - _rounding(a, b)
@@ -143,7 +143,7 @@ def _lead(a: SubWindow, b: SubWindow) -> float:
     return max(float(highest(steps)), 0.0) / QUANTILES
 
 
-@lean_jit
+@jit
 def _distance(a: SubWindow, b: SubWindow, period: float) -> float:
     """Wasserstein-1, by the quantiles. On a circle they may be cut apart, which can only overstate it."""
     if period:
@@ -154,19 +154,19 @@ def _distance(a: SubWindow, b: SubWindow, period: float) -> float:
     return float(total(abs(_quantiles(a) - _quantiles(b)))) / QUANTILES
 
 
-@lean_jit
+@jit
 def _quantiles(summary: SubWindow) -> Lanes:
     return summary.centre + load(summary.offsets, 0, 0.0)
 
 
-@lean_jit
+@jit
 def _is_one_atom(a: SubWindow, b: SubWindow) -> bool:
     """Whether both are constant, and differ only by rounding."""
     constant = a.stddev == 0 and b.stddev == 0
     return bool(constant and abs(a.centre - b.centre) <= SINGLE_PRECISION * min(abs(a.centre), abs(b.centre)))
 
 
-@lean_jit
+@jit
 def _verdict(a: SubWindow, b: SubWindow, pairing: Pairing, bounds: Bounds, scratch: Floats) -> int:
     if _is_one_atom(a, b):
         return SIMILAR
@@ -183,7 +183,7 @@ def _verdict(a: SubWindow, b: SubWindow, pairing: Pairing, bounds: Bounds, scrat
     return verdict(relative, absolute, distance, pairing.negligible, chance, bounds)
 
 
-@lean_jit
+@jit
 def _errors(a: SubWindow, b: SubWindow, period: float, cells: int, scratch: Floats) -> tuple[float, float]:
     """Relative and absolute error of the paper's KDEs, with the quantiles standing in for the samples.
 
@@ -211,7 +211,7 @@ def _errors(a: SubWindow, b: SubWindow, period: float, cells: int, scratch: Floa
     return min(abs(gap - first), 1.0), min(absolute + abs(gap), 2.0)
 
 
-@lean_jit
+@jit
 def _place(summary: SubWindow, period: float, centre: float, points: Floats) -> tuple[float, float, float]:
     """Write the quantiles, within half a turn of `centre`. Returns the support and the kernel's reach."""
     store(points, 0, _quantiles(summary))

@@ -10,7 +10,6 @@ member is still odd if the others differ negligibly, and it is `different` even 
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ import numpy as np
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.pooling import GOLDEN
 from densiflow.models.density.sorting import order_of
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain, vector_jit
 from densiflow.models.ragged import select_rows
 from densiflow.models.similarity.scores import score
 from densiflow.models.similarity.search import scratch_for
@@ -196,7 +195,7 @@ def _spanning_tree(points: Floats) -> tuple[Ints, Floats]:
     return ends, lengths
 
 
-@lean_jit
+@jit
 def _have_a_gap(points: Floats, forest: _Forest, a: int, b: int, usual: float) -> bool:
     """Along the line between their centres. A small cluster is taken to scatter as the two do together."""
     size_a, size_b = forest.size[a], forest.size[b]
@@ -211,7 +210,7 @@ def _have_a_gap(points: Floats, forest: _Forest, a: int, b: int, usual: float) -
     return bool(limit > (stddev_a + stddev_b) ** 2)
 
 
-@lean_jit
+@jit
 def _squares_along(points: Floats, forest: _Forest, own: int, other: int) -> float:
     squares, member = 0.0, own
     while member >= 0:
@@ -229,7 +228,7 @@ def _clusters_differ(sensors: _Sensors, forest: _Forest, a: int, b: int) -> bool
     return _differ(sensors, _typical(sensors.points, forest, a), _typical(sensors.points, forest, b), boost)
 
 
-@lean_jit
+@jit
 def _typical(points: Floats, forest: _Forest, cluster: int) -> int:
     """The sensor nearest to the centre."""
     least, typical, member = math.inf, 0, cluster
@@ -264,7 +263,7 @@ def _differ(sensors: _Sensors, a: int, b: int, boost: float) -> bool:
     return found == DIFFERENT
 
 
-@lean_jit
+@jit
 def _join(forest: _Forest, a: int, b: int) -> None:
     share = forest.size[b] / (forest.size[a] + forest.size[b])
     forest.squares[a] += (
@@ -328,7 +327,7 @@ def _drop_strays(sensors: _Sensors, landmarks: Ints, roots: Ints, atypical: Floa
                 roots[sensor] = ODD
 
 
-@lean_jit
+@jit
 def _distance(points: Floats, a: int, b: int) -> float:
     """A lower bound on the Wasserstein distance."""
     total = 0.0
@@ -337,7 +336,7 @@ def _distance(points: Floats, a: int, b: int) -> float:
     return total
 
 
-@lean_jit
+@jit
 def _nearest(points: Floats, sensor: int, others: Ints) -> int:
     least, nearest = math.inf, 0
     for k in range(len(others)):
@@ -347,7 +346,7 @@ def _nearest(points: Floats, sensor: int, others: Ints) -> int:
     return nearest
 
 
-@partial(jit, fastmath=True, _nrt=False)
+@vector_jit
 def _squared(a: Floats, row_a: int, b: Floats, row_b: int) -> float:
     total = 0.0
     for axis in range(_DIMENSIONS):

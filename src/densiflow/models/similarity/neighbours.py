@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.digits import significant
 from densiflow.models.encoded import Encoded, time_column
-from densiflow.models.jit import borrowed, jit, lean_jit, plain
+from densiflow.models.jit import borrowed, jit, plain
 from densiflow.models.json_columns import Column, Lists
 from densiflow.models.ragged import peek, select_rows
 from densiflow.models.records import GroupRecord, SimilarityRecord
@@ -223,6 +223,6 @@ def _fill_verdicts(
             )
 
 
-@lean_jit
+@jit
 def _rounded_share(share: float) -> float:
     return float(np.rint(share * _ERROR_PARTS) / _ERROR_PARTS) + 0.0

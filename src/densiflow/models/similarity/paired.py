@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densiflow.models.arrays import TINY, Floats
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Rows
 from densiflow.models.window.summaries import SubWindow
 
@@ -36,26 +36,26 @@ class Paired(NamedTuple):
     differ: bool
 
 
-@lean_jit
+@jit
 def turned(angle: float, period: float) -> float:
     """Within half a turn of 0, if there is a period."""
     return angle - period * np.rint(angle / period) if period else angle
 
 
-@lean_jit
+@jit
 def independent_count(count: float, measured: float) -> float:
     """What so many values of an AR(1) process are worth, from their measured correlation at lag 1."""
     # Measuring against their own mean hides (1 + 3ρ) / n of the correlation.
     return _deflated(count, measured + (1 + 3 * measured) / count)
 
 
-@lean_jit
+@jit
 def _deflated(count: float, correlation: float) -> float:
     correlation = min(max(correlation, 0.0), 1.0)
     return max(count * (1 - correlation) / (1 + correlation), 1.0)
 
 
-@lean_jit
+@jit
 def paired_sub_windows(a: Rows[SubWindow], b: Rows[SubWindow], period: float, scratch: Floats) -> Paired:
     """Of the sub-windows in both summaries. `scratch` is two rows that are as long as either."""
     i = j = shared = 0
@@ -70,7 +70,7 @@ def paired_sub_windows(a: Rows[SubWindow], b: Rows[SubWindow], period: float, sc
     return paired_means(scratch[0, :shared], scratch[1, :shared], period)
 
 
-@lean_jit
+@jit
 def paired_means(x: Floats, y: Floats, period: float) -> Paired:
     """Of means in order of time, which it overwrites."""
     count = len(x)
@@ -100,7 +100,7 @@ def paired_means(x: Floats, y: Floats, period: float) -> Paired:
     return Paired(offset, correlation, margin, worth, fitted * math.sqrt(worth) > margin)
 
 
-@lean_jit
+@jit
 def _move_together(correlation: float, count: int, measured_x: float, measured_y: float) -> bool:
     """Two slow series often correlate by chance. Bartlett's formula allows for that, from the correlation
     of each at lag 1."""
@@ -108,7 +108,7 @@ def _move_together(correlation: float, count: int, measured_x: float, measured_y
     return correlation * correlation * max(freedom, 1.0) > _TOGETHER**2 * (1 - correlation * correlation)
 
 
-@lean_jit
+@jit
 def _rests_on_one(x: Floats, y: Floats) -> bool:
     """Whether centred means cease to move together without the stretch that adds most to their correlation.
 
@@ -127,7 +127,7 @@ def _rests_on_one(x: Floats, y: Floats) -> bool:
     return not (xy > 0 and _move_together(xy / (math.sqrt(xx) * math.sqrt(yy)), count - 1, 0.0, 0.0))
 
 
-@lean_jit
+@jit
 def _mean_difference(x: Floats, y: Floats, period: float) -> float:
     """Pair by pair, since angles that go all round the circle have no mean of their own."""
     first, total = y[0] - x[0], 0.0
@@ -136,7 +136,7 @@ def _mean_difference(x: Floats, y: Floats, period: float) -> float:
     return turned(first + total / len(x), period)
 
 
-@lean_jit
+@jit
 def _centre(values: Floats, period: float) -> float:
     """Take their mean from them. Returns the sum of their squares."""
     first, total = values[0], 0.0
@@ -149,12 +149,12 @@ def _centre(values: Floats, period: float) -> float:
     return _products(values, values)
 
 
-@lean_jit
+@jit
 def _lagged(values: Floats) -> float:
     return _products(values[1:], values)
 
 
-@partial(jit, fastmath={"reassoc"}, _nrt=False)
+@partial(jit, fastmath={"reassoc"})
 def _products(a: Floats, b: Floats) -> float:
     total = 0.0
     for k in range(len(a)):

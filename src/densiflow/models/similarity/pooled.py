@@ -13,7 +13,7 @@ from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.digits import rounded
 from densiflow.models.density.pooling import GOLDEN, pool
 from densiflow.models.density.sorting import sort_and_count
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.ragged import Ragged, peek, select_rows
 from densiflow.models.similarity.traits import Peers, Traits
 from densiflow.models.structured import Rows
@@ -25,7 +25,7 @@ _SAFE_DIGIT = 20 * OFFSET_ERROR
 """Rounding to this share of an offset undoes its 32 bits, so that equal readings are equal again."""
 
 
-@lean_jit
+@jit
 def set_weights(traits: Rows[Traits]) -> None:
     """By readings. Windows that are weighed by time share theirs equally, however often each reports."""
     windows = readings = 0.0
@@ -55,7 +55,7 @@ def pooled_curve(peers: Peers, rows: Ints, draws: int, smooth: bool | np.bool_) 
     return pool(curves, weights[: len(curves)], draws)
 
 
-@lean_jit
+@jit
 def _lists_readings(summaries: Rows[SubWindow], traits: Traits) -> bool:
     total, whole = 0.0, traits.timed_weight == 0
     for summary in summaries:
@@ -82,7 +82,7 @@ def _readings(summaries: Ragged[Rows[SubWindow]], rows: Ints, count: float, most
     return readings
 
 
-@lean_jit
+@jit
 def _reading(summary: SubWindow, k: int) -> float:
     return rounded(quantile(summary, k), abs(summary.offsets[k]) * _SAFE_DIGIT) + 0.0
 

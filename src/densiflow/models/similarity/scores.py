@@ -12,7 +12,7 @@ import numpy as np
 
 from densiflow.models.arrays import TINY, Floats
 from densiflow.models.density.curves import mass_below, mass_up_to
-from densiflow.models.jit import lean_jit, plain, vector_jit
+from densiflow.models.jit import jit, plain, vector_jit
 
 DISTANCE_DIGITS = plain(4)
 """The significant digits of a published distance."""
@@ -28,7 +28,7 @@ SINGLE_PRECISION, STEP_PARTS = 2.0**-23, 100
 than any other value is."""
 
 
-@lean_jit
+@jit
 def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, float, float, float, float]:
     """Relative error, absolute error, Wasserstein-1, and how far a's CDF rises above and falls below b's.
 
@@ -52,7 +52,7 @@ def score(a: Floats, b: Floats, period: float, scratch: Floats) -> tuple[float, 
     return min(abs(a_outside - b_outside), 1.0), min(absolute, 2.0), wasserstein, rise, fall
 
 
-@lean_jit
+@jit
 def _join_close_atoms(values: Floats, gaps: Floats, corners: int) -> float:
     """Close the gap between an atom of each curve that differ only by rounding. Returns the widest closed."""
     widest = 0.0
@@ -68,7 +68,7 @@ def _join_close_atoms(values: Floats, gaps: Floats, corners: int) -> float:
     return widest
 
 
-@lean_jit
+@jit
 def _subtract(a: Floats, b: Floats, values: Floats, gaps: Floats) -> int:
     """Write the corners of a - b.
 
@@ -98,7 +98,7 @@ def _subtract(a: Floats, b: Floats, values: Floats, gaps: Floats) -> int:
     return int(np.int64(corner))
 
 
-@lean_jit
+@jit
 def _mass_at(curve: Floats, row: np.uint64, value: float) -> float:
     """The curve's height on its way to `row`."""
     last = max(row, np.uint64(1)) - np.uint64(1)
@@ -121,7 +121,7 @@ def _integrate(values: Floats, gaps: Floats, corners: int, level: float) -> tupl
     return variation, area, rise, fall
 
 
-@lean_jit
+@jit
 def _largest_tooth(values: Floats, gaps: Floats, corners: int) -> float:
     """The largest jump of the gap across 0. Steps against a smooth CDF leave half of it on either side."""
     tooth = 0.0
@@ -131,7 +131,7 @@ def _largest_tooth(values: Floats, gaps: Floats, corners: int) -> float:
     return tooth
 
 
-@lean_jit
+@jit
 def _median_gap(values: Floats, gaps: Floats, corners: int) -> float:
     """The level that the gap is above and below for at most half the circle: it minimises the area."""
     half = (values[corners - 1] - values[0]) / 2
@@ -160,7 +160,7 @@ def _length_beyond(values: Floats, gaps: Floats, corners: int, level: float, sid
     return length
 
 
-@lean_jit
+@jit
 def _mass_outside(a: Floats, b: Floats, period: float, slack: float) -> float:
     """The mass of a outside b's support: b's range, or on a circle all but b's widest empty arc."""
     low, high = b[0, 0], b[len(b) - 1, 0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.density.sorting import order_of
-from densiflow.models.jit import borrowed, jit, lean_jit, vector_jit
+from densiflow.models.jit import borrowed, jit, vector_jit
 from densiflow.models.lanes import sum_of
 from densiflow.models.ragged import Ragged, new_ragged, peek, put_row
 from densiflow.models.similarity.scores import score
@@ -127,7 +127,7 @@ def _coarse_sketches(fine: Floats, order: Ints) -> Floats:
     return coarse
 
 
-@lean_jit
+@jit
 def _next_stride(sums: Floats, place: int, low: int, high: int, limit: float) -> tuple[int, int]:
     """The places beside low..high, on the nearer side, that may lie within the limit; empty if none do."""
     below = sums[place] - sums[low - 1] if low > max(place - REACH, 0) else math.inf
@@ -137,7 +137,7 @@ def _next_stride(sums: Floats, place: int, low: int, high: int, limit: float) ->
     return (max(low - _STRIDE, 0), low) if below < above else (high, min(high + _STRIDE, len(sums)))
 
 
-@lean_jit
+@jit
 def _shortlist(
     order: Ints, sums: Floats, fine: Floats, coarse: Floats, place: int, bounds: Floats, best: Floats
 ) -> tuple[int, int]:
@@ -164,7 +164,7 @@ def _shortlist(
     return low, high
 
 
-@lean_jit
+@jit
 def _candidates(
     order: Ints, sums: Floats, fine: Floats, coarse: Floats, place: int, bounds: Floats,
     low: int, high: int, limit: float, waiting: Ints,
@@ -184,7 +184,7 @@ def _candidates(
     return count
 
 
-@lean_jit
+@jit
 def slot_of(found: Floats, curve: int, peer: int) -> int:
     """Where a curve lists that peer; -1 if it does not."""
     for slot in range(found.shape[1]):
@@ -193,7 +193,7 @@ def slot_of(found: Floats, curve: int, peer: int) -> int:
     return -1
 
 
-@lean_jit
+@jit
 def _fill(
     own: Floats, other: Floats, curve: int, peer: int, period: float, found: Floats, scratch: Floats,
     entry: Floats, limit: float,
@@ -212,7 +212,7 @@ def _fill(
         entry[ABSOLUTE], entry[RISE], entry[FALL] = absolute, rise, fall
 
 
-@lean_jit
+@jit
 def _worst(best: Floats) -> int:
     worst = 0
     for slot in range(1, len(best)):
@@ -221,7 +221,7 @@ def _worst(best: Floats) -> int:
     return worst
 
 
-@lean_jit
+@jit
 def _sort(best: Floats) -> None:
     """By distance, then by peer. Shell's method, since `neighbours = all` makes the lists long."""
     gap = len(best)

@@ -9,7 +9,7 @@ import numpy as np
 from densiflow.models.arrays import Floats
 from densiflow.models.density.curves import quantiles_of
 from densiflow.models.density.sorting import order_of
-from densiflow.models.jit import borrowed, jit, lean_jit, plain
+from densiflow.models.jit import borrowed, jit, plain
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.window.summaries import LEVELS
 
@@ -64,7 +64,7 @@ def _typical(curves: Ragged[Floats], period: float) -> Floats:
     return values
 
 
-@lean_jit
+@jit
 def _integrate_blocks(corners: Floats, along: int, cuts: Floats, origin: float, blocks: Floats) -> None:
     """Integrate one column of a curve, less `origin`, along the other, between consecutive `cuts`."""
     row, at, height = 0, cuts[0], corners[0, 1 - along] - origin

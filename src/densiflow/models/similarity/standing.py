@@ -6,7 +6,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.sorting import order_of
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.similarity.paired import turned
 from densiflow.models.structured import Rows
 from densiflow.models.window.summaries import SubWindow
@@ -17,7 +17,7 @@ _PAST_ZERO = 0.05
 """Of the reference: how far readings may pass zero, as those of an inverter on standby do at night."""
 
 
-@lean_jit
+@jit
 def mean_of(curve: Floats, summaries: Rows[SubWindow]) -> float:
     """Of a window's readings, on the line."""
     origin, size, offset = curve[len(curve) // 2, 0], 0.0, 0.0
@@ -27,7 +27,7 @@ def mean_of(curve: Floats, summaries: Rows[SubWindow]) -> float:
     return float(origin + (offset / size if size else 0.0))
 
 
-@lean_jit
+@jit
 def circular_mean_of(curve: Floats, period: float) -> float:
     east = north = 0.0
     for row in range(1, len(curve)):
@@ -53,7 +53,7 @@ def median_of(values: Floats, period: float) -> float:
     return float(centre + (around[order[(len(order) - 1) // 2]] + around[order[len(order) // 2]]) / 2)
 
 
-@lean_jit
+@jit
 def keeps_to_side(low: float, high: float, reference: float) -> bool:
     """Whether readings from `low` to `high` stay on the reference's side of zero, as a ratio needs."""
     limit = -_PAST_ZERO * reference

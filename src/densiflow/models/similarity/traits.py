@@ -6,7 +6,7 @@ import numpy as np
 from numba import literal_unroll
 
 from densiflow.models.arrays import Floats, Records
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.similarity.paired import Paired, paired_sub_windows
 from densiflow.models.similarity.verdict import Bounds, Sample
@@ -75,13 +75,13 @@ def take_from_digest(traits: Traits, digest: Digest) -> None:
         traits[name] = digest[name]
 
 
-@lean_jit
+@jit
 def sample_of(traits: Traits) -> Sample:
     inflation = max(traits.count / traits.effective, 1.0)
     return Sample(traits.effective, inflation, traits.stddev, traits.spread)
 
 
-@lean_jit
+@jit
 def bounds_of(traits: Traits) -> Bounds:
     return Bounds(traits.epsilon, traits.delta, traits.tolerance)
 
@@ -94,7 +94,7 @@ def paired_scratch(summaries: Ragged[Rows[SubWindow]], least: int) -> Floats:
     return np.empty((2, least))
 
 
-@lean_jit
+@jit
 def paired_peers(
     a: Traits, b: Traits, of_a: Rows[SubWindow], of_b: Rows[SubWindow], period: float, scratch: Floats
 ) -> Paired:

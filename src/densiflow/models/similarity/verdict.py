@@ -13,7 +13,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.curves import mass_below, quantiles_of
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.records import Verdict
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -73,7 +73,7 @@ class Chance(NamedTuple):
     """The independent readings on each side."""
 
 
-@lean_jit
+@jit
 def verdict(
     relative: float, absolute: float, wasserstein: float, negligible: float, chance: Chance, bounds: Bounds
 ) -> int:
@@ -90,7 +90,7 @@ def verdict(
     return SIMILAR if 2 * size_a * size_b / (size_a + size_b) >= ENOUGH_READINGS else UNKNOWN
 
 
-@lean_jit
+@jit
 def negligible_distance(spread_a: float, spread_b: float, bounds: Bounds) -> float:
     """With a tolerance, the user has said what is negligible."""
     return bounds.tolerance if bounds.tolerance >= 0.0 else NEGLIGIBLE * (spread_a + spread_b) / 2
@@ -110,7 +110,7 @@ def spread_of(curve: Floats, period: float, centre: float) -> float:
     return float(ends[1] - ends[0] if low < high else period - (ends[1] - ends[0]))
 
 
-@lean_jit
+@jit
 def within_chance(rise: float, fall: float, size_a: float, size_b: float, period: float) -> bool:
     """Whether two samples of these sizes from one distribution could leave such gaps between their CDFs.
 
@@ -126,7 +126,7 @@ def within_chance(rise: float, fall: float, size_a: float, size_b: float, period
     )
 
 
-@lean_jit
+@jit
 def wandering_reach(a: Sample, b: Sample, bounds: Bounds) -> float:
     """How far apart two windows of one process may lie although they do not overlap.
 
@@ -136,7 +136,7 @@ def wandering_reach(a: Sample, b: Sample, bounds: Bounds) -> float:
     return WANDERING * math.hypot(a.stddev, b.stddev) if wander else 0.0
 
 
-@lean_jit
+@jit
 def windows_verdict(
     scores: tuple[float, float, float, float, float], a: Sample, b: Sample, differ_as_pair: bool,
     period: float, bounds: Bounds,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.window.holds import hold, position_of
 from densiflow.models.window.pending import Copies, copy_whole, copy_window, last_of
 from densiflow.models.window.segments import EXACT_WORDS, settle
@@ -18,7 +18,7 @@ _MOST_HELD_WINDOWS = 10_000
 """Bounds the history records that one reading can make."""
 
 
-@lean_jit
+@jit
 def _start_of(profile: ProfileRow, number: float) -> float:
     """Where a timed round starts, in sub-windows."""
     if profile.rounds == profile.ring and profile.per == profile.size:

@@ -8,7 +8,7 @@ the fall, faster than any so far. None has a rate, and the next starts from it.
 import math
 
 from densiflow.models.density.digits import rounded
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.limits import MAGNITUDE
 from densiflow.models.window.sensor_arrays import Head
 
@@ -20,7 +20,7 @@ _DIGITS = 1e-14
 """Of a total. The rest of a difference is rounding."""
 
 
-@lean_jit
+@jit
 def rate_of(head: Head, time: float, total: float) -> float:
     """Per second, since the reading before. NaN if there is none to tell."""
     if head.metered and time <= head.metered_s:

@@ -10,7 +10,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.curves import quantiles_of
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.window.segments import (
     COUNT,
     HEADER,
@@ -51,7 +51,7 @@ def _mean_difference(curve: Floats, period: float) -> float:
     return total
 
 
-@lean_jit
+@jit
 def _inflation(correlation: float, count: float) -> float:
     """Of the mean of an AR(1) process, but never so much that less than one reading is left."""
     return min((1 + correlation) / max(1 - correlation, 1 / count), count)
@@ -70,7 +70,7 @@ def step_inflation(curve: Floats, period: float, roughness: float, count: float)
     return _inflation(correlation + (1 + 3 * correlation) / count, count)
 
 
-@lean_jit
+@jit
 def _count_and_mean(block: Floats, at: int, origin: float) -> tuple[float, float]:
     """Of a settled segment, with the mean measured from `origin`."""
     if clusters_of(block, at):
@@ -82,7 +82,7 @@ def _count_and_mean(block: Floats, at: int, origin: float) -> tuple[float, float
     return count, total / count
 
 
-@lean_jit
+@jit
 def batch_inflation(block: Floats, size: int, ring: int, moments: Floats, scale: float) -> float:
     """From how much the sub-windows' means vary. It shows a slow swing under noise, which steps do not.
 
@@ -109,7 +109,7 @@ def batch_inflation(block: Floats, size: int, ring: int, moments: Floats, scale:
     )
 
 
-@lean_jit
+@jit
 def held_samples(block: Floats, size: int, ring: int, moments: Floats) -> float:
     """Kish's effective size of a window that is weighed by time. A value that holds on is one sample."""
     at, squares, before, held = first_under(block, ring), 0.0, math.nan, 0.0

@@ -7,7 +7,7 @@ unique, or if they are finer than a millisecond.
 import numpy as np
 
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Rows
 from densiflow.models.window.sensor_arrays import RECENT, STRAGGLERS, Head, ProfileRow
 
@@ -19,24 +19,24 @@ _MICROSECOND_MS = 1e-3
 _ODD, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 
-@lean_jit
+@jit
 def _mixed(state: np.uint64, number: float) -> np.uint64:
     state = (state ^ np.float64(number + 0.0).view(np.uint64)) * _ODD
     return (state ^ state >> _HALF) * _ODD
 
 
-@lean_jit
+@jit
 def _fingerprint(time: float, value: float) -> np.uint32:
     return np.uint32(_mixed(_mixed(_ODD, time), value) >> _HALF)
 
 
-@lean_jit
+@jit
 def _needed(time: float) -> int:
     """The unique times in a row after which a tie at this time may be a duplicate."""
     return 0 if abs(time * 1000 - np.rint(time * 1000)) > _MICROSECOND_MS / 2 else _PROOF
 
 
-@lean_jit
+@jit
 def is_duplicate(head: Head, profile: ProfileRow, time: float, value: float, now: float) -> bool:
     """A time that equals `now` was given on arrival, and says nothing."""
     if time > head.seen_s or time == now or not profile.unique:
@@ -57,7 +57,7 @@ def repeats(
     return is_duplicate(heads[row], profiles[heads[row].profile], time, sum_of(samples), now)
 
 
-@lean_jit
+@jit
 def sum_of(samples: Floats) -> float:
     """It stands for an uncertain reading's value."""
     total = 0.0
@@ -66,7 +66,7 @@ def sum_of(samples: Floats) -> float:
     return total
 
 
-@lean_jit
+@jit
 def note(head: Head, time: float, value: float) -> None:
     """Remember a reading that counts. Those out of order have places of their own."""
     if time == head.seen_s:
@@ -81,7 +81,7 @@ def note(head: Head, time: float, value: float) -> None:
             head.next = head.next + 1 if head.next + 1 < RECENT else 0
 
 
-@lean_jit
+@jit
 def before_tie(head: Head, times: Floats) -> int:
     """How many of a run's times, which never fall, come before one that may be a duplicate's."""
     if not len(times) or times[0] < head.seen_s:
@@ -96,7 +96,7 @@ def before_tie(head: Head, times: Floats) -> int:
     return len(times)
 
 
-@lean_jit
+@jit
 def note_run(head: Head, times: Floats, values: Floats) -> None:
     """What `note` does for each. Only those that the last RECENT will not replace need a fingerprint."""
     if len(times) and times[-1] == head.seen_s:

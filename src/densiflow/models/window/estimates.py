@@ -11,7 +11,7 @@ from densiflow.models.density.curves import quantiles_of, trace
 from densiflow.models.density.digits import round_edges, round_masses, rounded
 from densiflow.models.density.quadruples import QUADRUPLE
 from densiflow.models.density.sorting import order_of
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.lanes import sum_of
 from densiflow.models.records import QUANTILE_LABELS
 from densiflow.models.scratch import Scratch, ints, table
@@ -60,7 +60,7 @@ def single_rows(block: Floats, size: int, ring: int) -> Floats:
     return rows[:found]
 
 
-@lean_jit
+@jit
 def round_estimate(estimate: Estimate, low: float, high: float, samples: float) -> None:
     edges, mass, _, atom_masses = estimate
     round_edges(edges, mass, low, high)
@@ -74,7 +74,7 @@ def curve_of_estimate(estimate: Estimate) -> Floats:
     return curve[: trace(edges, mass, atom_values, atom_masses, curve)]
 
 
-@lean_jit
+@jit
 def estimated_quantiles(curve: Floats, atom_values: Floats, period: float, found: Floats) -> None:
     """Those of the published density. One that falls on an atom is that value exactly."""
     quantiles_of(curve, period, QUANTILE_LEVELS, found)

@@ -6,7 +6,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.quadruples import Cluster
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Float32, Int32, Record, Rows, dtype_of
 from densiflow.models.window.segments import (
     COUNT,
@@ -41,13 +41,13 @@ EVIDENCE = dtype_of(Evidence)
 _FARTHEST = 2**31 - 1
 
 
-@lean_jit
+@jit
 def offset_of(value: float, centre: float, period: float) -> float:
     """With a period, the shorter way round."""
     return (value - centre + period / 2) % period - period / 2 if period else value - centre
 
 
-@lean_jit
+@jit
 def _mean_of(quadruples: Rows[Cluster], period: float) -> float:
     origin, count, first, second = quadruples[0].mean, 0.0, 0.0, 0.0
     for quadruple in quadruples:
@@ -58,7 +58,7 @@ def _mean_of(quadruples: Rows[Cluster], period: float) -> float:
     return float(origin + (math.atan2(first, second) / math.tau * period if period else first / count))
 
 
-@lean_jit
+@jit
 def _describe(quadruples: Rows[Cluster], period: float, evidence: Evidence) -> None:
     mean = evidence.mean = _mean_of(quadruples, period)
     count = square = low = high = 0.0
@@ -74,7 +74,7 @@ def _describe(quadruples: Rows[Cluster], period: float, evidence: Evidence) -> N
     evidence.grain = grain if len(quadruples) > 1 else 0.0
 
 
-@lean_jit
+@jit
 def _describe_single(moments: Floats, period: float, evidence: Evidence) -> None:
     """The `single` estimator keeps nothing of a sub-window's shape."""
     for_angles = math.atan2(moments[SQUARES], moments[MEAN]) / math.tau * period

@@ -9,12 +9,12 @@ Windows are numbered from the epoch.
 """
 
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.window.segments import HOLDS, age_of, drop, end_of, merge
 from densiflow.models.window.sensor_arrays import KEPT, REACH, Head, ProfileRow
 
 
-@lean_jit
+@jit
 def place_of(head: Head, window: int) -> int:
     """Among the kept windows, or -1."""
     for place in range(head.kept_count):
@@ -23,22 +23,22 @@ def place_of(head: Head, window: int) -> int:
     return -1
 
 
-@lean_jit
+@jit
 def _has_readings(head: Head, window: int) -> bool:
     return bool(head.filled[window % REACH // 8] >> window % 8 & 1)
 
 
-@lean_jit
+@jit
 def _mark_filled(head: Head, window: int) -> None:
     head.filled[window % REACH // 8] |= 1 << window % 8
 
 
-@lean_jit
+@jit
 def note_irregular(head: Head, profile: ProfileRow) -> None:
     head.irregular_until = head.open // profile.ring + KEPT
 
 
-@lean_jit
+@jit
 def is_open(head: Head, profile: ProfileRow, window: int) -> bool:
     """Whether a window that has ended is kept or empty."""
     if not profile.history or head.open // profile.ring - window >= REACH:
@@ -46,7 +46,7 @@ def is_open(head: Head, profile: ProfileRow, window: int) -> bool:
     return place_of(head, window) >= 0 or not _has_readings(head, window)
 
 
-@lean_jit
+@jit
 def _release(head: Head, place: int) -> None:
     last = head.kept_count = head.kept_count - 1
     head.kept[place], head.kept_newest[place] = head.kept[last], head.kept_newest[last]
@@ -54,7 +54,7 @@ def _release(head: Head, place: int) -> None:
     head.kept[last], head.kept_newest[last], head.kept_uploaded[last] = 0, 0.0, 0
 
 
-@lean_jit
+@jit
 def _keep(head: Head, present: int, window: int, newest: float) -> None:
     """If there is no room, close the window that is least likely to get more.
 
@@ -73,7 +73,7 @@ def _keep(head: Head, present: int, window: int, newest: float) -> None:
     head.kept_count += 1
 
 
-@lean_jit
+@jit
 def end_window(head: Head, profile: ProfileRow, following: int, had_readings: bool) -> None:
     """The open window ends, and the `following` one begins."""
     ended = head.open // profile.ring
@@ -90,7 +90,7 @@ def end_window(head: Head, profile: ProfileRow, following: int, had_readings: bo
         _keep(head, following, ended, head.newest)
 
 
-@lean_jit
+@jit
 def rewind(head: Head, profile: ProfileRow) -> None:
     """The open sub-window has gone back, so the windows from its own on have not ended."""
     present = head.open // profile.ring
@@ -100,7 +100,7 @@ def rewind(head: Head, profile: ProfileRow) -> None:
     note_irregular(head, profile)
 
 
-@lean_jit
+@jit
 def is_uploaded(head: Head, window: int) -> bool:
     """Whether a kept window had no reading until late ones came."""
     place = place_of(head, window)

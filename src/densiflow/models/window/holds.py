@@ -11,7 +11,7 @@ are in sub-windows.
 import math
 
 from densiflow.models.arrays import Floats
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.window.on_change import is_suspected
 from densiflow.models.window.segments import (
     HOLDS,
@@ -38,7 +38,7 @@ _NEW = 8
 """A sensor is suspected until it has had so many readings."""
 
 
-@lean_jit
+@jit
 def position_of(profile: ProfileRow, time: float) -> float:
     return float(time * profile.ring / profile.size)
 
@@ -98,14 +98,14 @@ def _begin_holds(block: Floats, head: Head, profile: ProfileRow, pace_s: float) 
     return block
 
 
-@lean_jit
+@jit
 def _wants_time(head: Head, profile: ProfileRow) -> bool:
     if profile.weight == AUTO:
         return bool(head.on_change or profile.counter)
     return bool(profile.weight == BY_TIME)
 
 
-@lean_jit
+@jit
 def _wants_holds(head: Head, profile: ProfileRow, time: float) -> bool:
     if _wants_time(head, profile):
         return True
@@ -113,7 +113,7 @@ def _wants_holds(head: Head, profile: ProfileRow, time: float) -> bool:
     return bool(profile.weight and (head.total < _NEW or (is_suspected(head) and lately_broken)))
 
 
-@lean_jit
+@jit
 def must_reweigh(head: Head, profile: ProfileRow, time: float) -> bool:
     return bool(
         _wants_holds(head, profile, time) != head.has_holds or _wants_time(head, profile) != head.by_time

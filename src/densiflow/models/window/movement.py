@@ -7,7 +7,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats, Floats32
 from densiflow.models.density.quadruples import QUADRUPLE
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.lanes import Lanes, any_less, greatest, least, load, spread, store
 from densiflow.models.limits import MAGNITUDE
 from densiflow.models.structured import Record, dtype_of
@@ -57,7 +57,7 @@ class _Counts(NamedTuple):
     high: float
 
 
-@lean_jit
+@jit
 def _below_cluster(mean: float, stddev: float, probes: Lanes) -> Lanes:
     """A cluster is taken as a uniform of its variance."""
     if not stddev:
@@ -65,7 +65,7 @@ def _below_cluster(mean: float, stddev: float, probes: Lanes) -> Lanes:
     return least(greatest(0.5 + (probes - mean) * (1 / (2 * math.sqrt(3.0) * stddev)), 0.0), 1.0)
 
 
-@lean_jit
+@jit
 def _count(block: Floats, at: int, stop: int, profile: ProfileRow, probes: Lanes) -> _Counts:
     """Of the segments between two places."""
     below, total, low, high = spread(0.0), 0.0, math.inf, -math.inf
@@ -105,7 +105,7 @@ def shares_beyond(block: Floats, size: int, profile: ProfileRow, samples: float)
     return 1.0 if counts.high < profile.low else below, 1.0 if counts.low > profile.high else above
 
 
-@lean_jit
+@jit
 def _count_window(
     block: Floats, head: Head, profile: ProfileRow, published: Published, again: bool
 ) -> _Counts:
@@ -122,7 +122,7 @@ def _count_window(
     return _Counts(below, total, min(low, own.low), max(high, own.high))
 
 
-@lean_jit
+@jit
 def note_published(block: Floats, head: Head, profile: ProfileRow, published: Published) -> None:
     """Of a pending copy. Its probes must be filled in. Of several on one atom, the first moves below it."""
     probes, before = published.probes, math.nan
@@ -137,7 +137,7 @@ def note_published(block: Floats, head: Head, profile: ProfileRow, published: Pu
     published.open = NOTHING  # The copy may be settled otherwise than the window.
 
 
-@lean_jit
+@jit
 def has_moved(block: Floats, head: Head, profile: ProfileRow, published: Published) -> bool:
     """Whether its CDF is off by more than MOVED, or it has a new extreme."""
     if head.by_time:

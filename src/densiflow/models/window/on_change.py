@@ -16,7 +16,7 @@ found.
 import math
 from typing import NamedTuple
 
-from densiflow.models.jit import lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.window.sensor_arrays import Head
 
 PROOF = 2000.0
@@ -50,7 +50,7 @@ class Habits(NamedTuple):
     heartbeats: float
 
 
-@lean_jit
+@jit
 def habits_of(head: Head) -> Habits:
     return Habits(
         head.last_gap_s, head.last_step, head.least_step, head.mean_step,
@@ -58,34 +58,34 @@ def habits_of(head: Head) -> Habits:
     )  # fmt: skip
 
 
-@lean_jit
+@jit
 def keep_habits(head: Head, habits: Habits) -> None:
     head.last_gap_s, head.last_step, head.least_step, head.mean_step = habits[:4]
     head.deadband_evidence, head.heartbeats = habits.deadband, habits.heartbeats
 
 
-@lean_jit
+@jit
 def step_between(before: float, value: float, period: float) -> float:
     step = abs(value - before)
     return min(step, period - step) if period else step
 
 
-@lean_jit
+@jit
 def is_break(before_s: float, gap_s: float) -> bool:
     return before_s > 0 and (gap_s >= _BREAK * before_s or before_s >= _BREAK * gap_s)
 
 
-@lean_jit
+@jit
 def is_suspected(head: Head) -> bool:
     return bool(max(head.deadband_evidence, head.rest_evidence) > _SUSPICION)
 
 
-@lean_jit
+@jit
 def has_heartbeat(head: Head) -> bool:
     return bool(head.heartbeats >= _BEATS)
 
 
-@lean_jit
+@jit
 def after_step(habits: Habits, gap_s: float, step: float, longest_s: float, readings: int) -> Habits:
     """`longest_s` is the sensor's longest gap before this one."""
     least, deadband, heartbeats = habits.least_step, habits.deadband, habits.heartbeats
@@ -102,7 +102,7 @@ def after_step(habits: Habits, gap_s: float, step: float, longest_s: float, read
     return Habits(gap_s, step, least, mean, deadband, heartbeats)
 
 
-@lean_jit
+@jit
 def _bet(head: Head, before: Habits, gap_s: float, step: float) -> None:
     head.breaks += 1
     entry, lengthens = 1 / (head.breaks * (head.breaks + 1.0)), gap_s > before.last_gap_s
@@ -117,7 +117,7 @@ def _bet(head: Head, before: Habits, gap_s: float, step: float) -> None:
     head.rest_evidence = min((head.rest_evidence + entry) * rest, _MOST)
 
 
-@lean_jit
+@jit
 def observe(head: Head, time: float, value: float, period: float) -> None:
     """Look at a reading that follows others, before it counts, and set `on_change`."""
     gap_s = time - head.newest

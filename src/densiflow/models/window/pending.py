@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints, Records
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.ragged import Ragged, new_ragged
 from densiflow.models.structured import Rows
 from densiflow.models.window.history import is_uploaded, place_of
@@ -79,7 +79,7 @@ def copy_window(block: Floats, head: Head, profile: ProfileRow, last: int, copie
     return copy
 
 
-@lean_jit
+@jit
 def _as_history(copy: Head) -> None:
     copy.whole, copy.stale, copy.changed_from = 1, 0, NOTHING
 

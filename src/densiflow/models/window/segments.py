@@ -19,7 +19,7 @@ from densiflow.models.arrays import Floats, Records
 from densiflow.models.density.quadruples import CLUSTERS, QUADRUPLE, absorb
 from densiflow.models.density.single import add_reading
 from densiflow.models.density.sorting import sort_and_count
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.window.sensor_arrays import Head, ProfileRow
 
 STEPS, HEADER = 1, 2
@@ -42,44 +42,44 @@ _SLACK = 16
 """A block grows by one part in this many, and by this many words."""
 
 
-@lean_jit
+@jit
 def description(age: int, clusters: int, readings: int, weighted: bool) -> float:
     return float(age * _AGE + clusters * _CLUSTER + weighted * _WEIGHTED + readings)
 
 
-@lean_jit
+@jit
 def age_of(block: Floats, at: int) -> int:
     return int(block[at]) // _AGE
 
 
-@lean_jit
+@jit
 def clusters_of(block: Floats, at: int) -> int:
     return int(block[at]) % _AGE // _CLUSTER
 
 
-@lean_jit
+@jit
 def readings_of(block: Floats, at: int) -> int:
     """Those that are not compressed. Each sample of an uncertain reading is one."""
     return int(block[at]) % _WEIGHTED
 
 
-@lean_jit
+@jit
 def is_weighted(block: Floats, at: int) -> bool:
     return int(block[at]) & _WEIGHTED != 0
 
 
-@lean_jit
+@jit
 def readings_at(block: Floats, at: int) -> int:
     clusters = clusters_of(block, at)
     return at + HEADER + (MOMENTS + 2 * clusters if clusters else 0)
 
 
-@lean_jit
+@jit
 def end_of(block: Floats, at: int) -> int:
     return readings_at(block, at) + readings_of(block, at) * (1 + is_weighted(block, at))
 
 
-@lean_jit
+@jit
 def first_under(block: Floats, age: int) -> int:
     """Where the segments that are younger than an age above 0 start."""
     at = plain(0)
@@ -88,13 +88,13 @@ def first_under(block: Floats, age: int) -> int:
     return at
 
 
-@lean_jit
+@jit
 def ends_with(block: Floats, at: int, value: float) -> bool:
     """Whether a segment's last reading has that value, and a weight."""
     return is_weighted(block, at) and bool(block[end_of(block, at) - 2] == value)
 
 
-@lean_jit
+@jit
 def grow_older(block: Floats, at: int, by: int) -> None:
     block[at] += by * _AGE
 
@@ -117,7 +117,7 @@ def values_and_weights(block: Floats, at: int) -> tuple[Floats, Floats]:
     return values, weights
 
 
-@lean_jit
+@jit
 def weight_of(block: Floats, at: int) -> float:
     weight, first = block[at + HEADER + COUNT] if clusters_of(block, at) else 0.0, readings_at(block, at)
     for i in range(readings_of(block, at)):
@@ -138,7 +138,7 @@ def quadruples_in(block: Floats, at: int) -> Records:
     return quadruples
 
 
-@lean_jit
+@jit
 def copy_words(source: Floats, target: Floats) -> None:
     """Upwards, so the target may overlap the source from below."""
     for i in range(len(source)):
@@ -242,7 +242,7 @@ def add_moments(moments: Floats, values: Floats, weights: Floats, period: float)
     moments[LOW], moments[HIGH] = low, high
 
 
-@lean_jit
+@jit
 def merge_moments(moments: Floats, other: Floats, period: float) -> None:
     if not moments[SAMPLES]:
         moments[LOW], moments[HIGH] = other[LOW], other[HIGH]

@@ -13,7 +13,7 @@ from densiflow.models.density.distribution import Density, curve_of
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.density.single import single_density
 from densiflow.models.encoded import ABOVE, BELOW, QUANTILES, TIME, Encoded, time_column
-from densiflow.models.jit import borrowed, jit, lean_jit, plain
+from densiflow.models.jit import borrowed, jit, plain
 from densiflow.models.json_columns import Lists
 from densiflow.models.limits import YEAR_1_S, YEAR_9999_END_S
 from densiflow.models.ragged import Ragged, get_row, new_ragged, peek, put_row
@@ -68,7 +68,7 @@ _COUNT, _BELOW, _ABOVE, _QUANTILES = (_TIME + gauge for gauge in (encoded.COUNT,
 _FIGURES = _QUANTILES + len(QUANTILE_LABELS)
 
 
-@lean_jit
+@jit
 def _status(head: Head, profile: ProfileRow, digest: Digest) -> int:
     if head.stale:
         return STALE
@@ -81,7 +81,7 @@ def _status(head: Head, profile: ProfileRow, digest: Digest) -> int:
     return LIVE if digest.samples >= _LEAST_SAMPLES and (spans or refilled) else WARMING
 
 
-@lean_jit
+@jit
 def _describe(head: Head, profile: ProfileRow, moments: Floats, steps: float, digest: Digest) -> None:
     """Fill in the scalars of a digest."""
     position = head.newest if profile.timed else float(head.total)

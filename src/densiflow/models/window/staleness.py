@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints, Records
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.structured import Rows
 from densiflow.models.window.movement import Published, has_moved
@@ -39,7 +39,7 @@ _GAPS, _GAPS_WHILE_NEW = 4, 20
 """Silence is _GAPS + _GAPS_WHILE_NEW / readings times the longest gap: a few gaps are a poor guide."""
 
 
-@lean_jit
+@jit
 def _patience_s(head: Head, profile: ProfileRow) -> float:
     """The silence after which the sensor is stale."""
     if not math.isnan(profile.silence_s):
@@ -57,7 +57,7 @@ def _patience_s(head: Head, profile: ProfileRow) -> float:
     return float(max(max(learnt, _GAPS * head.arrival_gap_s), max(floor, lone)))
 
 
-@lean_jit
+@jit
 def _learn(head: Head, profile: ProfileRow, now: float) -> None:
     """From the arrivals since the last tick."""
     if head.heard:

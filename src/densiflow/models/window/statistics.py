@@ -7,7 +7,7 @@ import numpy as np
 from densiflow.models.arrays import Floats
 from densiflow.models.density.digits import rounded
 from densiflow.models.density.sorting import room_to_sort, sort_and_count_in
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.scratch import Scratch, floats
 from densiflow.models.window.segments import (
     COUNT,
@@ -80,7 +80,7 @@ def pool_readings(
     return moments, steps, clusters, distinct, counts
 
 
-@lean_jit
+@jit
 def mean_and_stddev(moments: Floats, period: float) -> tuple[float, float]:
     low, high, count = moments[LOW], moments[HIGH], moments[COUNT]
     if low == high:
@@ -93,7 +93,7 @@ def mean_and_stddev(moments: Floats, period: float) -> tuple[float, float]:
     return mean if mean < period else 0.0, math.sqrt(2 * math.log(1 / length)) * radian
 
 
-@lean_jit
+@jit
 def exact_quantiles(
     distinct: Floats, counts: Floats, total: float, mean: float, period: float, levels: Floats, found: Floats
 ) -> None:

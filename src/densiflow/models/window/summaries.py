@@ -9,7 +9,7 @@ import numpy as np
 from densiflow.models.arrays import Floats, Floats32
 from densiflow.models.density.curves import quantiles_of
 from densiflow.models.density.quadruples import Cluster
-from densiflow.models.jit import jit, lean_jit
+from densiflow.models.jit import jit
 from densiflow.models.structured import Float32, Record, Rows, dtype_of
 
 QUANTILES = 16
@@ -32,19 +32,19 @@ OFFSET_ERROR = 2.0**-23
 _NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 
 
-@lean_jit
+@jit
 def set_quantiles(summary: SubWindow, quantiles: Floats) -> None:
     summary.centre = quantiles[QUANTILES // 2]
     for k in range(QUANTILES):
         summary.offsets[k] = quantiles[k] - summary.centre
 
 
-@lean_jit
+@jit
 def quantile(summary: SubWindow, k: int) -> float:
     return float(summary.centre + np.float64(summary.offsets[k]))
 
 
-@lean_jit
+@jit
 def summarise_single(row: Floats, scale: float, summary: SubWindow) -> None:
     """From a (count, mean, variance) of the `single` estimator. `scale` turns a count into samples."""
     stddev = math.sqrt(row[2])

@@ -10,7 +10,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.single import merge_expired
-from densiflow.models.jit import jit, lean_jit, plain
+from densiflow.models.jit import jit, plain
 from densiflow.models.limits import NEGLIGIBLE
 from densiflow.models.window import history
 from densiflow.models.window.on_change import step_between
@@ -39,13 +39,13 @@ UNSET_FROM_S, UNSET_UNTIL_S, PRESENT_FROM_S = -86_400.0, 365 * 86_400.0, 3652 * 
 """A time in 1970 from a sensor that has reached 1980 is that of a clock which was never set."""
 
 
-@lean_jit
+@jit
 def present_until(wall_s: float, window_s: float) -> float:
     """A time that is more than a window ahead would empty the window, however near it is."""
     return wall_s + min(PRESENT_S, window_s)
 
 
-@lean_jit
+@jit
 def is_present(time: float, wall_s: float, window_s: float) -> bool:
     return wall_s - PRESENT_S < time < present_until(wall_s, window_s)
 
@@ -106,7 +106,7 @@ def rewind(block: Floats, head: Head, profile: ProfileRow, time: float) -> Float
     return block
 
 
-@lean_jit
+@jit
 def wrap(value: float, period: float) -> float:
     """A value as a window holds it. It is never -0.0."""
     value = 0.0 if abs(value) < NEGLIGIBLE else value
@@ -116,7 +116,7 @@ def wrap(value: float, period: float) -> float:
     return wrapped if wrapped < period else 0.0
 
 
-@lean_jit
+@jit
 def longest_gap(before_s: float, newest: float, time: float) -> float:
     """With a reading at `time`. A clock that is set for the first time makes no gap."""
     gap = time - newest
@@ -125,7 +125,7 @@ def longest_gap(before_s: float, newest: float, time: float) -> float:
     return before_s
 
 
-@lean_jit
+@jit
 def _note_reading(head: Head, time: float, value: float, period: float, now: float) -> None:
     """Note one more reading, whose value or mean value is `value`."""
     if head.total:
@@ -141,13 +141,13 @@ def _note_reading(head: Head, time: float, value: float, period: float, now: flo
     note_arrival(head, now)
 
 
-@lean_jit
+@jit
 def note_arrival(head: Head, now: float) -> None:
     head.heard = head.unpublished = head.unchecked = head.unsaved = 1
     head.heard_s, head.stale = now, 0
 
 
-@lean_jit
+@jit
 def mean_of(samples: Floats, period: float) -> float:
     first, shift = wrap(samples[0], period), 0.0
     for i in range(1, len(samples)):
@@ -156,19 +156,19 @@ def mean_of(samples: Floats, period: float) -> float:
     return wrap(first + shift / len(samples), period) if shift else first
 
 
-@lean_jit
+@jit
 def sub_window_at(profile: ProfileRow, position: float) -> int:
     """The index of the sub-window that holds a time or, in a count window, the reading after that many."""
     return int(math.floor(position * profile.ring / profile.size))  # noqa: RUF046
 
 
-@lean_jit
+@jit
 def round_at(profile: ProfileRow, position: float) -> float:
     """The number of the last cadence boundary at or before a position in the window's unit."""
     return float(np.floor(position * profile.rounds / profile.per))
 
 
-@lean_jit
+@jit
 def age_at(head: Head, profile: ProfileRow, index: int) -> int:
     """Of the segment that takes a reading of that sub-window. Expired ones share their window's first."""
     age: int = head.open - index

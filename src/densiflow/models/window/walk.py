@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densiflow.models.arrays import Bools, Floats, Ints
-from densiflow.models.jit import borrowed, jit, lean_jit, plain
+from densiflow.models.jit import borrowed, jit, plain
 from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.structured import Rows
@@ -65,7 +65,7 @@ class _Reading(NamedTuple):
     heard_s: float
 
 
-@lean_jit
+@jit
 def _closes_round(head: Head, profile: ProfileRow, time: float, readings: int) -> bool:
     """Whether more readings, up to `time`, pass a cadence boundary or complete a round of a count window."""
     if profile.timed:
@@ -73,13 +73,13 @@ def _closes_round(head: Head, profile: ProfileRow, time: float, readings: int) -
     return round_at(profile, float(head.total + readings)) > round_at(profile, float(head.total))
 
 
-@lean_jit
+@jit
 def _is_late(head: Head, profile: ProfileRow, time: float) -> bool:
     """Whether a time is before the sliding window."""
     return bool(head.size and head.open - sub_window_at(profile, time) >= profile.ring)
 
 
-@lean_jit
+@jit
 def _has_place(head: Head, profile: ProfileRow, time: float) -> bool:
     window = sub_window_at(profile, time) // profile.ring
     return not _is_late(head, profile, time) or history.is_open(head, profile, window)
@@ -91,7 +91,7 @@ def has_place(heads: Rows[Head], profiles: Rows[ProfileRow], row: int, time: flo
     return _has_place(heads[row], profiles[heads[row].profile], time)
 
 
-@lean_jit
+@jit
 def _is_doubtful(head: Head, profile: ProfileRow, time: float, vouched: bool, wall_s: float) -> bool:
     """Whether a time is one for `time_checks`."""
     if time > head.newest:
@@ -101,7 +101,7 @@ def _is_doubtful(head: Head, profile: ProfileRow, time: float, vouched: bool, wa
     return _is_late(head, profile, time) and (stands_ahead or not _has_place(head, profile, time))
 
 
-@lean_jit
+@jit
 def _run_end(head: Head, profile: ProfileRow, streams: Ints, times: Floats, room: int, latest: float) -> int:
     """How many readings after the first, which was just counted in the open sub-window, are as plain.
 
@@ -124,7 +124,7 @@ def _run_end(head: Head, profile: ProfileRow, streams: Ints, times: Floats, room
     return count
 
 
-@lean_jit
+@jit
 def _before_news(values: Floats) -> int:
     for i in range(len(values)):
         if not math.isfinite(values[i]):
@@ -132,7 +132,7 @@ def _before_news(values: Floats) -> int:
     return len(values)
 
 
-@lean_jit
+@jit
 def _before_break(head: Head, times: Floats) -> int:
     """How many of a run's times come before a break in the rhythm."""
     newest, last_gap_s = head.newest, head.last_gap_s
@@ -144,7 +144,7 @@ def _before_break(head: Head, times: Floats) -> int:
     return len(times)
 
 
-@lean_jit
+@jit
 def _add_run(head: Head, profile: ProfileRow, free: Floats, times: Floats, values: Floats) -> None:
     """What `observe` and `add` do, for readings that follow one just counted, in registers."""
     last, steps, run, newest, gap_s = head.last, head.steps, head.run, head.newest, head.gap_s
@@ -196,7 +196,7 @@ def _take_run(
     return block, count
 
 
-@lean_jit
+@jit
 def _pass_over(head: Head, profile: ProfileRow, time: float, now: float) -> None:
     """A counter's reading that has no rate counts in the total alone."""
     head.earlier += 1
@@ -263,7 +263,7 @@ def _count_untimed(
     return block
 
 
-@lean_jit
+@jit
 def _takes_news(head: Head, profile: ProfileRow, time: float, news: float, now: float) -> bool:
     """News is ordinary if it only says that a sensor is idle, and its group need not be told."""
     offline = not math.isnan(news)
