@@ -8,7 +8,7 @@
 |         | STEP           | the level less the one before                             |
 |         | ROUGHNESS      | the noise less its mean, as a run                         |
 | `spike` | READING        | the highest or lowest reading less the mean level         |
-|         | REACH          | that reading less its own sub-window's level              |
+|         | REACH          | that reading less its level, or the one before if nearer  |
 | `peer`  | GAP            | the level less what the peers imply, in usual gaps        |
 |         | GAP_RUN        | the same, as a run                                        |
 |         | GAP_SUM        | its cumulative sum                                        |
@@ -127,7 +127,8 @@ def _check_own(
         reading, reach_gap = level + sign * measure_of(observation, measure), by_peers[measure].residual
         _put(checks[READING, side], side, reading, mean, 1.0)
         _explain(checks[READING, side], gap + sign * reach_gap, by_peers[LEVEL], constants)
-        _put(checks[REACH, side], side, reading, level, 1.0)
+        # Where the level steps within a sub-window, the readings before the step are no spike.
+        _put(checks[REACH, side], side, reading, before if sign * before > sign * level else level, 1.0)
         _explain(checks[REACH, side], reach_gap, by_peers[measure], constants)
         checks[REACH, side].explained &= abs(reach_gap) < by_peers[measure].expected + by_peers[measure].scale
 
