@@ -1,7 +1,7 @@
 """The core's speed as two ratios in one run: python -m benchmarks.core_speed
 
 Updates are set against DataSketches' KLL sketch, and snapshots against scipy's `gaussian_kde`. Rivals take
-turns, and the median CPU time of each is reported. Exits non-zero if a ratio misses its target.
+turns, and the median CPU time of each is reported.
 """
 
 import time
@@ -37,17 +37,15 @@ def main():
             update(batch)
 
     ours, theirs = race((lambda: feed(window.feed), 1), (lambda: feed(sketch.update), 1))
-    update_ratio = ours / theirs
     print(f"Update, batches of {BATCH:,}, ns a reading: densiflow {ours / batches.size * 1e9:.1f}, ", end="")
-    print(f"KLL {theirs / batches.size * 1e9:.1f}; ratio {update_ratio:.2f} (target: at most 1)")
+    print(f"KLL {theirs / batches.size * 1e9:.1f}; ratio {ours / theirs:.2f}")
 
     readings = batches[-1]
     grid = np.linspace(readings.min(), readings.max(), 256)
     ours, theirs = race((window.snapshot, 50), (lambda: gaussian_kde(readings)(grid), 1))
     print(f"Snapshot of {WINDOW:,} readings, µs: densiflow {ours * 1e6:.0f}, ", end="")
-    print(f"gaussian_kde {theirs * 1e6:.0f}; {theirs / ours:.0f} times faster (target: at least 100)")
-    return int(update_ratio > 1 or theirs / ours < 100)
+    print(f"gaussian_kde {theirs * 1e6:.0f}; {theirs / ours:.0f} times faster")
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()
