@@ -110,7 +110,7 @@ def test_group_over_quantity_over_source_over_top_level(load):
         ('format = "text"\nvalue = "x"', "the format text is only a number"),
         ('value = ["a", "a"]', "one quantity twice"),
         ('time_format = "%Q"', "time_format: '%Q'"),
-        ('neighbours = "some"', "wrong setting: neighbours: give a whole number above 0, or all"),
+        ('neighbours = "some"', "wrong setting: neighbours: give a whole number from 0 up, or all"),
         ('window = "1M"', "could mean minutes (1m), months (30d) or millions (1000000)"),
         ('silence = "3M"', "'3M' is not a duration"),
         ("window = 1h", "cannot read the settings file"),

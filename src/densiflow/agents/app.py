@@ -48,7 +48,11 @@ def run_worker(settings: Settings) -> None:
     address = serve(settings.http, metrics.registry, health)
     topics, sources = _prepare_topics(settings)
     log.info("connected to %s; metrics at http://%s/metrics", settings.broker, address)
-    webhook = receiver and Webhook(settings, receiver)
+    if rules.densities_alone:
+        log.info("with neighbours = 0 and alerts = false, only densities and history are made")
+    if receiver and not topics.second_stage:
+        log.warning("the webhook will get nothing, because alerts are off")
+    webhook = Webhook(settings, receiver) if receiver and topics.second_stage else None
     formats = {source.format for source in settings.active_sources()}
     load_kernels(rules, lambda: log.info("compiling the numeric kernels; later starts skip this"), formats)
 
@@ -58,7 +62,8 @@ def run_worker(settings: Settings) -> None:
         commands = Commands()
         worker.follow(topics.commands(), commands.add)
         add_density_agent(worker, commands)
-        add_similarity_agent(worker, settings, commands)
+        if topics.second_stage:
+            add_similarity_agent(worker, settings, commands)
         add_timers(worker)
         if webhook:
             webhook.add_to(worker)
@@ -78,5 +83,6 @@ def run_worker(settings: Settings) -> None:
 def _prepare_topics(settings: Settings) -> tuple[Topics, list[str]]:
     topics, sources = ensure_topics(admin := connect(settings), settings)
     keep_bare_names(topics, settings)
-    list_earlier_alerts(admin, settings)
+    if topics.second_stage:
+        list_earlier_alerts(admin, settings)
     return topics, sources

@@ -107,6 +107,8 @@ class PeerGroups(Contents[Mapping[str, np.void]]):
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Carry out commands, judge the alerts, and score the groups whose neighbours are due."""
         published = self._published() if self.replays_earlier_release and not self._ticked else None
+        if self._rules.neighbours == 0 and not self._ticked:
+            self._stage.withdraw_scores(self._outputs)
         orders = [] if published is not None else self._obeyed.take()  # Commands come after the adoption.
         for order in orders:
             self._stage.obey(order.command, self._outputs)

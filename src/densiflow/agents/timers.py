@@ -19,7 +19,8 @@ _PAUSE_SHOWN_S = 1.0
 
 
 def add_timers(worker: Worker) -> None:
-    worker.follow(worker.topics.firing(), partial(_note_alerting, worker.metrics, {}))
+    if worker.topics.second_stage:
+        worker.follow(worker.topics.firing(), partial(_note_alerting, worker.metrics, {}))
     worker.timer(0.5, partial(_report, worker))
     worker.timer(20.0, _release_memory)
 

@@ -47,6 +47,15 @@ WINDOWS: Flags = {
         ),
     ],
     "duplicates": flag("Windows", "NAME", "reject (default) or keep a repeat of a reading's time and value."),
+    "alerts": Annotated[
+        bool | None,
+        typer.Option(
+            "--alerts/--no-alerts",
+            help="Whether alerts are raised. Default: yes.",
+            rich_help_panel="Alerts",
+            show_default=False,
+        ),
+    ],
     "silence": flag("Alerts", "DURATION", "How long silence is normal. Default: learnt per sensor."),
     "tolerance": flag(_MAIN, "X", "A change smaller than X, in the sensor's unit, raises no alert."),
     "sensitivity": flag("Alerts", "X", "low, normal (default), high, or a factor from 0.1 to 4."),
@@ -55,7 +64,7 @@ WINDOWS: Flags = {
         _MAIN, "LOW..HIGH", "Alert on values outside these; they still count. ..80 is open below."
     ),
     "limit_share": flag("Alerts", "SHARE", "How much of a window may be past the limits. Default: 5%."),
-    "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor. Default: 10."),
+    "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor; 0 for none. Default: 10."),
     "epsilon": flag(_PAPERS, "E", "Largest relative error of similar sensors. Default: no bound."),
     "delta": flag(_PAPERS, "D", "Largest absolute error of similar sensors. Default: by sample size."),
 }

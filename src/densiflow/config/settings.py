@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from densiflow.config.properties import Properties
@@ -54,8 +54,9 @@ class Settings(BaseSettings, Source):
     """The codec of all that is written to Kafka."""
 
     # Scores
-    neighbours: PositiveInt | Literal["all"] = 10
-    """How many of its nearest peers are listed for each sensor, or `all`."""
+    neighbours: NonNegativeInt | Literal["all"] = 10
+    """How many of its nearest peers are listed for each sensor, or `all`. With 0, no similarity or group
+    records are made. With `alerts = false` as well, the whole second stage is skipped."""
 
     # Input
     sources: list[Source] = []
@@ -325,7 +326,7 @@ def _describe(error: Mapping[str, Any]) -> str:
     elif parts == ["app"]:
         what = "use ASCII letters, digits, dots, dashes and underscores, as in a topic's name"
     elif parts[:1] == ["neighbours"]:
-        parts, what = parts[:1], "give a whole number above 0, or all"
+        parts, what = parts[:1], "give a whole number from 0 up, or all"
     elif parts[:1] == ["history"]:
         parts, what = parts[:1], "give a duration above zero, such as 30d, or off"
     elif parts == ["sources"]:

@@ -41,7 +41,7 @@ def unmet_requirements(settings: Settings) -> list[Problem]:
 
 
 def _try_topics(admin: AdminClient, settings: Settings) -> Iterator[Problem]:
-    wanted = wanted_topics(settings)
+    wanted = wanted_topics(admin, settings)
     found = describe(admin, wanted, rights=True)
     refuse_foreign_logs(admin, settings, found)
     topics = stored_topics(settings, found)

@@ -1,7 +1,7 @@
 """Making the application's topics, and the checks on ones that exist."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,8 +29,8 @@ class Problem(NamedTuple):
 
 def ensure_topics(admin: AdminClient, settings: Settings) -> tuple[Topics, list[str]]:
     """Create what is missing; refuse what could lose state or stop a partition. Gives the sources too."""
-    wanted = wanted_topics(settings)
     try:
+        wanted = wanted_topics(admin, settings)
         found = describe(admin, wanted)
         refuse_foreign_logs(admin, settings, found)
         topics = stored_topics(settings, found)
@@ -75,14 +75,22 @@ def _keeps(has: Mapping[str, str], least_ms: str) -> bool:
     return kept_ms < 0 or 0 <= int(least_ms) <= kept_ms
 
 
-def wanted_topics(settings: Settings) -> dict[str, Mapping[str, str]]:
+def wanted_topics(admin: AdminClient, settings: Settings) -> dict[str, Mapping[str, str]]:
     """The app's own topics and the sources that it names, with the settings to make them with."""
-    own = Topics(settings.app, history_s=settings.history_s).own()
     if both := set(settings.topics()) & Topics(settings.app).reserved():
         raise DensiflowError(f"{min(both)} is one of this application's own topics, so it cannot be a source")
+    stored = describe(admin, [Topics(settings.app).changelog("similarity")])
+    own = _named_topics(settings, stored).own()
     if any(source.format == "sparkplug" for source in settings.active_sources()):
         own |= Topics(settings.app).for_sparkplug()
     return own | {source: {} for source in settings.topics()}
+
+
+def _named_topics(settings: Settings, existing: Collection[str]) -> Topics:
+    """A second stage that has stored state stays when it is switched off, to end its alerts and records."""
+    has_state = Topics(settings.app).changelog("similarity") in existing
+    second_stage = has_state or not settings.rules(live=True).densities_alone
+    return Topics(settings.app, history_s=settings.history_s, second_stage=second_stage)
 
 
 def refuse_foreign_logs(
@@ -110,7 +118,7 @@ def stored_topics(settings: Settings, found: Mapping[str, TopicDescription]) -> 
                 f"{name} has {count} partitions, not {partitions}, and stored state cannot be repartitioned: "
                 f"run with --partitions {count}, or start afresh under a new --app"
             )
-    return Topics(settings.app, partitions, settings.history_s)
+    return replace(_named_topics(settings, found), partitions=partitions)
 
 
 def problems(topics: Topics, actual: Mapping[str, Mapping[str, str]]) -> Iterator[Problem]:

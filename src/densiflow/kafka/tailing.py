@@ -61,6 +61,8 @@ def partitions_of(admin: AdminClient, topic: str) -> list[int]:
         advice = f"; with --app there is {', '.join(apps[:10])}" if apps else ""
         if topic.removesuffix(".history") in apps:
             advice = ", unless history is off"
+        elif (parts := topic.rpartition("."))[0] in apps and parts[2] in ("similarity", "groups", "alerts"):
+            advice = ", unless it runs with neighbours = 0 and alerts = false"
         raise DensiflowError(f"there is no topic {topic}. A worker creates it when it starts{advice}")
     return list(topics[topic].partitions)
 

@@ -13,7 +13,6 @@ LEAST_BATCH_BYTES, BATCH_BYTES = 120_000, 900_000
 """Before compression. The first fits any topic that a worker accepts, and the second any internal one. A
 reader gets no less than a batch, and one of megabytes never passes a consumer's quota."""
 
-_STAGES = ("density", "similarity")
 _LARGE = {"max.message.bytes": str(RECORD_BYTES)}
 # Only closed segments are compacted or purged. Small ones keep a restart short.
 _SEGMENTS = {"segment.bytes": str(64 << 20), "segment.ms": "600000"}
@@ -39,6 +38,12 @@ class Topics:
     history_s: float | None = DEFAULT_HISTORY_S
     batch_bytes: int = field(default=LEAST_BATCH_BYTES, compare=False)
     """The size of batch that all of them take."""
+    second_stage: bool = True
+    """Whether the app has the topics of the similarity agent: its log, its changelog and its outputs."""
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return ("density", "similarity") if self.second_stage else ("density",)
 
     def output(self, name: str) -> str:
         return f"{self.app}.{name}"
@@ -51,11 +56,11 @@ class Topics:
         return f"{self.app}-{stage}-changelog"
 
     def logs(self) -> list[str]:
-        return [self.log(stage) for stage in _STAGES]
+        return [self.log(stage) for stage in self.stages]
 
     def changelogs(self) -> list[str]:
         """An app is known by these."""
-        return [self.changelog(stage) for stage in _STAGES]
+        return [self.changelog(stage) for stage in self.stages]
 
     def commands(self) -> str:
         """Operators' commands, all in its first partition."""
@@ -83,29 +88,27 @@ class Topics:
         return dict.fromkeys(self.logs(), _LOG) | dict.fromkeys(self.changelogs(), _COMPACTED)
 
     def outputs(self) -> dict[str, Mapping[str, str]]:
-        # Alerts are few, and one that has been firing for weeks must still be there to read.
-        configs = {
-            "density": _COMPACTED,
-            "similarity": _COMPACTED,
-            "groups": _COMPACTED,
-            "alerts": {**_EVENTS, "retention.ms": "-1"},
-            "rejected": _EVENTS,
-        }
+        configs = {"density": _COMPACTED, "rejected": _EVENTS}
+        if self.second_stage:
+            # Alerts are few, and one that has been firing for weeks must still be there to read.
+            alerts = {**_EVENTS, "retention.ms": "-1"}
+            configs |= {"similarity": _COMPACTED, "groups": _COMPACTED, "alerts": alerts}
         if self.history_s:
             configs["history"] = _history(self.history_s)
         return {self.output(name): config for name, config in configs.items()}
 
     def own(self) -> dict[str, Mapping[str, str]]:
-        """The topics that every app has, with the settings that they are made with."""
+        """The app's topics, with the settings that they are made with."""
         others = {self.commands(): {**_EVENTS, "retention.ms": "-1"}, self.workers(): _FLEETING}
-        return self.internal() | self.outputs() | {self.firing(): _COMPACTED} | others
+        firing = {self.firing(): _COMPACTED} if self.second_stage else {}
+        return self.internal() | self.outputs() | firing | others
 
     def for_sparkplug(self) -> dict[str, Mapping[str, str]]:
         return {self.births(): {**_LARGE, "cleanup.policy": "compact"}}
 
     def reserved(self) -> set[str]:
         """Every name that a topic of the app can have."""
-        return {*self.own(), self.output("history"), self.births()}
+        return {*Topics(self.app).own(), self.births()}
 
 
 def foreign_topics(app: str, existing: Collection[str]) -> list[str]:

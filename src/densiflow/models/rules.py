@@ -70,7 +70,7 @@ class Rules:
 
     profiles: Mapping[str, Profile] = field(default_factory=lambda: {"": Profile()})
     neighbours: int | None = 10
-    """None lists every peer."""
+    """None lists every peer. With 0, no sensor or group is scored."""
     history_s: float | None = None
     """How long the densities of whole windows are kept. None makes none."""
     refresh_s: float | None = None
@@ -86,6 +86,11 @@ class Rules:
     fitting_sensors: int = sys.maxsize
     """How many a worker's memory allows for."""
     max_group: int = 1_000_000
+
+    @property
+    def densities_alone(self) -> bool:
+        """Whether the peer stage has nothing to do: no neighbours are listed, and no profile has alerts."""
+        return self.neighbours == 0 and not any(profile.alerts for profile in self.profiles.values())
 
     @property
     def max_members(self) -> int:

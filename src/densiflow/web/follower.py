@@ -24,8 +24,6 @@ SENSORS = 50_000
 LONGEST_STRIDE = 64
 RECENT_RECORDS = 100_000
 FOLLOWED = ("density", "similarity", "alerts", "groups")
-_OPTIONAL = ("groups",)
-"""A worker of an earlier release makes no such topic."""
 _BATCH = 500
 _log = logging.getLogger(__name__)
 _DECODERS = {output: msgspec.json.Decoder(OUTPUTS[output]).decode for output in FOLLOWED}
@@ -86,8 +84,9 @@ class Follower:
         return self._history in self._watch.layout
 
     def _missing(self, layout: Layout) -> str | None:
-        needed = (topic for topic, output in self._outputs.items() if output not in _OPTIONAL)
-        return next((topic for topic in needed if topic not in layout), None)
+        """An app that makes densities alone has none of the other outputs."""
+        density = Topics(self.settings.app).output("density")
+        return None if density in layout else density
 
     def _start_afresh(self) -> None:
         with self.lock:

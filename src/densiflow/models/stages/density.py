@@ -27,6 +27,7 @@ from densiflow.models.window.links import Links
 from densiflow.models.window.movement import PUBLISHED
 from densiflow.models.window.pending import CAPACITY, MOST_A_SENSOR, Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
+from densiflow.models.window.sensor_arrays import NOTHING
 from densiflow.models.window.sensors import CARRIED, NO_STARTS, Sensors
 from densiflow.models.window.snapshots import make_snapshots, quadruples_of
 from densiflow.models.window.time_checks import Decisions, check_time, conclude, refuse, was_set_back
@@ -69,6 +70,8 @@ class DensityStage:
         self.needs_checkpoint = False
         """State has changed in a way that applying the same readings and ticks again would not repeat."""
         self._rules, self._budget = rules, budget
+        self._alone = rules.densities_alone
+        """If so, the peer groups are told nothing."""
         self._sensors = Sensors(rules)
         self._links = Links()
         self._published = np.zeros(0, PUBLISHED)
@@ -140,9 +143,16 @@ class DensityStage:
             heads, blocks = heads.take(rest), select_rows(blocks, rest)
         if rules.refresh_budget:
             self._published = grown(self._published, sensors.arrays.rows)
+        if rules.neighbours == 0:
+            heads["changed_from"] = NOTHING  # Only scores need the summaries of sub-windows.
+        if self._alone:
+            heads["closing"] = 0  # Only alerts need the evidence of a round that closes.
         records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
         live, rows = sensors.arrays.heads, heads["row"][heads["interim"] == 0]
-        sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
+        if self._alone:
+            sink.publish_all(records)
+        else:
+            sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
         live["due_s"][rows] = now + (rules.refresh_interval_s(self._budget.used) or 0)
         live["check_s"][rows] = now + staleness.CHECK_EVERY_S
 
@@ -380,7 +390,7 @@ class DensityStage:
             sensors.start_afresh(row)
         if sink is not None:
             self.flush(now, sink)
-        if sink is not None and stream.group != sensors.groups[row]:
+        if sink is not None and stream.group != sensors.groups[row] and not self._alone:
             sink.leave(sensors.groups[row], sensors.names[row], False)
         self._links.cut([row])
         sensors.move(row, stream.group, stream.profile)
@@ -406,7 +416,8 @@ class DensityStage:
             self._links.cut(forgotten.tolist())
         for row in forgotten.tolist():
             sink.tombstone("density", sensors.names[row])
-            sink.leave(sensors.groups[row], sensors.names[row], True)
+            if not self._alone:
+                sink.leave(sensors.groups[row], sensors.names[row], True)
             sensors.remove(row)
         self._budget.used -= len(forgotten)
 

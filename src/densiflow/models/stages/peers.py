@@ -38,6 +38,7 @@ Baselines = Mapping[str, np.void]
 """What the alerts have learnt, by sensor."""
 
 _LAYOUT_KEY = layouts.PREFIX + stored_peers.LAYOUT.key
+_SWITCHED_OFF = Ending("muted", "Alerts were switched off.")
 
 
 class Decisions(msgspec.Struct, array_like=True):
@@ -47,6 +48,8 @@ class Decisions(msgspec.Struct, array_like=True):
     """The pattern of each mute that expired."""
     judged: Judged | None
     adopted: list[Published] | None = None
+    disbanded: bool = False
+    """Whether every member left, because the stage is switched off."""
 
 
 @dataclass(slots=True)
@@ -167,7 +170,11 @@ class PeerStage:
             self._alerts.adopt(published, sink)
         decisions = Decisions(self._control.expired(now), self._alerts.tick(now, sink, watermark), published)
         self._control.expire(decisions.unmuted, self._members.latest, sink)
-        return decisions if decisions.unmuted or decisions.judged or published is not None else None
+        if self._rules.densities_alone and self._groups:
+            decisions.disbanded = True
+            self._disband(sink)
+        decided = decisions.unmuted or decisions.judged or decisions.disbanded or published is not None
+        return decisions if decided else None
 
     def redo(self, decisions: Decisions) -> None:
         """Repeat what a tick decided, with no output."""
@@ -176,6 +183,15 @@ class PeerStage:
         if decisions.judged:
             self._alerts.redo(decisions.judged, Discard())
         self._control.expire(decisions.unmuted, self._members.latest, Discard())
+        if decisions.disbanded:
+            self._disband(Discard())
+
+    def withdraw_scores(self, sink: Sink) -> None:
+        """Delete the similarity and group records that were published before `neighbours` became 0."""
+        for name, group in self._groups.items():
+            sink.tombstone("groups", name)
+            for sensor in group.rows:
+                sink.tombstone("similarity", sensor)
 
     def obey(self, command: Command, sink: Sink) -> None:
         if isinstance(command, Mute):
@@ -195,6 +211,8 @@ class PeerStage:
 
     def gather(self, now: float, among: Iterable[str] | None = None) -> None:
         """Set aside the groups that are due, as they stand."""
+        if self._rules.neighbours == 0:
+            return
         refresh_s, news = self._rules.refresh_interval_s(self._load.used), self._news
         for name in list(news) if among is None else among:
             if (group := news.get(name)) and group.pace.take(now, len(group.rows) - group.stale, refresh_s):
@@ -272,6 +290,13 @@ class PeerStage:
         self._load.used -= sum(len(group.rows) for group in self._groups.values())
         self._groups.clear()
 
+    def _disband(self, sink: Sink) -> None:
+        """No digest will come any more, so a member that stayed could never recover or be forgotten."""
+        for name, group in list(self._groups.items()):
+            for sensor, row in list(group.rows.items()):
+                self._alerts.dismiss(row, float(self._members.latest[row]["time"]), _SWITCHED_OFF, sink)
+                self.leave(name, sensor, False, 0.0, sink)
+
     def _rows_of(self, digests: Digests, sink: Sink) -> Ints:
         """Negative for a sensor that its group has no room for."""
         groups = self._groups
@@ -323,7 +348,7 @@ class PeerStage:
             if is_new and sensor in self._baselines:
                 seeds.inherit(self._alerts.groups.members[row], self._baselines[sensor], time)
         else:
-            self._alerts.dismiss(row, time, Ending("muted", "Alerts were switched off."), sink)
+            self._alerts.dismiss(row, time, _SWITCHED_OFF, sink)
 
     def _gather(self, name: str, group: _Group) -> None:
         """Sensors are peers if they share a period. The commonest speaks for the group."""
