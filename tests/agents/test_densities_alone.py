@@ -1,5 +1,6 @@
 """`neighbours = 0` and `alerts = false` in a worker on real Kafka, over no state and over stored state."""
 
+import socket
 import time
 
 from typer.testing import CliRunner
@@ -38,8 +39,16 @@ def run(broker, app, *words):
 def test_a_new_app_has_no_second_stage_and_keeps_history_commands_and_the_view(broker, unique):
     app, topic = unique("app"), unique("in")
     settings = Settings(broker=broker, app=app, topic=topic, neighbours=0, alerts=False)
-    flags = ("--topic", topic, "--window", "40", "--webhook", "http://127.0.0.1:1/")
-    with ForkedWorker(broker, app, *flags, *ALONE) as worker, Follower(settings) as view:
+    receiver = socket.create_server(("127.0.0.1", 0))
+    flags = (
+        "--topic",
+        topic,
+        "--window",
+        "40",
+        "--webhook",
+        f"http://127.0.0.1:{receiver.getsockname()[1]}/",
+    )
+    with receiver, ForkedWorker(broker, app, *flags, *ALONE) as worker, Follower(settings) as view:
         worker.ready()
         send_readings(broker, topic, "ab", 0, 100)
         wait_for_totals(broker, app, {"a": 100, "b": 100})
@@ -62,7 +71,9 @@ def test_a_new_app_has_no_second_stage_and_keeps_history_commands_and_the_view(b
         wait_for(lambda: newest(broker, f"{app}.similarity").keys() == {"b", "c"}, "neighbours")
 
 
-def test_switching_off_ends_alerts_and_scores_and_switching_on_brings_back_no_forgotten_sensor(broker, unique):
+def test_switching_off_ends_alerts_and_scores_and_switching_on_brings_back_no_forgotten_sensor(
+    broker, unique
+):
     app, topic = unique("app"), unique("in")
     flags = ("--topic", topic, "--window", "40", "--limits", "..50")
 

@@ -64,7 +64,9 @@ WINDOWS: Flags = {
         _MAIN, "LOW..HIGH", "Alert on values outside these; they still count. ..80 is open below."
     ),
     "limit_share": flag("Alerts", "SHARE", "How much of a window may be past the limits. Default: 5%."),
-    "neighbours": flag("Similarity", "N|all", "Most similar peers listed per sensor; 0 for none. Default: 10."),
+    "neighbours": flag(
+        "Similarity", "N|all", "Most similar peers listed per sensor; 0 for none. Default: 10."
+    ),
     "epsilon": flag(_PAPERS, "E", "Largest relative error of similar sensors. Default: no bound."),
     "delta": flag(_PAPERS, "D", "Largest absolute error of similar sensors. Default: by sample size."),
 }

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from datetime import date, timedelta
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from densiflow.config.settings import Settings, load_settings
 from densiflow.config.sources import Source
@@ -32,6 +32,7 @@ from densiflow.models.ragged import REDUCERS
 from densiflow.models.readings import Decoded
 from densiflow.models.records import AlertRecord, DensityRecord, RejectedRecord
 from densiflow.models.rejections import Refusal, RejectionTally
+from densiflow.models.rules import Keep
 
 _LOGINS = re.compile(r"security|kafka|registry_.*|webhook.*")
 """Settings that a Monitor has no use for, and that its pickle must not hold."""
@@ -54,8 +55,11 @@ class Monitor:
         baseline: Any = None,
         baseline_from: str | date | None = None,
         baseline_to: str | date | None = None,
+        keep: Keep = "windows",
         **options: Any,
     ) -> None:
+        if keep not in get_args(Keep):
+            raise InputError(f"Give 'windows', 'rounds' or 'last' as keep, not {keep!r}.")
         given = {"window": window, **options}
         flags = {name: as_setting(value) for name, value in given.items() if value is not None}
         self._records: list[Any] = []
@@ -83,6 +87,7 @@ class Monitor:
                 on_history=self._windows.append,
                 good=good,
                 span=span,
+                keep=keep,
             )
 
     def feed(self, frame: Any) -> Results:
@@ -144,19 +149,21 @@ def replay(
     baseline_from: str | date | None = None,
     baseline_to: str | date | None = None,
     truth: Any = None,
+    keep: Keep = "windows",
     **options: Any,
 ) -> Results:
-    """What a worker would publish for the readings in a pandas or polars frame.
+    """A worker's results for the readings in a pandas or polars frame.
 
     The options are the command's, with underscores for dashes: `sensor="device"`, `wide=True`, and so on.
     `config` names a settings file. The window is 1h by default. Alerts learn first from `baseline`, a frame
     of known-good readings, or from a span of that or of `frame`. With `truth`, a frame or a file of known
-    faults, the result has a `backtest`.
+    faults, the result has a `backtest`. Densities and neighbours are kept once a window and at the end;
+    `keep="rounds"` keeps those of every round, and `keep="last"` only those at the end.
     """
     if baseline is None and (baseline_from is not None or baseline_to is not None):
         baseline = frame
     spans = {"baseline_from": baseline_from, "baseline_to": baseline_to}
-    monitor = Monitor(window, config=config, baseline=baseline, **spans, **options)
+    monitor = Monitor(window, config=config, baseline=baseline, keep=keep, **spans, **options)
     backtester = None if truth is None else _backtester(truth, monitor._settings, baseline_to)
     monitor._add(frame, backtester)
     monitor._pipeline.finish()

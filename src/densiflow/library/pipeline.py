@@ -6,7 +6,7 @@ from functools import partial
 from densiflow.errors import DensiflowError
 from densiflow.models.readings import Decoded
 from densiflow.models.records import OutputRecord, RejectedRecord
-from densiflow.models.rules import Rules
+from densiflow.models.rules import Keep, Rules
 from densiflow.models.stages.replay import FILES, Output, OutputAll, Pipeline, learn_baselines
 
 
@@ -23,14 +23,17 @@ class RowPipeline(Pipeline):
         on_history: OutputAll,
         good: Iterable[Decoded] | None,
         span: tuple[float, ...],
+        keep: Keep,
     ) -> None:
         """Alerts learn first from the `good` readings, or from those of them within the span."""
         baselines = None
+        if good is not None and not rules.has_alerts:
+            raise DensiflowError("a baseline is for the alerts, and they are off")
         if good is not None and not (baselines := learn_baselines(rules, good, now, *span)):
             raise DensiflowError("the baseline holds no readings; check its input and its times")
         output = partial(_with_row, output)
         super().__init__(
-            rules, output, now, output_all=output_all, baselines=baselines, on_history=on_history
+            rules, output, now, output_all=output_all, baselines=baselines, on_history=on_history, keep=keep
         )
 
 

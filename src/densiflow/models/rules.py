@@ -9,6 +9,8 @@ Estimator = Literal["clustered", "single"]
 Kernel = Literal["normal", "uniform"]
 Weight = Literal["readings", "auto", "time"]
 Duplicates = Literal["reject", "keep"]
+Keep = Literal["windows", "rounds", "last"]
+"""Which densities and neighbours a replay makes, besides the last ones."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,13 @@ class Rules:
     max_group: int = 1_000_000
 
     @property
+    def has_alerts(self) -> bool:
+        return any(profile.alerts for profile in self.profiles.values())
+
+    @property
     def densities_alone(self) -> bool:
         """Whether the peer stage has nothing to do: no neighbours are listed, and no profile has alerts."""
-        return self.neighbours == 0 and not any(profile.alerts for profile in self.profiles.values())
+        return self.neighbours == 0 and not self.has_alerts
 
     @property
     def max_members(self) -> int:

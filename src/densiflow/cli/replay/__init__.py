@@ -23,6 +23,12 @@ class OutFormat(StrEnum):
     parquet = "parquet"
 
 
+class Kept(StrEnum):
+    windows = "windows"
+    rounds = "rounds"
+    last = "last"
+
+
 def _alerts_option(metavar: str, text: str) -> object:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Alerts")
 
@@ -37,6 +43,9 @@ def replay(
     out_format: Annotated[
         OutFormat, typer.Option(help="JSON Lines as on the topics, or flat Parquet tables.")
     ] = OutFormat.jsonl,
+    keep: Annotated[
+        Kept, typer.Option(help="Densities and neighbours of each window, of each round, or only the last.")
+    ] = Kept.windows,
     baseline: Annotated[
         list[Path] | None, _alerts_option("FILE", "Known-good readings to learn from first.")
     ] = None,
@@ -81,6 +90,7 @@ def replay(
                     on_history=summary.note_history,
                     good=good,
                     span=span or (),
+                    keep=keep.value,
                 )
             progress.update(task, description="Replaying", total=recording.rows)
             for decoded in recording:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
@@ -52,12 +52,13 @@ _ROUND_WINDOWS_S = (
 
 @dataclass
 class _Outcome:
-    first_text: bytes
+    first_text: bytes = b""
+    """The first whole window, which is there whichever densities are kept."""
     last_text: bytes = b""
     neighbours_text: bytes = b""
     held: int = 0
-    """Readings in the window, summed over the snapshots."""
-    snapshots: int = 0
+    """Readings, summed over the whole windows."""
+    windows: int = 0
     firing: set[str] = field(default_factory=set)
 
     @property
@@ -89,7 +90,7 @@ class Summary:
     ) -> None:
         """`suffix` is that of the files which it refers to."""
         self._rules, self._gap_s, self._suffix = rules, incident_gap_s, suffix
-        self._sensors: dict[str, _Outcome] = {}
+        self._sensors: dict[str, _Outcome] = defaultdict(_Outcome)
         self._shapes: dict[str, Shape] = {}
         self._rejected, self._rising = RejectionTally(), RisingValues(rules)
         self._fired: Counter[str] = Counter()
@@ -120,16 +121,18 @@ class Summary:
 
     def note_history(self, records: Encoded[Any]) -> None:
         self._windows.add_all(records)
+        for row, (name, count) in enumerate(
+            zip(records.keys, records.gauges[:, COUNT].tolist(), strict=True)
+        ):
+            sensor = self._sensors[name]
+            sensor.first_text = sensor.first_text or records.text(row)
+            sensor.held += int(count)
+            sensor.windows += 1
+            self._unheard.pop(name, None)
 
     def note_all(self, records: Encoded[Any]) -> None:
         sensors, newest = self._sensors, {key: row for row, key in enumerate(records.keys)}
         if records.kind is DensityRecord:
-            for row, (name, count) in enumerate(
-                zip(records.keys, records.gauges[:, COUNT].tolist(), strict=True)
-            ):
-                sensor = sensors.get(name) or sensors.setdefault(name, _Outcome(records.text(row)))
-                sensor.held += int(count)
-                sensor.snapshots += 1
             for name, row in newest.items():
                 sensors[name].last_text = records.text(row)
                 self._unheard.pop(name, None)
@@ -288,10 +291,10 @@ class Summary:
     def _window_advice(self) -> str | None:
         """A longer window, if sensors usually have too few readings in theirs."""
         sampled = (sensor for sensor in self._sensors.values() if sensor.last.weight == "readings")
-        thin = [sensor for sensor in sampled if sensor.held < _FEW_READINGS * sensor.snapshots]
+        thin = [sensor for sensor in sampled if sensor.held < _FEW_READINGS * sensor.windows]
         if not thin:
             return None
-        usual = round(statistics.median(sensor.held / sensor.snapshots for sensor in thin))
+        usual = round(statistics.median(sensor.held / sensor.windows for sensor in thin))
         whose = (
             "A window" if len(thin) == len(self._sensors) else f"For {counted(len(thin), 'sensor')}, a window"
         )

@@ -143,16 +143,8 @@ class DensityStage:
             heads, blocks = heads.take(rest), select_rows(blocks, rest)
         if rules.refresh_budget:
             self._published = grown(self._published, sensors.arrays.rows)
-        if rules.neighbours == 0:
-            heads["changed_from"] = NOTHING  # Only scores need the summaries of sub-windows.
-        if self._alone:
-            heads["closing"] = 0  # Only alerts need the evidence of a round that closes.
-        records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
+        self._hand_over(heads, blocks, sink)
         live, rows = sensors.arrays.heads, heads["row"][heads["interim"] == 0]
-        if self._alone:
-            sink.publish_all(records)
-        else:
-            sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
         live["due_s"][rows] = now + (rules.refresh_interval_s(self._budget.used) or 0)
         live["check_s"][rows] = now + staleness.CHECK_EVERY_S
 
@@ -333,12 +325,28 @@ class DensityStage:
                 self._reject(name, group, reading, _DUPLICATE, now, sink)
         sensors.keep_held(sensor)
 
+    def _hand_over(self, heads: Records, blocks: Ragged, sink: Sink) -> None:
+        """Make snapshots of pending windows."""
+        if self._rules.neighbours == 0:
+            heads["changed_from"] = NOTHING  # Only scores need the summaries of sub-windows.
+        if self._alone:
+            heads["reported_to"] = NOTHING  # Only alerts need evidence.
+        records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
+        if self._alone:
+            sink.publish_all(records)
+        else:
+            sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
+
+    def _owners(self, heads: Records) -> tuple[list[str], list[str], list[Tags | None]]:
+        """The sensor, group and tags of each pending window."""
+        sensors, rows = self._sensors, heads["row"].tolist()
+        tags = list(map(sensors.tags.get, rows)) if sensors.tags else []
+        return [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows], tags
+
     def _snapshots(
         self, heads: Records, blocks: Ragged, published: Records, kind: type[DensityRecord]
     ) -> tuple[Encoded[DensityRecord], Digests]:
-        sensors, rows = self._sensors, heads["row"].tolist()
-        names, groups = [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows]
-        tags = list(map(sensors.tags.get, rows)) if sensors.tags else []
+        sensors, (names, groups, tags) = self._sensors, self._owners(heads)
         return make_snapshots(
             heads, blocks, names, groups, sensors.profiles, sensors.arrays.profiles, published, kind, tags
         )

@@ -98,6 +98,12 @@ class PeerStage:
     def __len__(self) -> int:
         return len(self._groups)
 
+    def beside(self, rules: Rules) -> "PeerStage":
+        """Another stage for the same sensors. Only one of the two reports that a group has no room."""
+        other = PeerStage(rules)
+        other._refused = self._refused
+        return other
+
     def members(self, group: str) -> Mapping[str, np.void]:
         """The newest digest of each, as a DIGEST record. Raises KeyError for an unknown group."""
         return {sensor: self._members.latest[row].copy() for sensor, row in self._groups[group].rows.items()}

@@ -14,8 +14,9 @@ from densiflow.models.encoded import Encoded
 from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.readings import Decoded, Origin, Readings
 from densiflow.models.records import DensityRecord, HistoryRecord, OutputRecord
-from densiflow.models.rules import Profile, Rules
+from densiflow.models.rules import Keep, Profile, Rules
 from densiflow.models.stages.density import NOT_VOUCHED, VOUCHED, DensityStage, SensorBudget
+from densiflow.models.stages.keeping import SparingStage
 from densiflow.models.stages.peers import Baselines, PeerStage
 from densiflow.models.stages.sink import Discard
 from densiflow.models.window.digest import Digests
@@ -54,6 +55,8 @@ class _Wiring:
         self._peers = peers
         self.on_history: OutputAll | None = None
         self.publishes_history = True
+        self.scores: _Wiring | None = None
+        """Of a peer stage that scores the kept densities, if not all are kept."""
         self._rounds: dict[str, _Round] = {}
         self._waiting: list[Digests] = []
         """Until one of their groups ends a round, so that no record's place depends on where batches end."""
@@ -79,10 +82,16 @@ class _Wiring:
                 self._output(record)
 
     def snapshots(self, records: Encoded[DensityRecord], digests: Digests) -> None:
+        self._densities = records
+        self.take(digests)
+        self._send_densities()
+        self._densities = None
+
+    def take(self, digests: Digests) -> None:
         timed = [profile.shape.timed for profile in digests.profiles]
         columns = (digests.rows[name].tolist() for name in ("closing", "interim", "round", "profile"))
         shown = np.cumsum(~digests.rows["interim"]).tolist()
-        self._densities, self._sent, first = records, 0, 0
+        self._sent = self._reached = first = 0
         for i, (sensor, group, closing, interim, number, profile) in enumerate(
             zip(digests.sensors, digests.groups, *columns, strict=True)
         ):
@@ -101,9 +110,7 @@ class _Wiring:
                 own.closed.add(sensor)
             self._waiting_groups.add(group)
         self._waiting.append(digests.part(first, len(digests)))
-        self._reached = len(records)
-        self._send_densities()
-        self._densities, self._sent, self._reached = None, 0, 0
+        self._reached = shown[-1]
 
     def _send_densities(self) -> None:
         if self._densities and self._sent < self._reached:
@@ -113,6 +120,8 @@ class _Wiring:
     def leave(self, group: str, sensor: str, forgotten: bool) -> None:
         self._deliver()
         self._peers.leave(group, sensor, forgotten, self.now, self)
+        if self.scores:
+            self.scores.leave(group, sensor, forgotten)
 
     def tombstone(self, output: str, sensor: str) -> None:
         """There is nothing to compact."""
@@ -123,6 +132,8 @@ class _Wiring:
             if own.closed or not begun_only:
                 own.interim &= begun_only
                 self._end_round(group)
+        if self.scores:
+            self.scores.end_rounds(begun_only=begun_only)
 
     def _deliver(self) -> None:
         for digests in filter(len, self._waiting):
@@ -149,20 +160,26 @@ class Pipeline:
     Silence is measured by a clock that follows the readings' times, in whole beats. `now` is the wall clock,
     and serves only to reject times in the future. `output_all`, if given, takes the records that come many at
     a time, in place of `output`. `on_history` also takes the whole windows, even if history is off.
+    `keep` bears on densities and scores alone.
     """
 
     def __init__(
         self, rules: Rules, output: Output, now: float | None = None,
         *, output_all: OutputAll | None = None, baselines: Baselines | None = None, trusting: bool = False,
-        on_history: OutputAll | None = None,
+        on_history: OutputAll | None = None, keep: Keep = "rounds",
     ) -> None:  # fmt: skip
         history_s = rules.history_s
         rules = replace(rules, refresh_s=None, refresh_budget=None, retention_s=None)
         rules = replace(rules, history_s=history_s or math.inf) if on_history else rules
         self._wall_s = time.time() if now is None else now
-        self._density = DensityStage(rules, SensorBudget(rules.max_sensors))
-        self.peers = PeerStage(rules, trusting=trusting, baselines=baselines)
+        judging = rules if keep == "rounds" else replace(rules, neighbours=0)
+        self.peers = PeerStage(judging, trusting=trusting, baselines=baselines)
         self._sink = _Wiring(self.peers, output, output_all)
+        if keep == "rounds":
+            self._density = DensityStage(rules, SensorBudget(rules.max_sensors))
+        else:
+            self._sink.scores = _Wiring(self.peers.beside(rules), output, output_all)
+            self._density = SparingStage(rules, keep, self._sink.take, self._sink.scores.take)
         self._sink.on_history, self._sink.publishes_history = on_history, history_s is not None
         self._beat_s = min(map(_beat_s, rules.profiles.values()))
         self._beat_end_s = -math.inf
@@ -200,6 +217,8 @@ class Pipeline:
         for decoded in batches:
             self.feed(decoded)
         self._density.flush(self._sink.now, self._sink)
+        if self._sink.scores:
+            self._sink.scores.score(full_only=False)
 
     def finish(self) -> None:
         """Publish a last snapshot of every sensor and a last similarity round."""
@@ -207,7 +226,7 @@ class Pipeline:
         self._sink.end_rounds(begun_only=True)
         self._density.publish_all(self._sink.now, self._sink)
         self._sink.end_rounds(begun_only=False)
-        self._sink.score(full_only=False)
+        (self._sink.scores or self._sink).score(full_only=False)
         for group in self.peers:
             self.peers.settle(group, self._sink, for_good=True)
 
@@ -231,11 +250,12 @@ def learn_baselines(
 ) -> Baselines:
     """What the alerts learn from readings in time order, of which those in the span are known to be good."""
     pipeline = Pipeline(
-        replace(rules, neighbours=1, history_s=None),
+        replace(rules, neighbours=0, history_s=None),
         Discard().publish,
         now,
         output_all=Discard().publish_all,
         trusting=True,
+        keep="last",
     )
     for decoded in batches:
         readings = decoded.readings

@@ -127,10 +127,11 @@ def _estimate(
     numbers: Ragged,
     curves: Ragged,
     scratch: Scratch,
+    outline: bool,
 ) -> None:
     """Fill in each window's digest row and figures, and append its packed density and its curve.
 
-    Those two are left empty under the `single` estimator.
+    Those two are left empty in an `outline`, and under the `single` estimator.
     """
     scratch = borrowed(scratch)
     for i in range(len(heads)):
@@ -161,7 +162,7 @@ def _estimate(
             scale = samples / moments[COUNT]
         batches = 1.0 if period else batch_inflation(block, size, profile["ring"], moments, to_readings)
         rows[i]["effective"] = max(round(min(rows[i]["samples"] / batches, most)), 1)
-        if profile["single"]:
+        if outline or profile["single"]:
             numbers.append(np.empty(0))
             curves.append(np.empty((0, 2)))
             continue
@@ -265,7 +266,7 @@ def make_snapshots(
     """Of pending windows, whose names and groups are given. `published` is updated unless it is empty."""
     rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))
     numbers, curves = new_ragged(np.empty(0)), new_ragged(np.empty((0, 2)))
-    _estimate(heads, blocks, profile_records, rows, figures, numbers, curves, new_scratch())
+    _estimate(heads, blocks, profile_records, rows, figures, numbers, curves, new_scratch(), False)
     numbering = rows["profile"].tolist()
     used = {number: place for place, number in enumerate(dict.fromkeys(numbering))}
     if any(profiles[number].shape.estimator == "single" for number in used):
@@ -282,6 +283,20 @@ def make_snapshots(
         sensors, groups, [profiles[number] for number in used], rows, corners, summaries, evidence, list(tags)
     )
     return _records(kind, digests, figures, flat), digests
+
+
+def make_outlines(
+    heads: Records, blocks: Ragged, sensors: list[str], groups: list[str], profiles: Sequence[Profile],
+    profile_records: Records, tags: Sequence[Tags | None],
+) -> Digests:  # fmt: skip
+    """Digests with all that the alerts read, but with no curve and no summaries."""
+    rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))
+    numbers, curves = new_ragged(np.empty(0)), new_ragged(np.empty((0, 2)))
+    _estimate(heads, blocks, profile_records, rows, figures, numbers, curves, new_scratch(), True)
+    evidence = _evidence(heads, blocks, profile_records, rows)
+    used, rows["profile"] = np.unique(rows["profile"], return_inverse=True)
+    own, corners, summaries = [profiles[number] for number in used], np.empty((0, 2)), np.empty(0, SUB_WINDOW)
+    return Digests(sensors, groups, own, rows, corners, summaries, evidence, list(tags))
 
 
 def _single(
