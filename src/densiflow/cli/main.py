@@ -1,5 +1,7 @@
 """The `densiflow` command."""
 
+import gc
+import os
 import sys
 from importlib.metadata import version
 from tempfile import gettempdir
@@ -65,6 +67,8 @@ app.command()(delete)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports make many objects that last, and looking through them is wasted.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, and no command needs them.
     try:
         app()
     except DensiflowError as error:

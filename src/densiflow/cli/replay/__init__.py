@@ -1,5 +1,7 @@
 """`densiflow replay`: the worker's results from files, with no broker."""
 
+import atexit
+import gc
 import math
 import sys
 import time
@@ -68,6 +70,7 @@ def replay(
     from densiflow.library.pipeline import RowPipeline
     from densiflow.local.kernels import load_kernels
 
+    atexit.register(gc.freeze)  # Its files are closed by then, so the exit need not collect garbage.
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
     span, backtester = parse_when(settings, None, baseline_from, baseline_to), None
     if truth:
