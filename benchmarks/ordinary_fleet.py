@@ -1,8 +1,9 @@
 """A fleet of slow simulated sensors, in real time on real Kafka: `python -m benchmarks.ordinary_fleet`.
 
-All peers run at once, with their defaults, and read one input topic. A backlog fills their windows; that is
-not measured. Then the sensors report in real time, evenly spread over their interval, and each sub-window of
-three minutes is one measurement. The run fails unless the last snapshots have exactly the readings sent.
+All peers run at once, read one input topic, and count exactly once. `alone` is densiflow making densities
+alone, which is the job of Kafka Streams and Flink. A backlog fills their windows; that is not measured. Then
+the sensors report in real time, evenly spread over their interval, and each sub-window of three minutes is one
+measurement. The run fails unless the last snapshots have exactly the readings sent.
 
 A million sensors: --peers densiflow --sensors 1000000 --interval 60 --group 1000 --history 0 --rounds 5
 """
@@ -16,6 +17,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -34,6 +36,7 @@ from densiflow.local.kafka import LocalKafka
 _READING = b'{"sensor":"%b","value":%.3f,"time":%.3f,"group":"%b"}'
 _SEND_EVERY_S, _SAMPLE_EVERY_S = 0.02, 2.0
 _IDLE_S, _SETTLE_S, _PATIENCE_S = 20.0, 15.0, 900.0
+_OURS, _THEIRS = ["densiflow", "alone"], ["streams", "flink"]
 
 
 class Fleet:
@@ -85,6 +88,7 @@ class Fleet:
 
 @dataclass
 class Run:
+    peer: str
     title: str
     app: str
     process: Process
@@ -124,12 +128,11 @@ class Bench:
             command = [self.topic if word == f"{app}.input" else word for word in command]
             command[0] = python or command[0]
             process = stack.enter_context(closing(Process(command, folder / f"{app}.log")))
-            self.runs.append(
-                Run(python or PEERS[peer].title, app, process, DiskUse(kafka.data_dir / "topics", app))
-            )
+            disk = DiskUse(kafka.data_dir / "topics", app, folder / app)
+            self.runs.append(Run(peer, python or PEERS[peer].title, app, process, disk))
 
     def measure_idle(self) -> None:
-        self._until(lambda: all(self._has_joined(run.app) for run in self.runs))
+        self._until(lambda: all(self._has_started(run) for run in self.runs))
         time.sleep(_SETTLE_S)
         before = [run.process.cpu_s() for run in self.runs]
         time.sleep(_IDLE_S)
@@ -197,12 +200,14 @@ class Bench:
                 )
             self._live(fleet, _SAMPLE_EVERY_S) if fleet else time.sleep(1)
 
-    def _has_joined(self, app: str) -> bool:
-        answer = self.admin.describe_consumer_groups([app], request_timeout=5)[app]
+    def _has_started(self, run: Run) -> bool:
+        if started := PEERS[run.peer].started:
+            return started in run.process.log.read_text()
+        answer = self.admin.describe_consumer_groups([run.app], request_timeout=5)[run.app]
         return not answer.exception() and bool(answer.result().members)  # A new broker has no coordinator.
 
     def _lag(self, run: Run) -> int:
-        """Records past the group's offsets. Kafka Streams commits those only every 30 s."""
+        """Records past the group's offsets. Flink commits those only with a checkpoint."""
         group = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(run.app)])[
             run.app
         ].result()
@@ -249,8 +254,10 @@ def report(bench: Bench, readings: int) -> None:
         end="",
     )
     print("| Peak MB | KB a sensor above idle | Idle, % of a core |\n|---|--:|--:|--:|--:|--:|--:|")
+    medians = []
     for run in bench.runs:
         cpu = np.diff([cpu_s for cpu_s, _ in run.marks]) * 1e6 / readings
+        medians.append((run, np.median(cpu[:-2])))
         written = np.diff([sizes.total() for _, sizes in run.marks]) / readings
         in_all = [(figures[:-2].sum() + figures[-1]) / options.rounds for figures in (cpu, written)]
         print(
@@ -260,6 +267,9 @@ def report(bench: Bench, readings: int) -> None:
             f"| {(run.peak_bytes - run.idle_bytes) / 1e3 / options.sensors:.1f} "
             f"| {100 * run.idle_share:.1f} |"
         )
+    for (ours, our_us), (theirs, their_us) in product(medians, medians):
+        if ours.peer in _OURS and theirs.peer in _THEIRS:
+            print(f"\nCPU of {ours.title} / {theirs.title}: {our_us / their_us:.2f}")
     for run in bench.runs:
         sizes = run.marks[options.rounds][1] - run.marks[0][1]
         each = (
@@ -274,7 +284,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--peers", nargs="+", choices=["densiflow", "streams"], default=["densiflow", "streams"])
+    add("--peers", nargs="+", choices=_OURS + _THEIRS, default=_OURS + _THEIRS)
     add("--also", nargs="+", default=[], metavar="PYTHON", help="the interpreter of another densiflow")
     add("--sensors", type=int, default=50_000)
     add("--interval", type=float, default=10, help="seconds between a sensor's readings, at most 170")

@@ -1,9 +1,10 @@
 """densiflow beside its peers, on real Kafka and simulated sensors: `python -m benchmarks.throughput`.
 
 Every peer keeps a sliding distribution for each sensor, in state backed by a changelog, and publishes it once
-a sub-window. densiflow runs with its defaults, so it also compares the sensors, judges alerts, refreshes by
-the clock and writes transactionally; the others do none of that, and count at least once. The bare loop only
-decodes. benchmarks/peers/harness.py says what is measured. Kafka Streams needs Maven and JDK 17.
+a sub-window; Flink's state is backed by checkpoints in a folder. densiflow runs with its defaults, so it also
+compares the sensors and judges alerts. The peer `alone` is densiflow with neither, and only drains. Those two,
+Kafka Streams and Flink count exactly once, and the others at least once. The bare loop only decodes.
+benchmarks/peers/harness.py says what is measured. Kafka Streams and Flink need Maven and JDK 17.
 
 The warm-up fills every window, which makes snapshots dearer for all.
 A quick comparison: --scenarios drain --peers densiflow bare --repeats 1 --warm-up 1000
@@ -62,11 +63,12 @@ def plan(arguments: argparse.Namespace) -> Iterator[tuple[str, str, Job, int]]:
     drain = Job(arguments.sensors, arguments.warm_up, arguments.readings, cadence)
     fleet = Job(arguments.fleet, _SHORT_WARM_UP_ROWS, arguments.fleet_readings, cadence)
     ours = [peer for peer in arguments.peers if peer == "densiflow"]
+    others = [peer for peer in arguments.peers if peer != "alone"]
     for scenario, peers, job, repeated in [
         ("drain", arguments.peers, drain, PEERS),
         ("workers", ours, drain, ours),
-        ("steady", arguments.peers, dataclasses.replace(drain, rows=cadence, rate=arguments.rate), []),
-        ("fleet", arguments.peers, fleet, ours),
+        ("steady", others, dataclasses.replace(drain, rows=cadence, rate=arguments.rate), []),
+        ("fleet", others, fleet, ours),
         ("fleet-base", ours, dataclasses.replace(fleet, sensors=arguments.sensors), ours),
     ]:
         if scenario.removesuffix("-base") in arguments.scenarios:

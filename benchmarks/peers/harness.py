@@ -68,7 +68,8 @@ def measure(peer: Peer, job: Job, cluster: Cluster, workers: int = 1) -> Result:
             stack.enter_context(closing(Process(command, folder / f"{number}.log")))
             for number in range(workers)
         ]
-        return stack.enter_context(closing(_Run(peer, cluster, app, processes))).measure(job, *phases)
+        run = _Run(peer, cluster, app, processes, folder / "state")
+        return stack.enter_context(closing(run)).measure(job, *phases)
 
 
 @contextmanager
@@ -89,14 +90,16 @@ def new_app(broker: str) -> Iterator[str]:
 
 
 class _Run:
-    def __init__(self, peer: Peer, cluster: Cluster, app: str, processes: list[Process]) -> None:
+    def __init__(
+        self, peer: Peer, cluster: Cluster, app: str, processes: list[Process], folder: Path
+    ) -> None:
         self._peer, self._cluster, self._app, self._processes = peer, cluster, app, processes
         self._sender = ThreadPoolExecutor(1)
         self._sending = self._sender.submit(bool)
         self._readings_sent = 0
         self._arrivals: dict[int, dict[int, float]] = {}  # total, then sensor, to when that snapshot was read
         self._snapshots = 0
-        self._disk = DiskUse(cluster.logs, app)
+        self._disk = DiskUse(cluster.logs, app, folder)
         self._peak_bytes = 0
         self._sampled_at = 0.0
         config = {"group.id": f"{app}-watch", "enable.auto.commit": False, "fetch.queue.backoff.ms": 5}

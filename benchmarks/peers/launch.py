@@ -14,6 +14,10 @@ from densiflow.local.jars import cache_folder
 
 _QUIX_PACKAGES = ("quixstreams==3.28.1", "datasketches==5.2.0")
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+_STREAMS_COMMIT_MS = 1000
+"""As often as densiflow commits its output. The default under exactly-once, 100 ms, costs more."""
+_FLINK_COMMIT_MS = 10_000
+"""Flink commits its output with a checkpoint, and each checkpoint writes the whole state."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,17 @@ class Peer:
     command: Callable[[str, str, str], list[str]]
     most_readings: int = sys.maxsize
     snapshots: bool = True
+    started: str = ""
+    """What it prints once it runs, if it joins no consumer group."""
 
 
 def _densiflow(broker: str, app: str, folder: str) -> list[str]:
     flags = ["--broker", broker, "--app", app, "--topic", f"{app}.input"]
     return [sys.executable, "-m", "densiflow", "worker", *flags]
+
+
+def _densities_alone(*arguments: str) -> list[str]:
+    return [*_densiflow(*arguments), "--neighbours", "0", "--no-alerts"]
 
 
 def _bare(broker: str, app: str, folder: str) -> list[str]:
@@ -43,10 +53,10 @@ def _quix(*arguments: str) -> list[str]:
     return [_quix_python(), "-m", "benchmarks.peers.quix_app", *arguments]
 
 
-def _kafka_streams(broker: str, app: str, folder: str) -> list[str]:
-    arguments = [broker, app, folder, f"{app}.input"]
+def _java(project: str, commit_ms: int, broker: str, app: str, folder: str) -> list[str]:
+    arguments = [broker, app, folder, f"{app}.input", str(commit_ms)]
     flags = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-    return ["java", *flags, "-cp", _kafka_streams_class_path(), "SlidingSketches", *arguments]
+    return ["java", *flags, "-cp", _class_path(project), "SlidingSketches", *arguments]
 
 
 @functools.cache
@@ -62,11 +72,11 @@ def _quix_python() -> str:
 
 
 @functools.cache
-def _kafka_streams_class_path() -> str:
+def _class_path(name: str) -> str:
     """The project is built in the cache folder, and again only when its source has changed."""
-    project = Path(__file__).parent / "kafka_streams"
+    project = Path(__file__).parent / name
     source = b"".join(path.read_bytes() for path in [project / "pom.xml", *sorted(project.rglob("*.java"))])
-    folder = cache_folder() / "peers" / f"kafka_streams-{hashlib.sha256(source).hexdigest()[:12]}"
+    folder = cache_folder() / "peers" / f"{name}-{hashlib.sha256(source).hexdigest()[:12]}"
     if not (folder / "target/classes/SlidingSketches.class").exists():
         shutil.copytree(project, folder, dirs_exist_ok=True)
         subprocess.run(["mvn", "--batch-mode", "--quiet", _COPY_JARS, "compile"], cwd=folder, check=True)
@@ -75,8 +85,12 @@ def _kafka_streams_class_path() -> str:
 
 PEERS = {
     "densiflow": Peer("densiflow", _densiflow),
+    "alone": Peer("densiflow, densities alone", _densities_alone),
     "bare": Peer("Bare loop", _bare, snapshots=False),
-    "streams": Peer("Kafka Streams", _kafka_streams),
+    "streams": Peer("Kafka Streams", functools.partial(_java, "kafka_streams", _STREAMS_COMMIT_MS)),
+    "flink": Peer(
+        "Flink", functools.partial(_java, "flink", _FLINK_COMMIT_MS), started="The job has started."
+    ),
     "quix": Peer("Quix Streams", _quix, most_readings=500_000),
     "faust": Peer("Idiomatic Faust", _faust, most_readings=40_000),
 }

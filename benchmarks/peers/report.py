@@ -26,6 +26,9 @@ _RATIOS = [
     ("densiflow / idiomatic Faust", _DRAINING, ("drain", "faust")),
     ("densiflow / Quix Streams", _DRAINING, ("drain", "quix")),
     ("densiflow / Kafka Streams", _DRAINING, ("drain", "streams")),
+    ("densiflow / Flink", _DRAINING, ("drain", "flink")),
+    ("densities alone / Kafka Streams", ("drain", "alone"), ("drain", "streams")),
+    ("densities alone / Flink", ("drain", "alone"), ("drain", "flink")),
     ("densiflow / Kafka Streams, at a steady rate", ("steady", "densiflow"), ("steady", "streams")),
     ("large fleet / small fleet", ("fleet", "densiflow"), ("fleet-base", "densiflow")),
     ("two workers / one", ("workers", "densiflow"), _DRAINING),
@@ -90,7 +93,8 @@ def chart(results: Results, path: Path) -> None:
         shown = {peer: series for (name, peer), series in results.items() if name == scenario}
         for row, (peer, series) in enumerate(shown.items()):
             cpu_us = series.median.cpu_us
-            panel.plot(cpu_us, row, "o", markersize=9, color="#1f6feb" if peer == "densiflow" else "#6e7781")
+            colour = "#1f6feb" if peer in ("densiflow", "alone") else "#6e7781"
+            panel.plot(cpu_us, row, "o", markersize=9, color=colour)
             panel.annotate(_number(cpu_us), (cpu_us, row), (9, 0), textcoords="offset points", va="center")
         panel.set_title(f"{SCENARIOS[scenario]}, {series.job.sensors:,} sensors", loc="left")
         panel.set_yticks(range(len(shown)), [PEERS[peer].title for peer in shown])

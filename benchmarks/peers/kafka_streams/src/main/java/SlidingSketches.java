@@ -94,7 +94,7 @@ public final class SlidingSketches extends ContextualProcessor<String, byte[], S
     return KllFloatsSketch.heapify(Memory.wrap(stored).region(HEAD_BYTES, stored.length - HEAD_BYTES));
   }
 
-  /** Arguments: the broker, the application's name, a folder for its state, and the input topic. */
+  /** Arguments: the broker, the application's name, a folder, the input topic, and ms between commits. */
   public static void main(String[] arguments) {
     String app = arguments[1];
     var keys = Serdes.String();
@@ -110,6 +110,10 @@ public final class SlidingSketches extends ContextualProcessor<String, byte[], S
     config.put(StreamsConfig.BOOTSTRAP_SERVERS_CONFIG, arguments[0]);
     config.put(StreamsConfig.APPLICATION_ID_CONFIG, app);
     config.put(StreamsConfig.STATE_DIR_CONFIG, arguments[2]);
+    config.put(StreamsConfig.PROCESSING_GUARANTEE_CONFIG, StreamsConfig.EXACTLY_ONCE_V2);
+    config.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, arguments[4]);
+    // The default of 10 s would end a transaction that waits behind a busy machine.
+    config.put(StreamsConfig.producerPrefix("transaction.timeout.ms"), 60_000);
     // Room for every sensor's sketches, so that the changelog is written only at commits.
     config.put(StreamsConfig.STATESTORE_CACHE_MAX_BYTES_CONFIG, 512L << 20);
     KafkaStreams streams = new KafkaStreams(topology, config);
