@@ -2,8 +2,8 @@
 
 All peers run at once, read one input topic, and count exactly once. `alone` is densiflow making densities
 alone, which is the job of Kafka Streams and Flink. A backlog fills their windows; that is not measured. Then
-the sensors report in real time, evenly spread over their interval, and each sub-window of three minutes is one
-measurement. The run fails unless the last snapshots have exactly the readings sent.
+the sensors report in real time, evenly spread over their interval, and each sub-window of three minutes is
+one measurement. The run fails unless the last snapshots have exactly the readings sent.
 
 A million sensors: --peers densiflow --sensors 1000000 --interval 60 --group 1000 --history 0 --rounds 5
 """

@@ -2,8 +2,8 @@
 
 Every peer keeps a sliding distribution for each sensor, in state backed by a changelog, and publishes it once
 a sub-window; Flink's state is backed by checkpoints in a folder. densiflow runs with its defaults, so it also
-compares the sensors and judges alerts. The peer `alone` is densiflow with neither, and only drains. Those two,
-Kafka Streams and Flink count exactly once, and the others at least once. The bare loop only decodes.
+compares the sensors and judges alerts. The peer `alone` is densiflow with neither, and only drains. Those
+two, Kafka Streams and Flink count exactly once, and the others at least once. The bare loop only decodes.
 benchmarks/peers/harness.py says what is measured. Kafka Streams and Flink need Maven and JDK 17.
 
 The warm-up fills every window, which makes snapshots dearer for all.
