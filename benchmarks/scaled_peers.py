@@ -17,7 +17,7 @@ CENTRAL = ["Aotizhongxin", "Dongsi", "Guanyuan", "Nongzhanguan", "Tiantan", "Wan
 
 def report(name, table, window, scaled, factor):
     table = table.assign(**{scaled: factor * table[scaled]})
-    records = densiflow.replay(table, window, wide=True, neighbours="all").similarity
+    records = densiflow.replay(table, window, wide=True, neighbours="all", keep="rounds").similarity
     records = records[records["time"] > records["time"].min() + pd.Timedelta(window.upper())]
     pairs = pd.DataFrame(
         [

@@ -44,6 +44,7 @@ def results(tmp_path_factory):
     (folder / "in.csv").write_text("\n".join(rows))
     (folder / "settings.toml").write_text(SETTINGS)
     words = ["replay", folder / "in.csv", "-c", folder / "settings.toml", "--out", folder / "out"]
+    words += ["--keep", "rounds"]
     assert CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).exit_code == 0
     return folder / "out"
 

@@ -39,6 +39,13 @@ def rows(frame):
     return frame.to_dict("records")
 
 
+def distances(results):
+    last = {row["sensor"]: row["neighbours"] for row in rows(results.similarity)}
+    return {name: [(peer["sensor"], peer["wasserstein"]) for peer in peers] for name, peers in last.items()}
+
+
+SUMMARISED_AFRESH = ("by time", "single")
+"""Here a sub-window's summary depends on when it is made, which moves `gap` and `offset`."""
 SETTINGS = {
     "timed": {},
     "count": {"window": 120},
@@ -61,7 +68,10 @@ def test_alerts_history_and_the_end_are_the_same_whatever_is_kept(case):
         assert rows(getattr(every, output)) == rows(getattr(windows, output)) == rows(getattr(last, output))
     for output, key in (("density", "sensor"), ("similarity", "sensor"), ("groups", "group")):
         ends = [{row[key]: row for row in rows(getattr(one, output))} for one in (every, windows, last)]
-        assert ends[0] == ends[1] == ends[2] and len(getattr(last, output)) == len(ends[0]), output
+        assert ends[1] == ends[2] and len(getattr(last, output)) == len(ends[0]), output
+        if output == "density" or case not in SUMMARISED_AFRESH:
+            assert ends[0] == ends[1], output
+    assert distances(every) == distances(windows)
     all_densities = rows(every.density)
     assert all(row in all_densities for row in rows(windows.density))
     kept, whole = (frame["sensor"].value_counts() for frame in (windows.density, every.history))
@@ -104,15 +114,16 @@ def test_a_full_group_refuses_a_sensor_once(keep):
 
 @pytest.mark.parametrize("keep", KEEPS)
 def test_densities_alone_are_the_same_densities_and_reach_no_peer_stage(keep, monkeypatch):
-    def fed(**options):
-        frame, monitor = troubled(), Monitor("2h", group="group", keep=keep, **options)
+    def fed(monitor):
+        frame = troubled()
         parts = [monitor.feed(frame[:2000]), monitor.feed(frame[2000:]), monitor.flush()]
         return {output: [row for part in parts for row in rows(getattr(part, output))] for output in OUTPUTS}
 
-    usual = fed()
+    usual = fed(Monitor("2h", group="group", keep=keep))
+    alone = Monitor("2h", group="group", keep=keep, neighbours=0, alerts=False)
     for method in ("apply", "leave"):
         monkeypatch.delattr(f"densiflow.models.stages.peers.PeerStage.{method}")
-    assert fed(neighbours=0, alerts=False) == usual | {"similarity": [], "groups": [], "alerts": []}
+    assert fed(alone) == usual | {"similarity": [], "groups": [], "alerts": []}
     assert all(usual[output] for output in ("density", "history", "similarity", "alerts"))
 
 
