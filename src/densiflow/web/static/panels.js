@@ -126,7 +126,8 @@ function showHistory(sensor, peers, { typed: { from = "", to = "" }, covered, pr
   replace($("#problem"), problem ?? "");
   Object.assign($("#clear"), { hidden: !from && !to, onclick: () => onSpan(null) });
   if (sensor.frames.length < 2) {
-    const why = sensor.exact || !sensor.density ? "This needs two snapshots." : "Left out, to keep this report small.";
+    const few = `This needs two snapshots.${source.live ? "" : " A replay with --keep rounds makes more of them."}`;
+    const why = sensor.exact || !sensor.density ? few : "Left out, to keep this report small.";
     card("past", () => nothing(why));
     return;
   }
