@@ -148,3 +148,15 @@ def test_the_command_says_the_same_whatever_is_kept_and_writes_a_report_of_densi
     assert every[0] == usual[0] == last[0] and "Try --window" in usual[0]
     assert len(every[1]) > 10 * len(usual[1]) and len(last[1]) == len(last[2]) == 5
     assert run("--neighbours", "0", "--no-alerts")[1:] == (usual[1], [])
+
+
+def test_a_sensor_that_gave_way_to_another_needs_no_last_density(tmp_path):
+    """`once` turns silent after 25 hours, and is forgotten when `late` finds no room."""
+    frame = steady(1800).query("sensor == 'a'")
+    others = [frame[:1].assign(sensor="once"), frame[1700:].assign(sensor="late")]
+    pd.concat([frame, *others]).to_csv(file := tmp_path / "plant.csv", index=False)
+    words = ["replay", str(file), "--keep", "last", "--out", str(tmp_path)]
+    said = CliRunner().invoke(app, words, env={"DENSIFLOW_MAX_SENSORS": "2"}, catch_exceptions=False)
+    assert (
+        "2 sensors" in said.stdout and "The sensor was forgotten" in (tmp_path / "alerts.jsonl").read_text()
+    )

@@ -162,6 +162,7 @@ class Summary:
 
     def conclude(self, rows: int, notes: list[str], zone: str | None) -> None:
         """The input has ended. It had that many rows, and its reader assumed what the notes say."""
+        self._sensors = {name: sensor for name, sensor in self._sensors.items() if sensor.last_text}
         self._rows, self._notes, self._zone = rows, [*filter(None, [*notes, self._rising.note()])], zone
         self.ranking, self.incidents = self._windows.records(), incidents(self._alerts, self._gap_s)
         if self._backtester:

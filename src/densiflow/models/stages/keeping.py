@@ -61,7 +61,7 @@ class SparingStage(DensityStage):
         """Under `windows`: the last round of each whole window, and a sensor that has turned stale."""
         if self._at_end or self._keep == "last":
             return np.full(len(heads), self._at_end)
-        kept = heads["closing"] == 0
+        kept: Bools = heads["closing"] == 0
         firsts = heads["began"] // self._sensors.arrays.profiles["ring"][heads["profile"]]
         rounds = np.flatnonzero(heads["closing"] > heads["interim"])
         columns = (column[rounds].tolist() for column in (heads["row"], firsts, windows))
