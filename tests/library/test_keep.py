@@ -147,7 +147,8 @@ def test_the_command_says_the_same_whatever_is_kept_and_writes_a_report_of_densi
     every, usual, last = run("--keep", "rounds"), run(), run("--keep", "last")
     assert every[0] == usual[0] == last[0] and "Try --window" in usual[0]
     assert len(every[1]) > 10 * len(usual[1]) and len(last[1]) == len(last[2]) == 5
-    assert run("--neighbours", "0", "--no-alerts")[1:] == (usual[1], [])
+    alone = run("--neighbours", "0", "--no-alerts")
+    assert alone[1:] == (usual[1], []) and "Alerts are off." in alone[0]
 
 
 def test_a_sensor_that_gave_way_to_another_needs_no_last_density(tmp_path):

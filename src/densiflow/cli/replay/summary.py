@@ -223,8 +223,9 @@ class Summary:
         heading = (
             f"{counted(self._fired.total(), 'alert')} ({kinds}) in {counted(len(self.incidents), 'incident')}"
         )
+        none = "No alerts." if self._rules.has_alerts else "Alerts are off."
         say(
-            heading + ("; the latest:" if listed != self.incidents else ":") if kinds else "No alerts.",
+            heading + ("; the latest:" if listed != self.incidents else ":") if kinds else none,
             "bold",
         )
         for line in (line for incident in listed for line in incident_lines(incident, UTC)):
