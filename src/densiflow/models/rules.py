@@ -9,6 +9,8 @@ Estimator = Literal["clustered", "single"]
 Kernel = Literal["normal", "uniform"]
 Weight = Literal["readings", "auto", "time"]
 Duplicates = Literal["reject", "keep"]
+Keep = Literal["windows", "rounds", "last"]
+"""Which densities and neighbours a replay makes, besides the last ones."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Rules:
 
     profiles: Mapping[str, Profile] = field(default_factory=lambda: {"": Profile()})
     neighbours: int | None = 10
-    """None lists every peer."""
+    """None lists every peer. With 0, no sensor or group is scored."""
     history_s: float | None = None
     """How long the densities of whole windows are kept. None makes none."""
     refresh_s: float | None = None
@@ -86,6 +88,15 @@ class Rules:
     fitting_sensors: int = sys.maxsize
     """How many a worker's memory allows for."""
     max_group: int = 1_000_000
+
+    @property
+    def has_alerts(self) -> bool:
+        return any(profile.alerts for profile in self.profiles.values())
+
+    @property
+    def densities_alone(self) -> bool:
+        """Whether the peer stage has nothing to do: no neighbours are listed, and no profile has alerts."""
+        return self.neighbours == 0 and not self.has_alerts
 
     @property
     def max_members(self) -> int:

@@ -1,5 +1,7 @@
 """`densiflow replay`: the worker's results from files, with no broker."""
 
+import atexit
+import gc
 import math
 import sys
 import time
@@ -23,6 +25,12 @@ class OutFormat(StrEnum):
     parquet = "parquet"
 
 
+class Kept(StrEnum):
+    windows = "windows"
+    rounds = "rounds"
+    last = "last"
+
+
 def _alerts_option(metavar: str, text: str) -> object:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Alerts")
 
@@ -37,6 +45,9 @@ def replay(
     out_format: Annotated[
         OutFormat, typer.Option(help="JSON Lines as on the topics, or flat Parquet tables.")
     ] = OutFormat.jsonl,
+    keep: Annotated[
+        Kept, typer.Option(help="Densities and neighbours of each window, of each round, or only the last.")
+    ] = Kept.windows,
     baseline: Annotated[
         list[Path] | None, _alerts_option("FILE", "Known-good readings to learn from first.")
     ] = None,
@@ -59,6 +70,7 @@ def replay(
     from densiflow.library.pipeline import RowPipeline
     from densiflow.local.kernels import load_kernels
 
+    atexit.register(gc.freeze)  # Its files are closed by then, so the exit need not collect garbage.
     now, rules, errors = time.time(), settings.rules(live=False), Console(stderr=True)
     span, backtester = parse_when(settings, None, baseline_from, baseline_to), None
     if truth:
@@ -81,6 +93,7 @@ def replay(
                     on_history=summary.note_history,
                     good=good,
                     span=span or (),
+                    keep=keep.value,
                 )
             progress.update(task, description="Replaying", total=recording.rows)
             for decoded in recording:

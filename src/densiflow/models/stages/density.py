@@ -27,6 +27,7 @@ from densiflow.models.window.links import Links
 from densiflow.models.window.movement import PUBLISHED
 from densiflow.models.window.pending import CAPACITY, MOST_A_SENSOR, Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
+from densiflow.models.window.sensor_arrays import NOTHING
 from densiflow.models.window.sensors import CARRIED, NO_STARTS, Sensors
 from densiflow.models.window.snapshots import make_snapshots, quadruples_of
 from densiflow.models.window.time_checks import Decisions, check_time, conclude, refuse, was_set_back
@@ -69,6 +70,8 @@ class DensityStage:
         self.needs_checkpoint = False
         """State has changed in a way that applying the same readings and ticks again would not repeat."""
         self._rules, self._budget = rules, budget
+        self._alone = rules.densities_alone
+        """If so, the peer groups are told nothing."""
         self._sensors = Sensors(rules)
         self._links = Links()
         self._published = np.zeros(0, PUBLISHED)
@@ -138,9 +141,8 @@ class DensityStage:
             heads, blocks = heads.take(rest), select_rows(blocks, rest)
         if rules.refresh_budget:
             self._published = grown(self._published, sensors.arrays.rows)
-        records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
+        self._hand_over(heads, blocks, sink)
         live, rows = sensors.arrays.heads, heads["row"][heads["interim"] == 0]
-        sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
         live["due_s"][rows] = now + (rules.refresh_interval_s(self._budget.used) or 0)
         live["check_s"][rows] = now + staleness.CHECK_EVERY_S
 
@@ -321,12 +323,28 @@ class DensityStage:
                 self._reject(name, group, reading, _DUPLICATE, now, sink)
         sensors.keep_held(sensor)
 
+    def _hand_over(self, heads: Records, blocks: Ragged[Floats], sink: Sink) -> None:
+        """Make snapshots of pending windows."""
+        if self._rules.neighbours == 0:
+            heads["changed_from"] = NOTHING  # Only scores need the summaries of sub-windows.
+        if self._alone:
+            heads["reported_to"] = NOTHING  # Only alerts need evidence.
+        records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
+        if self._alone:
+            sink.publish_all(records)
+        else:
+            sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
+
+    def _owners(self, heads: Records) -> tuple[list[str], list[str], list[Tags | None]]:
+        """The sensor, group and tags of each pending window."""
+        sensors, rows = self._sensors, heads["row"].tolist()
+        tags = list(map(sensors.tags.get, rows)) if sensors.tags else []
+        return [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows], tags
+
     def _snapshots(
         self, heads: Records, blocks: Ragged[Floats], published: Records, kind: type[DensityRecord]
     ) -> tuple[Encoded[DensityRecord], Digests]:
-        sensors, rows = self._sensors, heads["row"].tolist()
-        names, groups = [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows]
-        tags = list(map(sensors.tags.get, rows)) if sensors.tags else []
+        sensors, (names, groups, tags) = self._sensors, self._owners(heads)
         return make_snapshots(
             heads, blocks, names, groups, sensors.profiles, sensors.arrays.profiles, published, kind, tags
         )
@@ -378,7 +396,7 @@ class DensityStage:
             sensors.start_afresh(row)
         if sink is not None:
             self.flush(now, sink)
-        if sink is not None and stream.group != sensors.groups[row]:
+        if sink is not None and stream.group != sensors.groups[row] and not self._alone:
             sink.leave(sensors.groups[row], sensors.names[row], False)
         self._links.cut([row])
         sensors.move(row, stream.group, stream.profile)
@@ -404,7 +422,8 @@ class DensityStage:
             self._links.cut(forgotten.tolist())
         for row in forgotten.tolist():
             sink.tombstone("density", sensors.names[row])
-            sink.leave(sensors.groups[row], sensors.names[row], True)
+            if not self._alone:
+                sink.leave(sensors.groups[row], sensors.names[row], True)
             sensors.remove(row)
         self._budget.used -= len(forgotten)
 
