@@ -161,3 +161,21 @@ def test_a_sensor_that_gave_way_to_another_needs_no_last_density(tmp_path):
     assert (
         "2 sensors" in said.stdout and "The sensor was forgotten" in (tmp_path / "alerts.jsonl").read_text()
     )
+
+
+@pytest.mark.parametrize("history", ["30d", "off"])
+def test_windows_through_which_a_value_held_reach_the_ranking_and_obey_history(history):
+    frame = steady()
+    frame = frame[(frame["sensor"] != "a") | (frame.index // 5 % 600 == 0)]
+    results = densiflow.replay(frame, window="2h", weight="time", silence="1d", history=history)
+    assert set(results.ranking["windows"]) == {11}
+    assert len(results.history) == (55 if history == "30d" else 0)
+
+
+def test_the_status_of_a_returning_sensor_does_not_depend_on_where_the_input_is_cut():
+    frame, monitor = troubled(), Monitor("2h", keep="rounds")
+    returns = frame.index[(frame["sensor"] == "c") & (frame.index // 5 >= 650)][0]
+    parts = [monitor.feed(frame.loc[: returns - 1]), monitor.feed(frame.loc[returns:]), monitor.flush()]
+    fed = pd.concat([part.density for part in parts])
+    whole = densiflow.replay(frame, window="2h", keep="rounds").density
+    assert list(fed[fed["sensor"] == "c"]["status"]) == list(whole[whole["sensor"] == "c"]["status"])

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,9 @@ from densiflow.models.migrations import upgrade_decision, upgrade_groups
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.rules import Rules
 from densiflow.models.stages.density import SensorBudget
-from densiflow.models.stages.peers import Baselines, Decisions, PeerStage, Round
+from densiflow.models.stages.peers import Decisions, PeerStage, Round
 from densiflow.models.stages.sink import Discard
+from densiflow.models.window.digest import Digest
 from densiflow.monitoring.metrics import Metrics
 from densiflow.runtime.client.cursor import Batch
 from densiflow.runtime.state.contents import Contents, LogRecord
@@ -61,7 +62,7 @@ def add_similarity_agent(worker: Worker, settings: Settings, commands: Commands)
         await groups.apply_log(digests, worker.turns.hurry_if)
 
 
-class PeerGroups(Contents[Baselines]):
+class PeerGroups(Contents[Mapping[str, Digest]]):
     """One partition of the similarity table: a group's name gives the newest digest of each member."""
 
     formats_without_replay = (1,)  # It had no journal, and stored its state with every alert.
@@ -85,7 +86,7 @@ class PeerGroups(Contents[Baselines]):
         self._stage.restore(stored)
         self._published, self._ticked = published, False
 
-    def __getitem__(self, group: str) -> Baselines:
+    def __getitem__(self, group: str) -> Mapping[str, Digest]:
         return self._stage.members(group)
 
     def __iter__(self) -> Iterator[str]:

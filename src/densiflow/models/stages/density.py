@@ -16,7 +16,7 @@ from densiflow.models.encoded import Encoded
 from densiflow.models.limits import CLOCK_AHEAD_S, ORIGINAL_BYTES
 from densiflow.models.ragged import Ragged, get_row, select_rows
 from densiflow.models.readings import OFFLINE, Origin, Origins, Readings, Stream
-from densiflow.models.records import DensityRecord, HistoryRecord, RejectedRecord, utc
+from densiflow.models.records import DensityRecord, HistoryRecord, RejectedRecord, to_json, utc
 from densiflow.models.rejections import Refusal
 from densiflow.models.rules import Rules
 from densiflow.models.stages.sink import Discard, Sink
@@ -280,9 +280,8 @@ class DensityStage:
         self._retag(row, stream.tags, now, sink)
         sensor = sensors.view(row)
         head = sensor.head
-        head["stale"] = 0
         self._carry_out(check_time(sensor, reading, vouched, wall_s), sensor, now, sink)
-        head["heard_s"] = now
+        head["heard_s"], head["stale"] = now, 0
         head["heard"] = head["unsaved"] = 1
         if sensor.held:
             head["unpublished"] = head["unchecked"] = 1
@@ -352,17 +351,22 @@ class DensityStage:
     def _record(self, heads: Records, blocks: Ragged[Floats], sink: Sink) -> None:
         """Publish history. A value that held through several windows has a record for each that is kept."""
         records, digests = self._snapshots(heads, blocks, self._published[:0], HistoryRecord)
-        if heads["whole"].max() == 1:
-            sink.publish_all(records)
-            return
-        starts, ends = digests.rows["window_start"].tolist(), digests.rows["window_end"].tolist()
-        for record, windows, start, end in zip(records, heads["whole"].tolist(), starts, ends, strict=True):
-            for back in range(windows - 1, 0, -1):
+        if heads["whole"].max() > 1:
+            records = self._with_held_windows(records, digests, heads["whole"].tolist())
+        sink.publish_all(records)
+
+    def _with_held_windows(
+        self, records: Encoded[DensityRecord], digests: Digests, windows: list[int]
+    ) -> Encoded[DensityRecord]:
+        places, texts = [], []
+        for place, (start, end) in enumerate(digests.rows[["window_start", "window_end"]].tolist()):
+            for back in range(windows[place] - 1, -1, -1):
                 if (shift := back * (end - start)) < (self._rules.history_s or 0):
-                    sink.publish(
-                        replace(record, window_start=utc(start - shift), window_end=utc(end - shift))
-                    )
-            sink.publish(record)
+                    bounds = {"window_start": utc(start - shift), "window_end": utc(end - shift)}
+                    places.append(place)
+                    texts.append(to_json(replace(records[place], **bounds)))
+        keys, groups = ([names[place] for place in places] for names in (records.keys, records.groups))
+        return Encoded(records.kind, keys, groups, records.gauges[places], texts)
 
     def _record_unfinished(self, rows: Ints, now: float, sink: Sink) -> None:
         self.flush(now, sink)

@@ -30,7 +30,7 @@ from densiflow.models.similarity.verdict import Bounds
 from densiflow.models.stages import stored_peers
 from densiflow.models.stages.density import SensorBudget
 from densiflow.models.stages.sink import Discard, Sink
-from densiflow.models.window.digest import STALE, Digests
+from densiflow.models.window.digest import STALE, Digest, Digests
 
 Round = Callable[[], Iterator[Chunk]]
 """Scores some groups, on any thread. Similarity records come a chunk at a time, and then the groups' own."""
@@ -105,8 +105,8 @@ class PeerStage:
         other._refused = self._refused
         return other
 
-    def members(self, group: str) -> Mapping[str, Member]:
-        """The newest digest of each, as a DIGEST record. Raises KeyError for an unknown group."""
+    def members(self, group: str) -> Mapping[str, Digest]:
+        """The newest digest of each. Raises KeyError for an unknown group."""
         return {sensor: self._members.latest[row].copy() for sensor, row in self._groups[group].rows.items()}
 
     def has_member(self, group: str, sensor: str) -> bool:

@@ -12,6 +12,7 @@ from densiflow.models.density.curves import quantiles_of
 from densiflow.models.density.distribution import Density, curve_of
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.density.single import single_density
+from densiflow.models.density.sorting import room_to_sort, sort_and_count_in
 from densiflow.models.encoded import ABOVE, BELOW, QUANTILES, TIME, Encoded, time_column
 from densiflow.models.jit import borrowed, jit, plain
 from densiflow.models.json_columns import Lists
@@ -19,7 +20,7 @@ from densiflow.models.limits import YEAR_1_S, YEAR_9999_END_S
 from densiflow.models.ragged import Ragged, get_row, new_ragged, peek, put_row
 from densiflow.models.records import QUANTILE_LABELS, DensityRecord
 from densiflow.models.rules import Profile
-from densiflow.models.scratch import Scratch, clear, new_scratch
+from densiflow.models.scratch import Scratch, clear, floats, new_scratch
 from densiflow.models.structured import Rows
 from densiflow.models.window.dependence import batch_inflation, held_samples, step_inflation
 from densiflow.models.window.digest import DIGEST, LIVE, MASS_UNITS, STALE, STATUSES, WARMING, Digest, Digests
@@ -135,7 +136,7 @@ def _estimate(
         clear(scratch)
         head, block, own = heads[i], peek(blocks, i), borrowed(figures)[i]
         profile, size = profiles[head.profile], head.size
-        moments, steps, clusters, distinct, counts = pool_readings(block, size, profile, scratch)
+        moments, steps, clusters, values, weights = pool_readings(block, size, profile, scratch)
         _describe(head, profile, moments, steps, rows[i])
         period, quantiles = profile.period, own[_QUANTILES:]
         own[_MEAN], own[_STDDEV] = mean_and_stddev(moments, period)
@@ -163,6 +164,7 @@ def _estimate(
             numbers.append(np.empty(0))
             curves.append(np.empty((0, 2)))
             continue
+        distinct, counts = sort_and_count_in(floats(scratch, room_to_sort(len(values))), values, weights)
         estimate = estimate_clustered(
             block, size, profile.ring, moments, scale, clusters, distinct, counts, scratch
         )
@@ -283,8 +285,8 @@ def make_snapshots(
 
 
 def make_outlines(
-    heads: Records, blocks: Ragged[Floats], sensors: list[str], groups: list[str], profiles: Sequence[Profile],
-    profile_records: Records, tags: Sequence[Tags | None],
+    heads: Records, blocks: Ragged[Floats], sensors: list[str], groups: list[str],
+    profiles: Sequence[Profile], profile_records: Records, tags: Sequence[Tags | None],
 ) -> Digests:  # fmt: skip
     """Digests with all that the alerts read, but with no curve and no summaries."""
     rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))

@@ -6,7 +6,6 @@ import numpy as np
 
 from densiflow.models.arrays import Floats
 from densiflow.models.density.digits import rounded
-from densiflow.models.density.sorting import room_to_sort, sort_and_count_in
 from densiflow.models.jit import jit, plain
 from densiflow.models.scratch import Scratch, floats
 from densiflow.models.window.segments import (
@@ -61,8 +60,7 @@ def loose_readings(block: Floats, size: int, ring: int, scratch: Scratch) -> tup
 def pool_readings(
     block: Floats, size: int, profile: ProfileRow, scratch: Scratch
 ) -> tuple[Floats, float, int, Floats, Floats]:
-    """The window's moments, its summed steps and its number of clusters; then the distinct values of its
-    loose readings, in order, and their counts."""
+    """The window's moments, its summed steps and its number of clusters; then its `loose_readings`."""
     moments = floats(scratch, plain(MOMENTS))
     for i in range(MOMENTS):
         moments[i] = 0.0
@@ -76,8 +74,7 @@ def pool_readings(
     values, weights = loose_readings(block, size, profile.ring, scratch)
     if len(values):
         add_moments(moments, values, weights, profile.period)
-    distinct, counts = sort_and_count_in(floats(scratch, room_to_sort(len(values))), values, weights)
-    return moments, steps, clusters, distinct, counts
+    return moments, steps, clusters, values, weights
 
 
 @jit
