@@ -1,4 +1,7 @@
-"""Compilation of hot loops. With NUMBA_DISABLE_JIT=1 they run as Python, and a debugger can step in."""
+"""Compilation of hot loops. With NUMBA_DISABLE_JIT=1 they run as Python, and a debugger can step in.
+
+Every function that compiled code calls needs a decorator from here. Running as Python does not check that.
+"""
 
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast

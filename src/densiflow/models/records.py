@@ -1,4 +1,11 @@
-"""The JSON records on the output topics and in `replay`'s files."""
+"""The JSON records on the output topics and in `replay`'s files.
+
+A new field needs a default, or the records that earlier releases left on the topics can no longer be read.
+Its docstring becomes its line in the reference.
+
+Density, similarity and group records are written without these classes, from a column for each field: see
+the calls of `Encoded.of` in `window/snapshots.py`, `similarity/neighbours.py` and `similarity/groups.py`.
+"""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Protocol

@@ -8,6 +8,9 @@
 
 `np.zeros(n, POINT)[0].x` then works in compiled code and in Python. An array that compiled code has made
 comes back with numpy's plain records, whose fields Python reaches as `point["x"]`, or through `typed`.
+On a plain record, `point.mean` or `point.size` is numpy's own attribute, even if a field has that name.
+
+A field has no default. It starts as the array was made: as 0, or as in a template such as NEW_MEMBER.
 """
 
 from collections.abc import Iterator
@@ -70,7 +73,10 @@ class Grid(Protocol[R]):
 def dtype_of(record: type[Record], *, align: bool = False) -> np.dtype[Any]:
     """The fields stand in the order of their declaration, with those of a base class first."""
     fields: list[Any] = []
+    declaring = record.__mro__[: record.__mro__.index(Record)]
     for name, kind in get_type_hints(record, include_extras=True).items():
+        if any(not isinstance(vars(one).get(name, property()), property) for one in declaring):
+            raise TypeError(f"{record.__name__}.{name} has a default, which no array would use")
         fields.append((name, *(get_args(kind)[1:] or [_PLAIN[kind]])))
         setattr(record, name, _field(name, (get_args(kind) or [kind])[0]))
     # A type with a class of its own forgets its alignment, so the offsets come from a copy without classes.

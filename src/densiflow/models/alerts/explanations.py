@@ -28,7 +28,14 @@ class Ending(NamedTuple):
 
 KIND_NAMES: tuple[AlertKind, ...] = ("peer", "drift", "spike", "limit", "stuck", "silent")
 _MEASURE_OF_KIND: dict[int, Measure] = {SPIKE: "reading", LIMIT: "share", STUCK: "run", SILENT: "silence"}
-_OF_NOISE = state.ROUGHNESS, state.PEER_ROUGHNESS
+_SERIES_OF: dict[Measure, tuple[int, ...]] = {
+    "level": state.OF_LEVEL,
+    "noise": state.OF_NOISE,
+    "reading": state.OF_READING,
+}
+_MEASURES = {int(series): measure for measure, own in _SERIES_OF.items() for series in own}
+_MEASURE_OF_SERIES = [_MEASURES[series] for series in range(state.SERIES)]
+"""A series that is missing from `_SERIES_OF` fails here, on import, and not when it first fires."""
 _AGAINST = {state.STEP: "a moment ago", state.WEEK: "usual at this hour of the week"}
 _ENDINGS = {
     state.WORSENED: Ending("replaced", "It has grown worse, and a new alert replaces this one."),
@@ -69,7 +76,7 @@ def record(
     """`digest` is the one that raised a `limit`, `stuck` or `silent`."""
     kind, series, change = verdict.kind, verdict.series, verdict.change
     value, expected = float(verdict.value), float(verdict.expected)
-    measure: Measure = _MEASURE_OF_KIND.get(kind) or ("noise" if series in _OF_NOISE else "level")
+    measure: Measure = _MEASURE_OF_KIND.get(kind) or _MEASURE_OF_SERIES[series]
     if measure == "noise":
         value, expected = value**2, max(expected, 0.0) ** 2
     elif measure == "level" and period:
@@ -141,6 +148,7 @@ def _how_much(value: float, expected: float, period: float) -> str:
 
 
 def _departure(measure: Measure, value: float, expected: float, period: float, against: str) -> str:
+    """The reason for a `peer` or `drift`. A measure other than level and noise needs its own sentence."""
     now, should = _pair(value, expected)
     if measure == "level":
         return f"Reads {_how_much(value, expected, period)} {against}: {now} where {should} is expected."

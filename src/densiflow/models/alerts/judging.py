@@ -14,12 +14,11 @@ from densiflow.models.alerts.state import (
     LEVEL,
     MEASURES,
     NOISE,
+    OF_NOISE,
     PAST,
     PEER,
-    PEER_ROUGHNESS,
     REACH,
     READING,
-    ROUGHNESS,
     SERIES,
     SPIKE,
     STEP,
@@ -31,7 +30,7 @@ from densiflow.models.alerts.state import (
     Round,
     Verdict,
 )
-from densiflow.models.jit import jit, plain
+from densiflow.models.jit import jit
 from densiflow.models.structured import Grid, Rows
 
 
@@ -163,8 +162,8 @@ def judge(
     """Returns the number of verdicts."""
     constants, trusted, by_peers, checks = judging
     if note_ways(member, observation, constants):
-        baseline.forget_series(member, ROUGHNESS, READING)
-        baseline.forget_series(member, PEER_ROUGHNESS, plain(SERIES))
+        for series in OF_NOISE:
+            baseline.forget_series(member, series, series + 1)
         peer.forget_fit(member.fits[NOISE])
         member.noise_weight = 0
     made = life_cycle.forget_noise(member, observation.time, verdicts)

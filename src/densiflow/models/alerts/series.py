@@ -15,6 +15,8 @@
 |         | PEER_ROUGHNESS | the gap of the noise, as a run                            |
 
 A *run* is the least of three sub-windows in a row, so that no single reading makes it rare.
+
+`_check_own` or `_check_peers` must `_put` both sides of every series. One that is left out never fires.
 """
 
 import math
@@ -31,6 +33,7 @@ from densiflow.models.alerts.state import (
     GAP_SUM,
     LEVEL,
     NOISE,
+    OF_NOISE,
     PAST,
     PAST_SUM,
     PEER,
@@ -72,7 +75,7 @@ def kind_of(series: int) -> int:
 
 @jit
 def is_of_noise(series: int) -> bool:
-    return series in (ROUGHNESS, PEER_ROUGHNESS)
+    return series in OF_NOISE
 
 
 @jit
@@ -87,6 +90,7 @@ def is_sum(series: int) -> bool:
 
 @jit
 def _put(check: Check, side: int, value: float, expected: float, scale: float) -> None:
+    """The statistic is the residual over `scale`. With any NaN, the side is neither judged nor learnt."""
     check.value, check.expected, check.scale = value, expected, scale
     check.residual = value - expected if side == UP else expected - value
     check.statistic, check.explained = check.residual / scale, False
@@ -108,6 +112,7 @@ def _check_own(
     constants: Constants,
     checks: Grid[Check],
 ) -> None:
+    """The series of `drift` and `spike`. One with no `_explain` fires even if the whole group has moved."""
     thin, noise = (
         thinness(member, observation),
         math.nan if member.odd_pace else measure_of(observation, NOISE),

@@ -9,22 +9,30 @@ from densiflow.models.arrays import Floats, Floats32
 from densiflow.models.jit import plain
 from densiflow.models.structured import Float32, Grid, Int32, Record, Rows, UInt8, dtype_of
 
-LEVEL, RISE, FALL, NOISE = map(plain, range(4))
 MEASURES = 4
+LEVEL, RISE, FALL, NOISE = map(plain, range(MEASURES))
 """Of a sub-window: its level, how far its readings reach above and below that, and its noise."""
 
+SERIES = 11
 (
     PAST, PAST_SUM, WEEK, STEP, ROUGHNESS,
     READING, REACH,
     GAP, GAP_RUN, GAP_SUM, PEER_ROUGHNESS,
-) = map(plain, range(11))  # fmt: skip
-SERIES = 11
-"""The lines are those of `drift`, `spike` and `peer`. `series.py` says what each series is."""
+) = map(plain, range(SERIES))  # fmt: skip
+"""The lines are those of `drift`, `spike` and `peer`. `series.py` says what each series is.
+
+The first name of a line also stands for where its kind begins, as in `range(GAP)`, so a new series goes at
+the end of its line. Stored members hold these numbers, and arrays with a row for each.
+"""
+OF_LEVEL = PAST, PAST_SUM, WEEK, STEP, GAP, GAP_RUN, GAP_SUM
+OF_NOISE = ROUGHNESS, PEER_ROUGHNESS
+OF_READING = READING, REACH
+"""What the series measure. Those of noise hold square roots, and are forgotten when a sensor changes pace."""
 
 UP, DOWN = map(plain, range(2))
 
-PEER, DRIFT, SPIKE, LIMIT, STUCK, SILENT = map(plain, range(6))
 KINDS = 6
+PEER, DRIFT, SPIKE, LIMIT, STUCK, SILENT = map(plain, range(KINDS))
 FIRED, RECOVERED, WORSENED, LASTED, RELEARNT, STEP_ACCEPTED, LEFT_ALONE, NOISE_FORGOTTEN = map(
     plain, range(8)
 )
@@ -130,7 +138,12 @@ DEPARTURE = dtype_of(Departure, align=True)
 
 
 class StoredMember(Record):
-    """What a checkpoint keeps of a sensor that the alerts judge."""
+    """What a checkpoint keeps of a sensor that the alerts judge.
+
+    A field starts at 0 unless NEW_MEMBER says otherwise. One that is learnt belongs from `stride` to just
+    before `alarms`, the part that `seeds.inherit` copies, and `restart` in `baseline.py` or `peer.py` must
+    make it start afresh.
+    """
 
     first_position: float
     position: float  # its last
@@ -199,6 +212,8 @@ class StoredMember(Record):
 
 
 class Member(StoredMember):
+    """The fields from `tolerance` on are not stored."""
+
     tolerance: float
     sensitivity: float
     relearn_s: float
@@ -226,7 +241,7 @@ NEW_MEMBER["alarms"]["ended"] = -math.inf
 
 
 class Group(Record):
-    """The members that are judged together. Its first two fields are stored."""
+    """The members that are judged together. The fields from `step` on are not stored."""
 
     usual_delay: float
     voted_at: float  # the position of the last round that had votes
@@ -241,13 +256,11 @@ class Group(Record):
 
 
 GROUP = dtype_of(Group, align=True)
-STORED_GROUP_BYTES = 16
+STORED_GROUP_BYTES: int = GROUP.fields["step"][1]  # type: ignore[index]
 
 
 class Consensus(Record):
-    middle: Annotated[
-        Floats, "<f8", (2,)
-    ]  # the two middle votes, which are one if the number of votes is odd
+    middle: Annotated[Floats, "<f8", (2,)]  # the two middle votes; equal if the number of votes is odd
     voters: int
 
 
@@ -288,7 +301,7 @@ class Check(Record):
     scale: float  # the residual that makes a statistic of 1
     statistic: float
     score: float  # the statistic over its limit; 0 if the residual is within the tolerance
-    explained: bool
+    explained: bool  # the peers have moved with it, so it opens no departure
 
 
 CHECK = dtype_of(Check, align=True)

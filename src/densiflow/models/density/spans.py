@@ -1,6 +1,7 @@
 """Consecutive windows of one sensor as one record."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
@@ -12,6 +13,11 @@ from densiflow.models.records import QUANTILE_LABELS, DensityRecord
 
 _ERROR = 0.0005
 """How far the record's CDF may be from that of the merged densities."""
+_AS_IN_THE_LAST = (
+    "schema", "sensor", "group", "time", "status", "total", "period", "window_end", "limits", "asset",
+    "labels",
+)  # fmt: skip
+"""Every other field of a density record must be worked out for the whole span."""
 
 
 class SpanRecord(DensityRecord, kw_only=True, gc=False):
@@ -43,7 +49,7 @@ def merge_records(records: Sequence[DensityRecord]) -> SpanRecord:
         for end in shares[-1]
         if all(end in share for share in shares)
     }
-    fields = {
+    fields: dict[str, Any] = {name: getattr(last, name) for name in _AS_IN_THE_LAST} | {
         "window_start": records[0].window_start,
         "count": sum(record.count for record in records),
         "mean": mean,
@@ -58,4 +64,6 @@ def merge_records(records: Sequence[DensityRecord]) -> SpanRecord:
         "weight": "readings" if seconds is None else "time",
         "beyond": beyond or None,
     }
-    return SpanRecord(**asdict(last) | fields, windows=len(records))
+    return SpanRecord(
+        **{name: fields[name] for name in DensityRecord.__struct_fields__}, windows=len(records)
+    )

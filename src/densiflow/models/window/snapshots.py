@@ -296,6 +296,7 @@ def _single(
 def _records(
     kind: type[DensityRecord], digests: Digests, figures: Floats, parts: Floats
 ) -> Encoded[DensityRecord]:
+    """Each keyword of `Encoded.of` is a field of the record, with a value for every window."""
     rows, numbers = digests.rows, digests.rows["profile"]
     bins, atoms = figures[:, _BINS : _ATOMS + 1].T.astype(np.int64)
     edges, mass, atom_values, atom_masses = _unpacked(parts, bins, atoms)
