@@ -10,6 +10,8 @@ HAVE_ALERTMANAGER := $(shell command -v prometheus-alertmanager || command -v al
 HAVE_HISTORY := $(shell git cat-file -e 9cd693a 2>/dev/null && git cat-file -e 74dc743 2>/dev/null && echo yes)
 LEFT_OUT := $(strip $(if $(HAVE_CHROMIUM),,browser) $(if $(HAVE_PROMETHEUS),,prometheus) \
 	$(if $(HAVE_ALERTMANAGER),,alertmanager) $(if $(HAVE_HISTORY),,history))
+SAY_LEFT_OUT := $(if $(LEFT_OUT),@echo "Leaving out the tests that need: $(patsubst history,git-history,$(LEFT_OUT:browser=chromium))")
+AND_NOT_LEFT_OUT := $(foreach mark,$(LEFT_OUT),and not $(mark))
 
 .PHONY: demo install test test-bounds lint docs faults bench
 
@@ -18,10 +20,11 @@ demo: install
 
 install: .venv/installed
 
+# A test on Kafka spends most of its time waiting, so it takes six at once to keep two cores busy.
 test: .venv/installed-dev
-	$(if $(LEFT_OUT),@echo "Leaving out the tests that need: $(patsubst history,git-history,$(LEFT_OUT:browser=chromium))")
+	$(SAY_LEFT_OUT)
 	$(BIN)/python -m densiflow.local.kernels
-	$(BIN)/pytest -n 3 --dist worksteal $(if $(LEFT_OUT),-m "not $(subst $() , and not ,$(LEFT_OUT))") $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal -m "not long $(AND_NOT_LEFT_OUT)" $(ARGS)
 
 # Compiled code checks no index. This runs the core's tests with checks, from a cache of its own.
 test-bounds: export NUMBA_BOUNDSCHECK := 1
@@ -39,7 +42,13 @@ lint: .venv/installed-dev
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict
 
+# ARGS are for the harness, which then runs alone.
 faults: .venv/installed-dev
+	$(BIN)/python -m densiflow.local.kernels
+ifndef ARGS
+	$(SAY_LEFT_OUT)
+	$(BIN)/pytest -n 2 --dist worksteal -m "long $(AND_NOT_LEFT_OUT)"
+endif
 	$(BIN)/python -m tests.faults.harness $(ARGS)
 
 bench: .venv/installed-bench

@@ -61,6 +61,7 @@ def send(broker, topic, messages, partition=-1, at_s=0):
         producer.produce(topic, value, key, partition, on_delivery=delivered, timestamp=int(at_s * 1000))
         if count % 50_000 == 0:
             producer.flush(60)
+    producer.list_topics(topic, timeout=60)  # Left to itself, a new producer waits half a second.
     assert producer.flush(60) == 0 and not errors, errors[:1]
 
 

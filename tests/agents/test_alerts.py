@@ -1,8 +1,6 @@
 """Alerts through a real broker: the same as `replay`'s however the readings come, and under an operator."""
 
 import json
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 
 from testkit.topics import create_topic, newest, records, send, wait_for_totals
 from testkit.workers import wait_for
-from tests.support.forks import ForkedWorker
+from tests.support.forks import ForkedWorker, run_command
 from tests.support.replay import replay
 
 HOUR_S, DAY_S = 3600, 86_400
@@ -107,8 +105,7 @@ def test_commands_act_once_and_outlast_a_crash(broker, unique):
     sensors, flags, sent = ["pump-a", "pump-b", "fan[1]"], ["--topic", topic, "--window", "10m"], 0
 
     def command(*words):
-        line = [sys.executable, "-m", "densiflow", *words, "--broker", broker, "--app", app]
-        return subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        return run_command(*words, "--broker", broker, "--app", app)
 
     def feed(windows, level):
         nonlocal sent

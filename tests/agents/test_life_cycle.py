@@ -1,7 +1,5 @@
 """An app that outlives its settings."""
 
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
@@ -17,7 +15,7 @@ from densiflow.runtime.bare_names import updated_note
 from testkit.sensors import Collected
 from testkit.topics import admin_client, create_topic, newest, records, send, wait_for_totals
 from testkit.workers import wait_for
-from tests.support.forks import ForkedWorker
+from tests.support.forks import ForkedWorker, run_command
 
 START_S = 1_700_000_400
 
@@ -42,9 +40,7 @@ def test_a_changed_window_is_carried_over_with_totals_mutes_and_firing_alerts(br
     create_topic(broker, topic, 1)
     with ForkedWorker(broker, app, "--topic", topic, "--window", "10m") as worker:
         worker.ready()
-        subprocess.run(
-            [sys.executable, "-m", "densiflow", "mute", "muted", "--broker", broker, "--app", app], check=True
-        )
+        run_command("mute", "muted", "--broker", broker, "--app", app).check_returncode()
         feed(480, faulty=20, muted=20, gone=20)
         feed(120, faulty=30, muted=20)
         wait_for(lambda: alerts() == [("faulty", "firing")], alerts)

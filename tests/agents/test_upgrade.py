@@ -25,6 +25,7 @@ def story():
     ]
 
 
+@pytest.mark.long  # Each release compiles its own kernels.
 @pytest.mark.history
 @pytest.mark.timeout(700)
 @pytest.mark.parametrize("stored_format", RELEASES)

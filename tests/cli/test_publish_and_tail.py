@@ -21,7 +21,7 @@ from densiflow.kafka import sending
 from densiflow.models.records import AlertRecord, utc
 from testkit.topics import admin_client, committed, create_topic, read_all, send, wait_for_totals
 from testkit.workers import wait_for
-from tests.support.forks import ForkedWorker
+from tests.support.forks import ForkedWorker, run_command
 from tests.support.replay import without_status
 
 T = 1_706_706_300
@@ -31,19 +31,15 @@ def command(*arguments):
     return [sys.executable, "-m", "densiflow", *map(str, arguments)]
 
 
-def run(*arguments):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=120)
-
-
 def test_a_default_worker_ends_with_the_densities_of_replay(broker, unique, write, tmp_path):
     rng, topic, app = random.Random(1), unique("readings"), unique("app")
     rows = [f"{T + 7 * n};{s};{rng.gauss(20, 1):.2f};{n % 9}" for s in "ab" for n in range(700)]
     rows += [f"{T};a;[1.5, 2.5];", f"{T + 4e7:.0f};a;1;oops"]
     path, flags = write(["time;sensor;temp;rh", *rows]), ["--value", "temp", "--value", "rh"]
-    published = run("publish", path, "--broker", broker, "--topic", topic, *flags)
+    published = run_command("publish", path, "--broker", broker, "--topic", topic, *flags)
     assert "Sent 2,801 readings" in published.stdout and "2 rejected and 1 empty" in published.stdout
     assert "row 1403" in published.stdout
-    assert run("replay", path, "--out", tmp_path / "out", *flags).returncode == 0
+    assert run_command("replay", path, "--out", tmp_path / "out", *flags).returncode == 0
     records = map(json.loads, (tmp_path / "out/density.jsonl").read_text().splitlines())
     expected = {record["sensor"]: without_status(record) for record in records}
     assert len(expected) == 4
@@ -144,8 +140,8 @@ def sensors(process):
 
 def test_tail_in_a_pipe(broker, alerts):
     app, tail = alerts
-    assert sensors(run(*tail, "--no-follow")) == ["pump-1", "fan\x1b[2J", "pump-2"]
-    assert sensors(run(*tail, "--sensor", "pump-*", "-n", 2)) == ["pump-1", "pump-2"]
+    assert sensors(run_command(*tail, "--no-follow")) == ["pump-1", "fan\x1b[2J", "pump-2"]
+    assert sensors(run_command(*tail, "--sensor", "pump-*", "-n", 2)) == ["pump-1", "pump-2"]
     assert committed(broker, app, f"{app}.alerts") == 0
 
 
@@ -182,6 +178,6 @@ def test_tail_ends_quietly_when_its_pipe_closes(alerts, lines_read):
 
 def test_tail_of_a_missing_topic_creates_nothing(broker, unique):
     app = unique("app")
-    process = run("tail", "density", "--broker", broker, "--app", app)
+    process = run_command("tail", "density", "--broker", broker, "--app", app)
     assert process.returncode == 1 and f"there is no topic {app}.density" in process.stderr
     assert f"{app}.density" not in admin_client(broker).list_topics(timeout=10).topics

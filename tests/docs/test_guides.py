@@ -33,7 +33,8 @@ def run_until_shown(arguments, shown, env, folder):
 
     def answered():
         nonlocal output
-        status, output = run_command(arguments, env, folder)
+        done = run_command(*arguments, env=env, folder=folder)
+        status, output = done.returncode, done.stdout + done.stderr
         assert shown or status == 0, output
         if arguments[:2] == ["tail", "alerts"]:
             return status == 0 and alerts_shown(shown) <= alerts_printed(output)

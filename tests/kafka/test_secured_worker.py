@@ -1,15 +1,13 @@
 """The whole product through TLS and SASL, with no more rights than docs/security.md lists."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType
 
 from testkit.topics import admin_client, create_topic, send, wait_for_totals
-from testkit.workers import Worker, wait_for
+from testkit.workers import wait_for
+from tests.support.forks import ForkedWorker, run_command
 
 
 @pytest.fixture
@@ -32,11 +30,6 @@ def allow(broker, *rights):
         answer.result(30)
 
 
-def densiflow(*arguments, env):
-    command = [sys.executable, "-m", "densiflow", *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=120)
-
-
 @pytest.mark.kafka
 def test_publish_worker_and_tail_with_the_documented_rights(secured, login, password, unique, tmp_path):
     app, source, address = unique("app"), unique("source"), secured.addresses["LOGIN"]
@@ -52,14 +45,14 @@ def test_publish_worker_and_tail_with_the_documented_rights(secured, login, pass
     file = tmp_path / "readings.csv"
     file.write_text("sensor,value\n" + "".join(f"pump,{value}\n" for value in range(100)))
     flags = ["--broker", address, "--app", app]
-    with Worker(address, app, "--topic", source, "--window", 1000, "--verbose", env=login) as worker:
-        published = densiflow("publish", file, "--topic", source, *flags, env=login)
+    with ForkedWorker(address, app, "--topic", source, "--window", 1000, "--verbose", env=login) as worker:
+        published = run_command("publish", file, "--topic", source, *flags, env=login)
         assert published.returncode == 0, published.stderr
         worker.ready()
         wait_for_totals(secured.address, app, {"pump": 100})
-        tailed = densiflow("tail", "density", "--no-follow", *flags, env=login)
+        tailed = run_command("tail", "density", "--no-follow", *flags, env=login)
         assert json.loads(tailed.stdout.splitlines()[-1])["mean"] == pytest.approx(49.5)
-        checked = densiflow("check", "--as-worker", "--topic", source, *flags, env=login)
+        checked = run_command("check", "--as-worker", "--topic", source, *flags, env=login)
         assert checked.returncode == 0 and "has replication 1" in checked.stdout, (
             checked.stdout + checked.stderr
         )
@@ -82,7 +75,7 @@ def test_check_names_what_a_worker_would_lack_and_still_serves_a_reader(secured,
         ("group", app, "prefixed", "DESCRIBE"),
     )
     flags = ["check", "--broker", secured.addresses["LOGIN"], "--app", app, "--topic", source]
-    plain, strict = densiflow(*flags, env=login), densiflow(*flags, "--as-worker", env=login)
+    plain, strict = run_command(*flags, env=login), run_command(*flags, "--as-worker", env=login)
     assert (plain.returncode, strict.returncode) == (0, 1), plain.stderr
     said = " ".join(strict.stdout.split())
     for lack in (
@@ -100,8 +93,8 @@ def test_check_names_what_a_worker_would_lack_and_still_serves_a_reader(secured,
     [({"DENSIFLOW_SECURITY__PASSWORD": "wrong"}, "refused the credentials"), ({}, "uthorization failed")],
 )
 def test_a_worker_that_is_turned_away_says_so_in_one_line(secured, login, unique, change, message):
-    with Worker(secured.addresses["LOGIN"], unique("app"), env=login | change) as worker:
+    with ForkedWorker(secured.addresses["LOGIN"], unique("app"), env=login | change) as worker:
         wait_for(lambda: not worker.running, "the worker to exit")
-        assert worker.process.returncode == 1
+        assert worker.process.poll() == 1
         [line] = worker.log.splitlines()
         assert message in line

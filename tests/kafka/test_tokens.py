@@ -12,7 +12,8 @@ from densiflow.config.settings import load_settings
 from densiflow.errors import DensiflowError
 from densiflow.kafka.clients import client_config, connect
 from testkit.topics import create_topic, send, wait_for_totals
-from testkit.workers import Worker, wait_for
+from testkit.workers import wait_for
+from tests.support.forks import ForkedWorker
 from tests.support.issuer import Issuer
 
 SECRET = "s3cret: of+the/client"
@@ -43,7 +44,7 @@ def test_a_worker_counts_on_through_the_expiry_of_its_tokens(secured, issuer, lo
     create_topic(secured.address, source)
     env = {f"DENSIFLOW_SECURITY__{name.upper()}": value for name, value in login.items()}
     env["DENSIFLOW_SECURITY__EXTENSIONS"] = '{"logicalCluster": "one"}'
-    with Worker(secured.addresses["TOKEN"], app, "--topic", source, "--verbose", env=env) as worker:
+    with ForkedWorker(secured.addresses["TOKEN"], app, "--topic", source, "--verbose", env=env) as worker:
         worker.ready()
         for _ in range(2):
             granted = len(issuer.forms)

@@ -1,8 +1,6 @@
 """`densiflow.replay` against the command."""
 
 import json
-import subprocess
-import sys
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -13,6 +11,7 @@ import pytest
 import densiflow
 from densiflow import Density, InputError
 from densiflow.models.records import OUTPUTS, time_text
+from tests.support.forks import run_command
 
 TIMES = pd.date_range("2024-03-30", periods=1500, freq="2min", name="time")
 
@@ -51,7 +50,7 @@ def command(wide, tmp_path_factory):
     folder = tmp_path_factory.mktemp("command")
     long(wide).to_csv(folder / "pumps.csv", index=False)
     flags = ["--sensor", "pump", "--window", "4h", "--error-codes=-127", "--out", "."]
-    subprocess.run([sys.executable, "-m", "densiflow", "replay", "pumps.csv", *flags], cwd=folder, check=True)
+    run_command("replay", "pumps.csv", *flags, folder=folder).check_returncode()
     return {
         name: list(map(json.loads, (folder / f"{name}.jsonl").read_text().splitlines())) for name in OUTPUTS
     }

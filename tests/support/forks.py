@@ -6,6 +6,7 @@ import runpy
 import sys
 import tempfile
 from contextlib import suppress
+from subprocess import CompletedProcess
 
 from testkit.workers import Worker
 
@@ -15,18 +16,16 @@ _FORKS.set_forkserver_preload(["tests.support.preloaded"])
 
 class ForkedWorker(Worker):
     def _spawn(self, module, arguments, env):
-        process = _Fork(target=_run, args=(module, arguments, env, self._log.name), daemon=True)
-        process.start()
-        return process
+        return _fork(module, arguments, env, self._log.name, self._log.name, ".")
 
 
-def run_command(arguments, env, folder):
-    """`densiflow ARGUMENTS` in a folder. Gives its exit status and all that it printed."""
-    with tempfile.NamedTemporaryFile("r") as log:
-        process = _Fork(target=_run, args=("densiflow", arguments, env, log.name, folder), daemon=True)
-        process.start()
+def run_command(*arguments, env=None, folder=".", timeout_s=120):
+    """`densiflow ARGUMENTS` with no input, as `subprocess.run` would give it. `env` adds variables."""
+    arguments, env = list(map(str, arguments)), os.environ | (env or {})
+    with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+        process = _fork("densiflow", arguments, env, stdout.name, stderr.name, folder)
         try:
-            return process.wait(60), log.read()
+            return CompletedProcess(arguments, process.wait(timeout_s), stdout.read(), stderr.read())
         finally:
             process.kill()
 
@@ -39,7 +38,7 @@ class _Fork(_FORKS.Process):
 
     def wait(self, timeout=None):
         self.join(timeout)
-        assert self.exitcode is not None, f"the worker still runs after {timeout} s"
+        assert self.exitcode is not None, f"the process still runs after {timeout} s"
         return self.exitcode
 
     def send_signal(self, number):
@@ -48,11 +47,17 @@ class _Fork(_FORKS.Process):
                 os.kill(self.pid, number)
 
 
-def _run(module, arguments, env, log_path, folder="."):
+def _fork(*arguments):
+    process = _Fork(target=_run, args=arguments, daemon=True)
+    process.start()
+    return process
+
+
+def _run(module, arguments, env, stdout_path, stderr_path, folder):
     os.chdir(folder)
-    log = os.open(log_path, os.O_WRONLY | os.O_APPEND)
-    for stream in (1, 2):
-        os.dup2(log, stream)
+    for stream, path in enumerate((stdout_path, stderr_path), 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), stream)
+    os.environ.clear()  # The parent has the variables of whichever test started it.
     os.environ.update(env)
     sys.argv[1:] = arguments
     runpy.run_module(module, run_name="__main__")

@@ -1,8 +1,8 @@
 """`densiflow replay` as the reference for what workers should publish."""
 
 import json
-import subprocess
-import sys
+
+from tests.support.forks import run_command
 
 
 def replay(readings, folder, *flags):
@@ -10,8 +10,8 @@ def replay(readings, folder, *flags):
     source = folder / "readings.jsonl"
     with source.open("w") as file:
         file.writelines(json.dumps(reading) + "\n" for reading in readings)
-    command = [sys.executable, "-m", "densiflow", "replay", source, "--out", folder / "out", *flags]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    done = run_command("replay", source, "--out", folder / "out", *flags, timeout_s=None)
+    assert done.returncode == 0, done.stderr
     return tuple(_last(folder / "out" / f"{output}.jsonl") for output in ("density", "similarity"))
 
 
