@@ -239,7 +239,10 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, short_ti
         configure_for_checks(broker)
         feeder.start()
         stack.callback(feeder.finish, 0)
-        inflict(faults, fleet, brokers, feeder)
+        try:
+            inflict(faults, fleet, brokers, feeder)
+        finally:
+            check_order(broker)  # An outdated write is named first, since it can lead to any other failure.
         feeder.finish(at_least=readings)
 
         # The last results must come from stored state alone.
@@ -303,11 +306,7 @@ def check(broker, feeder, probes, folder, patience_s):
 
     wait_for(similarity_matches, "the similarity of replay", patience_s)
 
-    totals = defaultdict(list)
-    for record in records(broker, f"{APP}.density"):
-        totals[record["sensor"]].append(record["total"])
-    outdated = [sensor for sensor, seen in totals.items() if seen != sorted(seen)]
-    assert not outdated, f"an outdated snapshot followed a newer one for {outdated}"
+    totals = check_order(broker)
     miscounted = {name: totals[name] for name, total in probes.items() if totals[name][-1] != total}
     assert not miscounted, f"probes, which may be forgotten by now, were miscounted: {miscounted}"
 
@@ -324,6 +323,16 @@ def check(broker, feeder, probes, folder, patience_s):
     print(
         f"{sum(map(len, states.values())) - len(states)} alerts, {feeder.unreadable} rejections, none twice"
     )
+
+
+def check_order(broker):
+    """No sensor's total ever falls. Gives each one's totals."""
+    totals = defaultdict(list)
+    for record in records(broker, f"{APP}.density"):
+        totals[record["sensor"]].append(record["total"])
+    outdated = [sensor for sensor, seen in totals.items() if seen != sorted(seen)]
+    assert not outdated, f"an outdated snapshot followed a newer one for {outdated}"
+    return totals
 
 
 def check_history(broker, feeder, patience_s):

@@ -31,9 +31,7 @@ def test_without_the_offset_guard_readings_count_twice():
 
 @pytest.mark.long
 def test_without_the_fence_a_frozen_worker_overwrites_newer_results():
-    # The last is a worker refusing a checkpoint that has gone back behind the purged log.
-    symptoms = r"outdated snapshot|totals \(found|differs from replay|similarity of replay|has no offset"
-    with pytest.raises(AssertionError, match=symptoms):
+    with pytest.raises(AssertionError, match="an outdated snapshot followed a newer one"):
         run(["freeze_before_write"] * 2, readings=0, seed=1, sabotage="fence", patience_s=40)
 
 
