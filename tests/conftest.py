@@ -1,5 +1,6 @@
 """Fixtures for every test folder: a real Kafka broker, unique names, and a clean environment."""
 
+import gc
 import os
 import signal
 import uuid
@@ -24,6 +25,17 @@ def pytest_configure():
     for name in list(os.environ):
         if name.upper().startswith("DENSIFLOW_") and not name.startswith(KEPT_VARIABLES):
             del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test files import lasts for the whole run, so the garbage collector need not look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
