@@ -14,8 +14,7 @@ def admin_client(broker):
 
 
 def create_topic(broker, topic, partitions=2, replicas=None, **config):
-    admin = admin_client(broker)
-    config = {key.replace("_", "."): str(value) for key, value in config.items()}
+    admin, config = admin_client(broker), _properties(config)
     placed = {"replica_assignment": replicas} if replicas else {}
     admin.create_topics([NewTopic(topic, partitions, config=config, **placed)])[topic].result()
     wait_for(lambda: topic in admin.list_topics(timeout=10).topics)
@@ -29,15 +28,21 @@ def delete_topic(broker, topic):
 
 
 def configure_topic(broker, topic, **config):
-    admin = admin_client(broker)
-    entries = [
-        ConfigEntry(key.replace("_", "."), str(value), incremental_operation=AlterConfigOpType.SET)
-        for key, value in config.items()
-    ]
-    for answer in admin.incremental_alter_configs(
-        [ConfigResource("topic", topic, incremental_configs=entries)]
-    ).values():
-        answer.result()
+    """Returns when a broker has learnt of the change, which is a moment after the controller takes it."""
+    admin, config = admin_client(broker), _properties(config)
+    entries = [ConfigEntry(*entry, incremental_operation=AlterConfigOpType.SET) for entry in config.items()]
+    resource = ConfigResource("topic", topic, incremental_configs=entries)
+    admin.incremental_alter_configs([resource])[resource].result()
+
+    def learnt():
+        answer = admin.describe_configs([resource])[resource]
+        return not answer.exception() and all(answer.result()[key].value == config[key] for key in config)
+
+    wait_for(learnt, f"{config} on {topic}")
+
+
+def _properties(config):
+    return {key.replace("_", "."): str(value) for key, value in config.items()}
 
 
 def send(broker, topic, messages, partition=-1, at_s=0):

@@ -148,8 +148,7 @@ def test_commands_act_once_and_outlast_a_crash(broker, unique):
     assert command("accept", "fan*", "--from", str(start), "--to", str(start + 2400)).returncode == 0
     assert command("mute", "pump-a", "--lift").returncode == 0
     with ForkedWorker(broker, app, *flags) as worker:
-        worker.ready()
-        time.sleep(3)
+        worker.ready()  # By now it has carried out the commands that were waiting.
         feed(1, 30)
         expect(["+-+", "+-", "+-+"])
         assert newest(broker, f"{app}.density")["pump-b"]["total"] > 360

@@ -121,12 +121,12 @@ def test_a_quiet_sensor_is_published_then_stale_then_forgotten(broker, unique):
     with ForkedWorker(broker, app, "--topic", topic, silence="3s", retention="8s") as worker:
         worker.ready()
         send(broker, topic, readings(["quiet"], 0, 30))
-        wait_for_totals(broker, app, {"quiet": 30})
         for output in ("density", "similarity"):
             wait_for(
                 lambda o=output: newest(broker, f"{app}.{o}") == {"quiet": None}, f"a tombstone in {output}"
             )
-        assert records(broker, f"{app}.density")[-1]["status"] == "stale"
+        last = records(broker, f"{app}.density")[-1]
+        assert (last["total"], last["status"]) == (30, "stale")
         assert worker.metric("densiflow_sensors") == 0
         assert 'sensor="quiet"' not in worker.get("/metrics")[1]
 

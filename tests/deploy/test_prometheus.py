@@ -164,7 +164,7 @@ def test_every_dashboard_query_returns_data_and_the_faulty_sensor_fires(broker, 
         def empty():
             return [query for dashboard in dashboards for query in queries_without_data(ask, dashboard)]
 
-        wait_for(lambda: not empty(), lambda: f"data for {empty()}", timeout_s=30)
+        wait_for(lambda: not empty(), lambda: f"data for {empty()}")
         exposed = worker.get("/metrics")[1]
         assert "densiflow_sensor_distribution_bucket{" in exposed
         promtool("check", "metrics", input=exposed)
@@ -186,9 +186,7 @@ def test_every_dashboard_query_returns_data_and_the_faulty_sensor_fires(broker, 
             errors = [rank_error(series, float(one["metric"]["q"]), float(one["value"][1])) for one in found]
             return max(errors) if len(errors) == 7 else math.inf
 
-        wait_for(
-            lambda: error() < 0.01, lambda: f"the group's quantiles, which are {error()} off", timeout_s=30
-        )
+        wait_for(lambda: error() < 0.01, lambda: f"the group's quantiles, which are {error()} off")
         print(f"the group's quantiles are within {error():.4f} in rank")
 
 

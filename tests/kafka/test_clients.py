@@ -91,7 +91,7 @@ def test_each_refusal_has_its_own_message(
     caplog.set_level("DEBUG")
     settings = settings_for(secured.addresses[listener], security)
     with pytest.raises(DensiflowError, match=message) as refusal:
-        connect(settings, timeout_s=1.5 if "TLS" in message else 10)
+        connect(settings, timeout_s=4 if "TLS" in message else 10)
     assert capfd.readouterr().err == ""
     for secret in (password, WRONG):
         assert secret not in f"{refusal.value} {caplog.text}"
@@ -100,7 +100,7 @@ def test_each_refusal_has_its_own_message(
 def test_nobody_listening(settings_for, capfd):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(DensiflowError, match=f"^cannot reach Kafka at {address}: Connection refused. Check"):
-        connect(settings_for(address, {}), timeout_s=0.5)
+        connect(settings_for(address, {}), timeout_s=2)
     assert capfd.readouterr().err == ""
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType
+from confluent_kafka.admin import AclBinding, AclBindingFilter, AclOperation, AclPermissionType
 
 from testkit.topics import admin_client, create_topic, send, wait_for_totals
 from testkit.workers import wait_for
@@ -28,6 +28,9 @@ def allow(broker, *rights):
     admin = admin_client(broker)
     for answer in admin.create_acls(bindings).values():
         answer.result(30)
+    # The answer is the controller's, and the broker learns of the rights a moment later.
+    anything = AclBindingFilter("any", None, "any", None, None, "any", "any")
+    wait_for(lambda: set(bindings) <= set(admin.describe_acls(anything).result(30)), "the rights")
 
 
 @pytest.mark.kafka

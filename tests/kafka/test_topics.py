@@ -130,9 +130,7 @@ def test_history_is_kept_as_long_as_the_setting_says_and_a_default_never_shorten
 
     def wait_until_kept(days):
         name = f"{app}.history"
-        wait_for(
-            lambda: topic_settings(admin, [name])[name]["retention.ms"] == str(days * 86_400_000), timeout_s=5
-        )
+        wait_for(lambda: topic_settings(admin, [name])[name]["retention.ms"] == str(days * 86_400_000))
 
     start(history="off")
     assert f"{app}.history" not in admin.list_topics(timeout=30).topics
