@@ -75,7 +75,7 @@ class Worker:
 
     def ready(self):
         def answered():
-            assert self.running, f"the worker exited:\n{self.log}"
+            assert self.running, f"the worker exited with status {self.process.poll()}:\n{self.log}"
             return self.get("/readyz")[0] == 200
 
         wait_for(answered, lambda: f"/readyz:\n{self.log}", timeout_s=240)

@@ -1,5 +1,6 @@
 """Workers and commands forked from a process that has loaded the program, which saves seconds each."""
 
+import faulthandler
 import multiprocessing
 import os
 import runpy
@@ -57,6 +58,7 @@ def _run(module, arguments, env, stdout_path, stderr_path, folder):
     os.chdir(folder)
     for stream, path in enumerate((stdout_path, stderr_path), 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), stream)
+    faulthandler.enable()  # A crash in compiled code would leave no trace in the log.
     os.environ.clear()  # The parent has the variables of whichever test started it.
     os.environ.update(env)
     sys.argv[1:] = arguments
