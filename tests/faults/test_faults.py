@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.kafka, pytest.mark.timeout(900)]
 
 
 def test_a_crash_in_a_checkpoint_and_a_frozen_writer_leave_the_results_exact():
-    assert run(["kill_in_checkpoint", "freeze_before_write"], readings=50_000, seed=1) >= 50_000
+    assert run(["kill_in_checkpoint", "freeze_before_write"], readings=80_000, seed=1) >= 80_000
 
 
 @pytest.mark.long
