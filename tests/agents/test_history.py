@@ -56,6 +56,7 @@ def received(monkeypatch):
     return totals
 
 
+@pytest.mark.long
 @pytest.mark.kafka
 @pytest.mark.timeout(600)
 def test_one_day_of_a_month_is_right_and_takes_a_small_part_of_the_topic(received):
