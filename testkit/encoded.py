@@ -2,10 +2,10 @@
 
 import math
 
-import msgspec
 import numpy as np
 
 from densiflow.models.encoded import Encoded
+from densiflow.models.json_columns import json_rows
 from densiflow.models.records import DensityRecord, GroupRecord, SimilarityRecord, key_of
 
 
@@ -22,9 +22,7 @@ def encoded(record):
     else:
         nearest = record.neighbours[0].wasserstein if record.neighbours else None
         gauges = [math.nan if figure is None else figure for figure in (nearest, record.gap, record.ratio)]
-    return Encoded(
-        type(record), [key_of(record)], [record.group], np.array([gauges]), [msgspec.json.encode(record)]
-    )
+    return Encoded(type(record), [key_of(record)], [record.group], np.array([gauges]), json_rows([record]))
 
 
 def observe(metrics, partition, record):

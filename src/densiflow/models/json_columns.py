@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Lists(NamedTuple):
@@ -24,7 +24,8 @@ Column = NDArray[Any] | list[Any] | Lists | Mapping[str, "Column"] | tuple["Colu
 
 
 def json_rows(column: Column) -> list[bytes]:
-    return list(map(_encode, _rows(column)))
+    # Encoded one by one, each text would keep spare room of up to half its length.
+    return _encode_lines(_rows(column)).split(b"\n")[:-1]
 
 
 def _rows(column: Column) -> list[Any]:
