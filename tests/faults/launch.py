@@ -98,6 +98,7 @@ if os.environ.get("NO_TOPIC_IDS"):
 
 
 if SABOTAGE == "guard":
+    os.environ["DENSIFLOW_DUPLICATES"] = "keep"  # That check would catch a short redelivery in its place.
 
     @around(OffsetGuard, "admit")
     def admit(real, self, *arguments):
