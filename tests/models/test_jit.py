@@ -49,6 +49,21 @@ def test_a_changed_constant_in_another_file_is_compiled_in(tmp_path):
     assert value_and_cache_hits() == ["7", "1"]
 
 
+def test_code_that_was_cached_for_a_type_since_renamed_is_passed_over(tmp_path):
+    probe = copy_of_package(tmp_path) / "models/probe.py"
+    source = (
+        "from collections import namedtuple\n"
+        "from densiflow.models.jit import jit\n"
+        "NAME = namedtuple('NAME', 'low high')\n"
+        "@jit\n"
+        "def width(span): return span.high - span.low\n"
+    )
+    for name in ("Span", "Interval"):
+        probe.write_text(source.replace("NAME", name))
+        program = f"from densiflow.models.probe import *; print(width({name}(2, 5)))"
+        assert output_of(program, tmp_path, {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}) == ["3"]
+
+
 def test_the_package_imports_itself_only_in_the_way_that_the_stamp_follows():
     for source in Path(densiflow.__file__).parent.rglob("*.py"):
         assert not re.search(r"^(import densiflow|from \.)", source.read_text(), re.MULTILINE), source

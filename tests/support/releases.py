@@ -1,7 +1,6 @@
 """Earlier releases, run from the repository's history. A test that uses one has the mark `history`."""
 
 import io
-import shutil
 import subprocess
 import tarfile
 from contextlib import contextmanager
@@ -20,15 +19,9 @@ _COMPILING_S = 500
 def environment_of(commit):
     """The variables under which `python -m densiflow` is that release. Its kernels are kept for next time."""
     folder = cache_folder() / f"release-{commit}"
-    is_new = not folder.exists()
     archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=_ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as sources:
         sources.extractall(folder, filter="data")
-    if is_new:
-        # Kernels are stamped with their sources, so the release compiles only those that have changed since.
-        for kernel in _ROOT.glob("src/**/__pycache__/*.nb[ic]"):
-            (copy := folder / kernel.relative_to(_ROOT)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(kernel, copy)
     return {"PYTHONPATH": str(folder / "src")}
 
 

@@ -26,10 +26,14 @@ _IMPORT = re.compile(rb"^from (densiflow[\w.]*) import (\([^)]*\)|.*)", re.MULTI
 class _Stamped:
     def __init__(self, function: Callable[..., Any], *place: str) -> None:
         super().__init__(*(function, *place))
-        self._module = function.__module__
+        self._module, self._line = function.__module__, function.__code__.co_firstlineno
 
     def get_source_stamp(self) -> str:
         return _stamp(self._module)
+
+    def get_disambiguator(self) -> str:
+        """Part of a file's name. numba unpickles a stale file too, and fails if one of its types is gone."""
+        return f"{self._line}-{_stamp(self._module)[:16]}"
 
 
 class InNamedFolder(_Stamped, caching.UserProvidedCacheLocator): ...  # type: ignore[misc]
