@@ -109,9 +109,11 @@ class Turns:
             self._saving = asyncio.create_task(self._save(large))
 
     def _is_due(self, partition: TablePartition[Any], loaded: LoadedPartition[Any]) -> bool:
-        return self._clock.monotonic() >= partition.checkpoint_at and (
-            self._closing or loaded.worth_checkpoint
-        )
+        """Weighing a state reads every sensor, so one that can wait is left for another interval."""
+        now = self._clock.monotonic()
+        if now >= partition.checkpoint_at and not (self._closing or loaded.worth_checkpoint):
+            partition.checkpoint_at = now + self._context.checkpoint_s
+        return now >= partition.checkpoint_at
 
     def _add_checkpoint(self, share: _Share) -> None:
         writes = share.loaded.take_checkpoint()
