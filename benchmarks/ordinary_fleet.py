@@ -4,12 +4,9 @@ All peers run at once, read one input topic, and count exactly once. `alone` is 
 alone, which is the job of Kafka Streams and Flink. A backlog fills their windows; that is not measured. Then
 the sensors report in real time, evenly spread over their interval, and each sub-window of three minutes is
 one measurement. The run fails unless the last snapshots have exactly the readings sent.
-
-A million sensors: --peers densiflow --sensors 1000000 --interval 60 --group 1000 --history 0 --rounds 5
 """
 
 import argparse
-import math
 import statistics
 import sys
 import tempfile
@@ -22,10 +19,11 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from benchmarks.peers.disk import DiskUse
+from benchmarks.peers.fleet import Fleet
 from benchmarks.peers.harness import new_app
 from benchmarks.peers.job import PARTITIONS, sensor_number
 from benchmarks.peers.launch import PEERS
@@ -33,57 +31,9 @@ from benchmarks.peers.processes import Process
 from benchmarks.peers.window import SUB_WINDOW_S
 from densiflow.local.kafka import LocalKafka
 
-_READING = b'{"sensor":"%b","value":%.3f,"time":%.3f,"group":"%b"}'
 _SEND_EVERY_S, _SAMPLE_EVERY_S = 0.02, 2.0
 _IDLE_S, _SETTLE_S, _PATIENCE_S = 20.0, 15.0, 900.0
 _OURS, _THEIRS = ["densiflow", "alone"], ["streams", "flink"]
-
-
-class Fleet:
-    """Reading k is from sensor k % sensors, at `start_s` + k × interval / sensors."""
-
-    def __init__(self, broker: str, topic: str, options: argparse.Namespace) -> None:
-        self.sensors, self.sent, self._topic = options.sensors, 0, topic
-        self._step_s, self._start_s = options.interval / options.sensors, time.time() - options.history
-        self._names = [b"pump-%d" % number for number in range(self.sensors)]
-        self._groups = [
-            b"line-%d" % (number // (options.group or self.sensors)) for number in range(self.sensors)
-        ]
-        self._random = np.random.default_rng(options.seed)
-        self._level, self._spread = self._random.uniform((20, 0.5), (60, 3), (self.sensors, 2)).T
-        self._memory, self._noise = options.correlation, self._random.normal(size=self.sensors)
-        config = {"bootstrap.servers": broker, "partitioner": "murmur2_random", "enable.idempotence": True}
-        self._producer = Producer(config)
-
-    def due(self, time_s: float) -> int:
-        """How many readings come before that time."""
-        return max(math.ceil((time_s - self._start_s) / self._step_s), 0)
-
-    def send_until_now(self) -> None:
-        produce, stop = self._producer.produce, self.due(time.time())
-        while self.sent < stop:
-            first = self.sent % self.sensors
-            part = slice(first, min(first + stop - self.sent, first + 50_000, self.sensors))
-            fresh = self._random.normal(size=part.stop - first) * math.sqrt(1 - self._memory**2)
-            self._noise[part] = self._memory * self._noise[part] + fresh
-            values = self._level[part] + self._spread[part] * self._noise[part]
-            times = (
-                np.floor(1000 * (self._start_s + (self.sent + np.arange(len(values))) * self._step_s)) / 1000
-            )
-            for reading in zip(
-                self._names[part], values.tolist(), times.tolist(), self._groups[part], strict=True
-            ):
-                produce(self._topic, _READING % reading, reading[0])
-            self.sent += len(values)
-            self._producer.poll(0)
-            if len(self._producer) > 40_000:
-                self._producer.flush()
-
-    def flush(self) -> None:
-        self._producer.flush()
-
-    def totals_before(self, time_s: float) -> np.ndarray:
-        return (self.due(time_s) - np.arange(self.sensors) + self.sensors - 1) // self.sensors
 
 
 @dataclass
@@ -144,7 +94,11 @@ class Bench:
 
     def measure_fleet(self) -> int:
         """Returns the readings of a round."""
-        fleet = Fleet(self.broker, self.topic, self.options)
+        options = self.options
+        fleet = Fleet(
+            self.broker, self.topic, options.sensors, options.interval, options.history,
+            group=options.group, correlation=options.correlation, seed=options.seed,
+        )  # fmt: skip
         if self.options.history:
             nearly_level = fleet.due(time.time()) - fleet.due(time.time() - 2 * _SETTLE_S)
             fleet.send_until_now()
