@@ -153,8 +153,12 @@ class Fleet:
             # The values before the tombstones can only have gone by compaction.
             return messages and all(message.value() is None for message in messages)
 
+        def are_forgotten():
+            time.sleep(3)  # A look reads two whole topics, and a starved worker measures no silence.
+            return forgotten(self._kafka.address)
+
         self._has_tombstones = self._has_tombstones or wait_for(
-            lambda: forgotten(self._kafka.address), "the fleeting sensors to be forgotten", timeout_s=240
+            are_forgotten, "the fleeting sensors to be forgotten", timeout_s=240
         )
         wait_for(compacted_with_tombstones, "compaction", timeout_s=240)
         self.kill_all()
