@@ -11,23 +11,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import psutil
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
 from benchmarks.peers.fleet import Fleet
-from benchmarks.peers.job import PARTITIONS, sensor_number
+from benchmarks.peers.job import PARTITIONS, sensor_number, total_of
 from densiflow.local.kafka import LocalKafka
 from testkit.topics import create_topic
 from testkit.workers import QUICK, Worker
 
 APP, TOPIC = "large", "large.input"
 BACKLOG_S, PATIENCE_S = 3960, 1800
-
-
-class _Snapshot(msgspec.Struct):
-    total: int
 
 
 def until(workers: list[Worker], condition) -> None:
@@ -98,12 +93,11 @@ def recover(broker: str, options: argparse.Namespace, fleet: Fleet) -> None:
     with closing(Consumer(config)) as output:
         output.assign([TopicPartition(f"{APP}.density", n, OFFSET_END) for n in range(options.partitions)])
         began, seen = time.monotonic(), np.zeros(fleet.sensors, bool)
-        decode = msgspec.json.Decoder(_Snapshot).decode
 
         def all_seen() -> bool:
             while messages := output.consume(10_000, 0.1):
                 for message in messages:
-                    if not message.error() and decode(message.value()).total == fleet.sent // fleet.sensors:
+                    if not message.error() and total_of(message.value()) == fleet.sent // fleet.sensors:
                         seen[sensor_number(message.key())] = True
             return bool(seen.all())
 

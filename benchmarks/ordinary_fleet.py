@@ -17,7 +17,6 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
@@ -25,7 +24,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from benchmarks.peers.disk import DiskUse
 from benchmarks.peers.fleet import Fleet
 from benchmarks.peers.harness import new_app
-from benchmarks.peers.job import PARTITIONS, sensor_number
+from benchmarks.peers.job import PARTITIONS, sensor_number, total_of
 from benchmarks.peers.launch import PEERS
 from benchmarks.peers.processes import Process
 from benchmarks.peers.window import SUB_WINDOW_S
@@ -183,19 +182,15 @@ class Bench:
         return watcher
 
     def _check(self, run: Run, watcher: Consumer, totals: np.ndarray) -> None:
-        seen, decode = np.zeros(len(totals), bool), msgspec.json.Decoder(_Snapshot).decode
+        seen = np.zeros(len(totals), bool)
         with closing(watcher):
             while not seen.all() and (messages := watcher.consume(10_000, 30)):
                 for message in messages:
                     if not message.error() and message.value():
                         number = sensor_number(message.key())
-                        seen[number] |= decode(message.value()).total == totals[number]
+                        seen[number] |= total_of(message.value()) == totals[number]
         if not seen.all():
             sys.exit(f"{run.title} has no snapshot with the right total for {(~seen).sum():,} sensors")
-
-
-class _Snapshot(msgspec.Struct):
-    total: int
 
 
 def report(bench: Bench, readings: int) -> None:

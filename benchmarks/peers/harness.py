@@ -16,13 +16,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.peers.disk import DiskUse
-from benchmarks.peers.job import PARTITIONS, Job, Phase, send, sensor_number
+from benchmarks.peers.job import PARTITIONS, Job, Phase, send, sensor_number, total_of
 from benchmarks.peers.launch import Peer
 from benchmarks.peers.processes import Idleness, Process
 
@@ -51,10 +50,6 @@ class Cluster:
 
     address: str
     logs: Path | None
-
-
-class _Snapshot(msgspec.Struct):
-    total: int
 
 
 def measure(peer: Peer, job: Job, cluster: Cluster, workers: int = 1) -> Result:
@@ -186,7 +181,7 @@ class _Run:
                 raise self._failure(f"did not {what}")
             for message in self._output.consume(2000, timeout=0.02):
                 if not message.error() and message.value():
-                    total = msgspec.json.decode(message.value(), type=_Snapshot).total
+                    total = total_of(message.value())
                     self._arrivals.setdefault(total, {}).setdefault(
                         sensor_number(message.key()), time.monotonic()
                     )

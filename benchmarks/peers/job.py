@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import numpy as np
 from aiokafka import AIOKafkaProducer
 from aiokafka.producer.message_accumulator import BatchBuilder
@@ -93,6 +94,17 @@ class Job:
                 chunks.append(_encode(zip(keys[:size], values[:size], strict=True), names))
                 del keys[:size], values[:size]
         return Phase(chunks, len(rows) * self.sensors + len(closing), closing, total)
+
+
+class _Snapshot(msgspec.Struct):
+    total: int
+
+
+_decode_snapshot = msgspec.json.Decoder(_Snapshot).decode
+
+
+def total_of(snapshot: bytes) -> int:
+    return _decode_snapshot(snapshot).total
 
 
 def sensor_number(key: bytes) -> int:
