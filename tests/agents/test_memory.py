@@ -89,7 +89,7 @@ def test_one_off_names_give_way_and_a_fleet_that_is_too_large_keeps_most_of_its_
         streams = [Stream(name, "") for name in names]
         stage.apply(Readings(streams, order, now + 0.0 * order, order, 1.0 * order), Origin(""), now, sink)
         for second in range(5, min(pace_s, 700), 5):
-            stage.tick(now + second, sink, caught_up=True)
+            stage.tick(now + second, sink, lag_s=0)
 
     hear([f"once-{k}" for k in range(150)], START_S)
     for turn in range(1, 12):

@@ -30,7 +30,7 @@ def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten
         density.snapshots(encoded(record), digest)
         groups.apply(singly(density.outbox.take())[-1], 0.0, quiet=False)
     assert list(groups["fleet"]) == ["00000", "00001", "00002"]
-    groups.tick(5.0, caught_up=True)
+    groups.tick(5.0, lag_s=0.0)
     density.leave("fleet", "00001", forgotten)
     groups.apply(*singly(density.outbox.take()), 5.0, quiet=False)
     asyncio.run(*scoring)
@@ -52,7 +52,7 @@ def test_a_sensor_that_moves_to_another_workers_group_takes_its_series_along():
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)
         groups.apply(singly(density.outbox.take())[-1], 0.0, quiet=False)
-    groups.tick(5.0, caught_up=True)
+    groups.tick(5.0, lag_s=0.0)
     asyncio.run(*scoring)
     series = "densiflow_sensor_nearest_distance", {"sensor": "00001", "group": "fleet"}
     assert metrics.registry.get_sample_value(*series) > 0

@@ -154,7 +154,7 @@ class Fleet:
             return messages and all(message.value() is None for message in messages)
 
         def are_forgotten():
-            time.sleep(3)  # A look reads two whole topics, and a starved worker measures no silence.
+            time.sleep(3)  # A look reads two whole topics.
             return forgotten(self._kafka.address)
 
         self._has_tombstones = self._has_tombstones or wait_for(

@@ -92,7 +92,7 @@ def through_a_worker(messages, flags, restarts):
         for _, pack in 2 * list(router.route(origin, decoder.decode(origin, [one], now), prompt=True)):
             if released := inbox.receive(pack, len(stage)).released:
                 stage.apply(released.readings, released.origins, now, sink)
-        stage.tick(now, sink, True)
+        stage.tick(now, sink, lag_s=0)
         if one is messages[-1]:
             stage.publish_all(now, sink)
         while sink.digests:

@@ -1,9 +1,11 @@
-"""When a worker takes itself to have caught up, which is when it measures silence."""
+"""How far behind a worker takes itself to be, which says up to when it measures silence."""
 
 import asyncio
+import math
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
+import pytest
 from faust.types import TP
 
 from densiflow.kafka.offsets import Position
@@ -13,25 +15,29 @@ from densiflow.runtime.client.cursor import Cursor
 SOURCE, LOG = TP("in", 0), TP("app-readings", 0)
 
 
-def caught_up_at_each_measurement(behind_s):
-    """Of a fleet that reads a record a second, so many seconds after it was written."""
+def lags(read_by):
+    """At each measurement, of a fleet that is sent a record a second and has read `read_by(now)`."""
     now, cursor, found = 100, Cursor(LOG), []
     catalogue = Mock(ends=AsyncMock(side_effect=lambda wanted, stable: dict.fromkeys(wanted, now)))
     group = Mock(
-        committed=AsyncMock(side_effect=lambda wanted: dict.fromkeys(wanted, Position(now - behind_s)))
+        committed=AsyncMock(side_effect=lambda wanted: dict.fromkeys(wanted, Position(read_by(now))))
     )
     connection = Mock(clock=SimpleNamespace(monotonic=lambda: now), settings=Mock(stall_timeout=60))
     backlog = Backlog(connection, catalogue, group, Mock())
-    for now in range(100, 130, 2):
-        cursor.position = now - behind_s
+    for now in range(100, 300, 2):
+        cursor.position = read_by(now)
         asyncio.run(backlog.measure([SOURCE], [LOG], {LOG: cursor}))
-        found.append(backlog.caught_up(cursor))
+        found.append(backlog.lag_s(cursor))
     return found
 
 
-def test_records_that_are_on_their_way_do_not_stop_the_clock_of_silence():
-    assert all(caught_up_at_each_measurement(behind_s=1)[1:])
+@pytest.mark.parametrize("behind_s", [0, 2, 8, 90])
+def test_a_fleet_that_keeps_pace_knows_its_lag(behind_s):
+    found = lags(lambda now: now - behind_s)
+    assert found == [math.inf] * (behind_s // 2) + [behind_s] * (100 - behind_s // 2)
 
 
-def test_a_backlog_does():
-    assert not any(caught_up_at_each_measurement(behind_s=8))
+def test_the_lag_of_a_fleet_that_stands_still_is_unknown_until_it_moves():
+    found = lags(lambda now: now if now >= 200 else min(now, 110))
+    assert found[5:11] == [0, 2, 4, 6, 8, math.inf]
+    assert found[49:51] == [math.inf, 0]

@@ -14,6 +14,7 @@ from densiflow.agents.forgetting import Cutoff, Cutoffs, SentBefore
 from densiflow.agents.outputs import Outputs
 from densiflow.models.alerts.commands import Forget
 from densiflow.models.density.quadruples import Quadruple
+from densiflow.models.lag import CAUGHT_UP_S
 from densiflow.models.migrations import upgrade_pack, upgrade_sensors
 from densiflow.models.patterns import matching
 from densiflow.models.readings import Origin
@@ -131,10 +132,10 @@ class SensorWindows(Contents[list[Quadruple]]):
         }
         return [Due(origin) for (origin, _), at in since.items() if caught_up and now - at >= _ORPHANED_S]
 
-    def tick(self, now: float, caught_up: bool) -> bytes | None:
+    def tick(self, now: float, lag_s: float) -> bytes | None:
         """Publish what waits or has moved, mark silent sensors stale, and forget those that are due."""
         sent_before, forgotten, cutoffs = self._shared.sent_before, list[str](), list[Cutoff]()
-        orphans = self._orphans(now, caught_up)
+        orphans = self._orphans(now, caught_up := lag_s < CAUGHT_UP_S)
         self._count(self._inbox.waiting.release(orphans), now, now, quiet=False)
         for order in (orders := self._obeyed.take(sent_before.is_known)):
             if isinstance(order.command, Forget):
@@ -146,7 +147,7 @@ class SensorWindows(Contents[list[Quadruple]]):
         if caught_up:
             self._cutoffs.expire(now)
         with self._timing_snapshots():
-            stale, old = self._stage.tick(now, self._outputs, caught_up, self._shared.beat_s())
+            stale, old = self._stage.tick(now, self._outputs, lag_s=lag_s, tick_s=self._shared.beat_s())
         decision = _Decision(orders, (stale, forgotten + old), cutoffs, orphans, now)
         return msgspec.msgpack.encode(decision) if orders or stale or old or orphans else None
 

@@ -14,6 +14,7 @@ from densiflow.agents.outputs import Leave, Outputs, read_digest_record
 from densiflow.config.settings import Settings
 from densiflow.kafka.firing import read_firing
 from densiflow.models.alerts.engine import Published
+from densiflow.models.lag import CAUGHT_UP_S
 from densiflow.models.migrations import upgrade_decision, upgrade_groups
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.rules import Rules
@@ -104,7 +105,7 @@ class PeerGroups(Contents[Mapping[str, Digest]]):
         else:
             self._stage.apply(news, now, sink)
 
-    def tick(self, now: float, caught_up: bool) -> bytes | None:
+    def tick(self, now: float, lag_s: float) -> bytes | None:
         """Carry out commands, judge the alerts, and score the groups whose neighbours are due."""
         published = self._published() if self.replays_earlier_release and not self._ticked else None
         if self._rules.neighbours == 0 and not self._ticked:
@@ -113,12 +114,13 @@ class PeerGroups(Contents[Mapping[str, Digest]]):
         for order in orders:
             self._stage.obey(order.command, self._outputs)
         decisions = self._stage.tick(
-            now, self._outputs, math.inf if caught_up else self._watermark(), published
+            now, self._outputs, math.inf if lag_s < CAUGHT_UP_S else self._watermark(), published
         )
         if not self._ticked:
             self._ticked = True
             self._outputs.set_firing(self._stage.firing(), self._stage.firing_tags())
-        if (self._scoring is None or self._scoring.done()) and (rounds := self._stage.due_rounds(now)):
+        is_free = self._scoring is None or self._scoring.done()
+        if is_free and (rounds := self._stage.due_rounds(now, lag_s)):
             self._scoring = self._spawn(self._score(rounds))
         return msgspec.msgpack.encode((orders, decisions)) if orders or decisions else None
 

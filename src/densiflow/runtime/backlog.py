@@ -13,7 +13,10 @@ from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.client.cursor import Cursor, shown
 from densiflow.runtime.client.group import Group
 
-CAUGHT_UP_WITHIN_S = 5.0
+_STALLED_S = 10.0
+"""A fleet that has passed no measured end for this long has an unknown lag. Kafka may be down."""
+_ENDS_KEPT = 150
+"""That is five minutes of measurements. A longer lag is unknown too."""
 _HELD = "reading past an open transaction"
 
 _Offsets = dict[TP, int]
@@ -43,25 +46,28 @@ class Backlog:
         """A transaction of another program may hold a partition up for this long, as part of its work."""
         self._open_since: dict[tuple[TP, int], float] = {}
         """Of each partition's first open transaction, by its offset."""
-        self._ends: deque[tuple[float, _Offsets]] = deque(maxlen=16)
+        self._ends: deque[tuple[float, _Offsets]] = deque(maxlen=_ENDS_KEPT)
+        """Those that the fleet has not passed, each with when it was asked for."""
         self._last_ends: _Offsets = {}
         self._last_stable: _Offsets = {}
         self._committed: _Offsets = {}
         self._positions: _Offsets = {}
         """Of the partitions that had something to fetch, when they were last looked at."""
-        self._cleared_at = -CAUGHT_UP_WITHIN_S
+        self._cleared_at = self._advanced_at = -math.inf
         self._cleared_ends: _Offsets = {}
         self._watermark = _Passage()
         self._passed: deque[tuple[float, _Offsets]] = deque(maxlen=16)
         """Watermarks that have passed the density stage, each with the logs' ends just afterwards."""
 
-    def caught_up(self, cursor: Cursor) -> bool:
-        """Whether the cursor and the fleet have handled all that was written a few seconds ago.
+    def lag_s(self, cursor: Cursor) -> float:
+        """The cursor and the fleet have handled all that was written this long ago. Infinite if unknown.
 
         A sensor may look silent only because its readings wait in a partition, perhaps another worker's.
         """
         end = self._cleared_ends.get(cursor.partition, self._last_stable.get(cursor.partition, 0))
-        return cursor.position >= end and self._clock.monotonic() - self._cleared_at < CAUGHT_UP_WITHIN_S
+        now = self._clock.monotonic()
+        is_known = cursor.position >= end and now - self._advanced_at < _STALLED_S
+        return now - self._cleared_at if is_known else math.inf
 
     def watermark_of(self, cursor: Cursor) -> float:
         """The last watermark whose digests a cursor has read, or the present one if that is earlier."""
@@ -98,9 +104,12 @@ class Backlog:
             self._follow_watermark({log: ends[log] for log in logs}, stable)
         if ends.keys() >= set(fleet):
             self._ends.append((asked_at, {partition: ends[partition] for partition in fleet}))
-            for seen_at, seen in self._ends:
+            for seen_at, seen in reversed(self._ends):
                 if all(self._committed.get(tp, 0) >= end for tp, end in seen.items() if tp in ends):
-                    self._cleared_at, self._cleared_ends = seen_at, seen
+                    self._cleared_at, self._cleared_ends, self._advanced_at = seen_at, seen, asked_at
+                    break
+            while self._ends and self._ends[0][0] <= self._cleared_at:
+                self._ends.popleft()
 
     def _follow_watermark(self, log_ends: _Offsets, stable: _Offsets) -> None:
         """One step at each measurement, which leaves a turn's time for what is not yet written."""

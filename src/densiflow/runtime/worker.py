@@ -85,9 +85,7 @@ class Worker:
         self._context = TableContext(
             topics, cluster, self.clock, self.metrics, self.health, connection.settings.checkpoint
         )
-        self.turns = Turns(
-            self._context, self._held, *self._writers, self.beat.seconds, self._backlog.caught_up
-        )
+        self.turns = Turns(self._context, self._held, *self._writers, self.beat.seconds, self._backlog.lag_s)
 
         self._timers: list[tuple[float, Step]] = [
             (0.5, self._follow_group),

@@ -108,6 +108,18 @@ def test_a_round_is_due_when_every_member_has_closed_and_rounds_coalesce():
     assert stage.due_rounds(100) == []
 
 
+@pytest.mark.parametrize(
+    ("age_s", "lag_s", "wait_s", "due"),
+    [(3600, math.inf, 5, 0), (3600, math.inf, 10, 1), (3600, 1.0, 0, 1), (0, math.inf, 0, 1)],
+)
+def test_the_rounds_of_a_backlog_wait_for_its_end_or_for_a_refresh(age_s, lag_s, wait_s, due):
+    (stage, sink), now = fed(story()[:4]), story()[7].time + age_s
+    stage.due_rounds(now)
+    for digest in story()[4:8]:
+        stage.apply(digest, now, sink)
+    assert len(stage.due_rounds(now + wait_s, lag_s)) == due
+
+
 @pytest.mark.parametrize("gap_ticks", [1, 6])
 def test_a_trickle_causes_about_one_round_for_each_refresh(gap_ticks):
     stage, sink, rounds = PeerStage(RULES), Collected(), []

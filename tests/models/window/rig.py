@@ -59,10 +59,10 @@ class Rig(Collected):
         self.stage.apply(batch, origin, self.now, self, quiet)
         self.sent += len(times)
 
-    def wait(self, seconds, *, caught_up=True, ticks=1):
+    def wait(self, seconds, *, lag_s=0, ticks=1):
         for _ in range(ticks):
             self.now += seconds / ticks
-            if any(silences := self.stage.tick(self.now, self, caught_up)):
+            if any(silences := self.stage.tick(self.now, self, lag_s=lag_s)):
                 self.decisions.append(silences)
 
     def snapshot(self, sensor="s"):

@@ -1,5 +1,7 @@
 """What the wall clock does: refreshes, staleness, retention. And the sensor limit."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,15 @@ def test_by_default_a_window_that_has_moved_is_published_within_two_seconds(valu
     rig.send([T] * len(values), values, "1")
     rig.wait(1, ticks=4)
     assert [record.sensor for record in rig.densities] == ["1"] * moved
+
+
+def test_in_a_backlog_only_a_live_window_is_published_for_having_moved():
+    rig, _ = fleet_on_a_budget(2)
+    rig.send([T, rig.now], [5.0, 5.0], ["0", "1"])
+    rig.wait(2, lag_s=math.inf, ticks=8)
+    assert [record.sensor for record in rig.densities] == ["1"]
+    rig.wait(0.25)
+    assert [record.sensor for record in rig.densities] == ["1", "0"]
 
 
 @pytest.mark.parametrize("values", [(1.0, 0.0), (0.0, 1.0), (50.0, 49.0)])
@@ -176,11 +187,20 @@ def test_time_spent_behind_is_nobodys_silence():
     rig = Rig(silence_s=30, retention_s=100)
     rig.send([T, T])
     rig.wait(20)
-    rig.wait(1000, caught_up=False, ticks=5)
+    rig.wait(1000, lag_s=math.inf, ticks=5)
     rig.wait(5)
     assert (rig.statuses, len(rig.stage)) == (["warming"], 1)
     rig.wait(6)
     assert len(rig.stage) == 0
+
+
+def test_a_stage_that_always_lags_measures_silence_up_to_where_it_has_read():
+    rig = Rig(silence_s=30)
+    rig.send([T, T])
+    rig.wait(49, lag_s=20, ticks=49)
+    assert rig.statuses == ["warming"]
+    rig.wait(3, lag_s=20, ticks=3)
+    assert rig.statuses == ["warming", "stale"]
 
 
 def test_restored_sensors_are_published_again_and_downtime_is_no_silence():

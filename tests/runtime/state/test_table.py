@@ -66,9 +66,7 @@ class Owner:
 
         self.table = ChangelogTable(self.app, "density", context, windows)
         writers = [MemoryWriter(kafka, self.cluster, name) for name in ("commit", "save")]
-        self.turns = Turns(
-            context, self.table.held.values, *writers, lambda: 0.25, lambda cursor: cursor.at_end
-        )
+        self.turns = Turns(context, self.table.held.values, *writers, lambda: 0.25, lambda cursor: 0.0)
         kafka.leases = {number: Lease(number) for number in range(partitions)}
         self.keeping = asyncio.gather(*map(self.table.keep, kafka.leases.values()))
         self.turning = asyncio.create_task(self.turns.run())

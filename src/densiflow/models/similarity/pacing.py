@@ -32,15 +32,19 @@ class RoundPacer:
         if self.oldest is None:
             self.oldest = now
 
-    def take(self, now: float, active: int, refresh_s: float | None) -> bool:
-        """Whether a round is due among `active` members. If so, the news counts as published."""
+    def take(self, now: float, active: int, refresh_s: float | None, superseded: bool) -> bool:
+        """Whether a round is due among `active` members. If so, the news counts as published.
+
+        While the news is `superseded` by a backlog, only the wait for a refresh makes one due.
+        """
         most = 2 * self.closings > active and now - self.last_closing >= STRAGGLERS_S
-        if not (self.due_now or self.closings >= max(active, 1) or most or self._waited(now, refresh_s)):
+        closed = not superseded and (self.closings >= max(active, 1) or most)
+        if not (self.due_now or closed or self._waited(now, refresh_s, superseded)):
             return False
         self.due_now, self.closings, self.oldest, self.published = False, 0, None, True
         return True
 
-    def _waited(self, now: float, refresh_s: float | None) -> bool:
+    def _waited(self, now: float, refresh_s: float | None, superseded: bool) -> bool:
         if self.oldest is None:
             return False
         waited_s = now - self.oldest
@@ -48,7 +52,7 @@ class RoundPacer:
             return True
         spacing_s = refresh_s or SPACING_S
         quiet = now - self.newest >= QUIET_S and now >= self.spent_until - (BURST - 1) * spacing_s
-        if quiet or (refresh_s is not None and waited_s >= refresh_s):
+        if (quiet and not superseded) or (refresh_s is not None and waited_s >= refresh_s):
             self.spent_until = max(self.spent_until, now) + spacing_s
             return True
         return False

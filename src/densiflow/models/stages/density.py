@@ -13,6 +13,7 @@ from densiflow.models.arrays import Bools, Floats, Ints, Records, grown
 from densiflow.models.assets import Tags
 from densiflow.models.density.quadruples import Quadruple
 from densiflow.models.encoded import Encoded
+from densiflow.models.lag import CAUGHT_UP_S
 from densiflow.models.limits import CLOCK_AHEAD_S, ORIGINAL_BYTES
 from densiflow.models.ragged import Ragged, get_row, select_rows
 from densiflow.models.readings import OFFLINE, Origin, Origins, Readings, Stream
@@ -147,22 +148,20 @@ class DensityStage:
         live["check_s"][rows] = now + staleness.CHECK_EVERY_S
 
     def tick(
-        self, now: float, sink: Sink, caught_up: bool, tick_s: float = staleness.SHORTEST_TICK_S
+        self, now: float, sink: Sink, *, lag_s: float, tick_s: float = staleness.SHORTEST_TICK_S
     ) -> Silences:
         """Refresh, mark stale and forget. What is too much for one call is left for the next, in `tick_s`."""
         now, rules, sensors = float(now), self._rules, self._sensors
-        deaf_s, self._ticked_s = -1.0 if caught_up else max(now - self._ticked_s, 0.0), now
+        since_s, self._ticked_s = max(now - self._ticked_s, 0.0), now
         if rules.refresh_s:
             self.flush(now, sink)
-        arrays, within_s = (
-            sensors.arrays,
-            staleness.MOVED_WITHIN_S if rules.refresh_budget else rules.refresh_s,
-        )
+        arrays, retention_s = sensors.arrays, float(rules.retention_s or math.inf)
+        within_s = staleness.MOVED_WITHIN_S if rules.refresh_budget else rules.refresh_s
+        tick = staleness.Tick(now, since_s, float(lag_s), retention_s, float(within_s or -math.inf))
         waiting, stale, forgotten = staleness.review(
-            arrays.heads[: arrays.rows], arrays.blocks, arrays.profiles, self._published,
-            now, deaf_s, float(rules.retention_s or math.inf), float(within_s or -math.inf),
-        )  # fmt: skip
-        if caught_up and not len(forgotten) and now - self._budget.refused_at < _CROWDED_S:
+            arrays.heads[: arrays.rows], arrays.blocks, arrays.profiles, self._published, tick
+        )
+        if lag_s < CAUGHT_UP_S and not len(forgotten) and now - self._budget.refused_at < _CROWDED_S:
             forgotten = self._one_offs(now)
             waiting, stale = (np.setdiff1d(rows, forgotten, assume_unique=True) for rows in (waiting, stale))
         if not (len(waiting) or len(stale) or len(forgotten)):

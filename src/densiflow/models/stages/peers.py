@@ -1,5 +1,6 @@
 """The peer stage: the newest digest of every member of a group, their similarity rounds and their alerts."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,6 +20,7 @@ from densiflow.models.alerts.explanations import Ending
 from densiflow.models.alerts.state import Member
 from densiflow.models.arrays import Ints
 from densiflow.models.assets import Tags
+from densiflow.models.lag import is_superseded
 from densiflow.models.records import AlertKind, GroupRecord, RejectedRecord, utc
 from densiflow.models.rules import Profile, Rules
 from densiflow.models.similarity.gathering import Gathering, Roster
@@ -59,6 +61,8 @@ class _Group:
     stale: int = 0
     pace: RoundPacer = field(default_factory=RoundPacer)
     roster: Roster | None = None
+    time: float = -math.inf
+    """Of the digest that came last."""
 
 
 class PeerStage:
@@ -134,8 +138,9 @@ class PeerStage:
         for i in turned_stale.nonzero()[0].tolist():
             self._groups[digests.groups[i]].stale += int(turned_stale[i])
         closings = Counter(compress(digests.groups, (records["closing"] & ~records["interim"]).tolist()))
-        for name in dict.fromkeys(digests.groups):
+        for name, time in dict(zip(digests.groups, records["time"].tolist(), strict=True)).items():
             group = self._news[name] = self._groups[name]
+            group.time = time
             group.pace.note(now, closings[name])
         mutes = self._control.ended_spans(rows, digests)
         self._alerts.observe(rows, records, digests.evidence, mutes, now, sink)
@@ -216,14 +221,16 @@ class PeerStage:
         if group in self._news and not interim:
             self._news[group].pace.due_now = True
 
-    def gather(self, now: float, among: Iterable[str] | None = None) -> None:
+    def gather(self, now: float, among: Iterable[str] | None = None, lag_s: float = 0.0) -> None:
         """Set aside the groups that are due, as they stand."""
         if self._rules.neighbours == 0:
             return
         refresh_s, news = self._rules.refresh_interval_s(self._load.used), self._news
         for name in list(news) if among is None else among:
-            if (group := news.get(name)) and group.pace.take(now, len(group.rows) - group.stale, refresh_s):
-                self._gather(name, news.pop(name))
+            if group := news.get(name):
+                superseded = is_superseded(group.time, float(now), lag_s)
+                if group.pace.take(now, len(group.rows) - group.stale, refresh_s, superseded):
+                    self._gather(name, news.pop(name))
 
     def gathered_rounds(self, *, full_only: bool = False) -> list[Round]:
         """Jobs that score what was set aside. Earlier ones must be done with. Members may leave meanwhile."""
@@ -232,8 +239,8 @@ class PeerStage:
         self._departures &= not due
         return [partial(similarity_round, gathering, self._rules) for gathering in due]
 
-    def due_rounds(self, now: float) -> list[Round]:
-        self.gather(now)
+    def due_rounds(self, now: float, lag_s: float = 0.0) -> list[Round]:
+        self.gather(now, lag_s=lag_s)
         return self.gathered_rounds()
 
     def firing(self) -> Iterable[tuple[str, str, AlertKind]]:

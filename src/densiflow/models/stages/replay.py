@@ -241,7 +241,7 @@ class Pipeline:
     def _begin_beat(self, time_s: float, *, listened: bool) -> None:
         """Readings count as heard at the end of their beat, so that no silence is overstated."""
         self._sink.now = start_s = float(time_s // self._beat_s * self._beat_s)
-        self._density.tick(start_s, self._sink, listened)
+        self._density.tick(start_s, self._sink, lag_s=0.0 if listened else math.inf)
         self._sink.now = self._beat_end_s = max(start_s + self._beat_s, math.nextafter(time_s, math.inf))
 
 

@@ -1,5 +1,6 @@
 """Tiny inputs that reach all compiled code, so that nothing compiles in the middle of real work."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -86,7 +87,7 @@ def _windows() -> None:
     stage.apply(
         Readings([Stream("", "")], zeros, times, zeros, times), Origin(""), 0.0, Discard(), quiet=True
     )
-    stage.tick(0.0, Discard(), caught_up=False)
+    stage.tick(0.0, Discard(), lag_s=math.inf)
     stage.changes()
 
 

@@ -1,11 +1,13 @@
 """What the passing of time asks of each sensor: a refresh, `stale`, or being forgotten."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from densiflow.models.arrays import Floats, Ints, Records
 from densiflow.models.jit import jit
+from densiflow.models.lag import is_superseded
 from densiflow.models.ragged import Ragged, peek
 from densiflow.models.structured import Rows
 from densiflow.models.window.movement import Published, has_moved
@@ -37,6 +39,16 @@ _ON_CHANGE_S = 7 * 86_400.0
 """A sensor that reports on change alone may have nothing to say for this long."""
 _GAPS, _GAPS_WHILE_NEW = 4, 20
 """Silence is _GAPS + _GAPS_WHILE_NEW / readings times the longest gap: a few gaps are a poor guide."""
+
+
+class Tick(NamedTuple):
+    now: float
+    since_s: float
+    """The time since the last one. If the lag is unknown, that is nobody's silence."""
+    lag_s: float
+    retention_s: float
+    horizon_s: float
+    """Refreshes that are due within this long are listed."""
 
 
 @jit
@@ -77,13 +89,13 @@ def _learn(head: Head, profile: ProfileRow, now: float) -> None:
 @jit
 def review(
     heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], published: Rows[Published],
-    now: float, deaf_s: float, retention_s: float, horizon_s: float,
+    tick: Tick,
 ) -> tuple[Ints, Ints, Ints]:  # fmt: skip
-    """The rows that must be published within `horizon_s`, those that turn stale, and those to forget.
+    """The rows that must be published soon, those that turn stale, and those to forget.
 
-    `deaf_s` is how long the stage has been behind since the last call, which is nobody's silence. It is
-    negative if the stage has caught up. Unless `published` is empty, a window that has moved is due at once.
+    Unless `published` is empty, a window that has moved is due at once.
     """
+    now, since_s, lag_s, retention_s, horizon_s = tick
     found, counts = np.empty((3, len(heads)), np.int64), np.zeros(3, np.int64)
     for row in range(len(heads)):
         head, need = heads[row], -1
@@ -91,7 +103,8 @@ def review(
             continue
         if head.heard or math.isnan(head.silent_from_s):
             _learn(head, profiles[head.profile], now)
-        if head.unchecked and len(published) and now >= head.check_s and head.due_s > now:
+        may_move = head.unchecked and len(published) and head.check_s <= now < head.due_s
+        if may_move and not is_superseded(head.newest, now, lag_s):
             head.unchecked, head.check_s = 0, now + CHECK_EVERY_S
             profile = profiles[head.profile]
             unknown = head.has_held or not head.total
@@ -99,9 +112,9 @@ def review(
                 head.due_s = now
         if head.unpublished and head.due_s < now + horizon_s:
             need = _REFRESH
-        silent_s = now - head.silent_from_s
-        if deaf_s >= 0:
-            head.silent_from_s = min(head.silent_from_s + deaf_s, now)
+        silent_s = now - lag_s - head.silent_from_s
+        if lag_s == math.inf:
+            head.silent_from_s = min(head.silent_from_s + since_s, now)
         elif silent_s > min(retention_s, head.patience_s) and now - head.heard_s > retention_s:
             need = _FORGET
         elif silent_s > head.patience_s and not head.stale:

@@ -109,13 +109,13 @@ class LoadedPartition(Generic[V]):
             self._log_bytes += len(message)
         batch.handled()
 
-    def tick(self, now: float, caught_up: bool) -> None:
+    def tick(self, now: float, lag_s: float) -> None:
         """Only once `replayed`."""
         self._redo(math.inf)
         self._now = now
         if math.isnan(self._checkpointed_at):
             self._checkpointed_at = now
-        if decision := self.contents.tick(now, caught_up):
+        if decision := self.contents.tick(now, lag_s):
             self._journal.add(self.cursor.position, decision)
 
     def take_output(self) -> list[Write]:

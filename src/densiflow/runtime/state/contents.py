@@ -34,10 +34,11 @@ class Contents(Mapping[str, V]):
         """
 
     @abstractmethod
-    def tick(self, now: float, caught_up: bool) -> bytes | None:
+    def tick(self, now: float, lag_s: float) -> bytes | None:
         """The timer: do what is due by the wall clock. It runs before each commit of a live partition.
 
-        If it changes the state in a way that the log would not, it returns that decision.
+        All input that was written over `lag_s` ago has been applied. If the timer changes the state in a way
+        that the log would not, it returns that decision.
         """
 
     @property

@@ -36,15 +36,10 @@ class Turns:
     def __init__(
         self, context: TableContext, partitions: Callable[[], Iterable[TablePartition[Any]]],
         output: Committer, checkpoints: Committer,
-        beat_s: Callable[[], float], caught_up: Callable[[Cursor], bool],
+        beat_s: Callable[[], float], lag_s: Callable[[Cursor], float],
     ) -> None:  # fmt: skip
         self._context, self._clock, self._partitions = context, context.clock, partitions
-        self._output, self._checkpoints, self._beat_s, self._caught_up = (
-            output,
-            checkpoints,
-            beat_s,
-            caught_up,
-        )
+        self._output, self._checkpoints, self._beat_s, self._lag_s = output, checkpoints, beat_s, lag_s
         self._saving: asyncio.Task[None] | None = None
         self._woken, self._has_news, self._urgent, self._closing = asyncio.Event(), False, False, False
         self.on_checkpoint: Callable[[], None] = lambda: None
@@ -98,22 +93,23 @@ class Turns:
             if not (loaded := partition.loaded) or loaded.saving:
                 continue
             if partition.state is PartitionState.LIVE and not self._closing:
-                loaded.tick(self._clock.time(), self._caught_up(loaded.cursor))
+                loaded.tick(self._clock.time(), self._lag_s(loaded.cursor))
             shares.append(share := _Share(partition, loaded, loaded.take_output()))
-            if loaded.contents.needs_checkpoint or (self._is_due(partition, loaded) and not loaded.is_large):
+            self._postpone_if_early(partition, loaded)
+            is_due = self._clock.monotonic() >= partition.checkpoint_at
+            if loaded.contents.needs_checkpoint or (is_due and not loaded.is_large):
                 self._add_checkpoint(share)
-            elif self._is_due(partition, loaded) and not (large or self._saving):
+            elif is_due and not (large or self._saving):
                 large, loaded.saving = _Share(partition, loaded, []), True
         await self._commit(self._output, shares)
         if large and large.partition.loaded is large.loaded:
             self._saving = asyncio.create_task(self._save(large))
 
-    def _is_due(self, partition: TablePartition[Any], loaded: LoadedPartition[Any]) -> bool:
+    def _postpone_if_early(self, partition: TablePartition[Any], loaded: LoadedPartition[Any]) -> None:
         """Weighing a state reads every sensor, so one that can wait is left for another interval."""
         now = self._clock.monotonic()
         if now >= partition.checkpoint_at and not (self._closing or loaded.worth_checkpoint):
             partition.checkpoint_at = now + self._context.checkpoint_s
-        return now >= partition.checkpoint_at
 
     def _add_checkpoint(self, share: _Share) -> None:
         writes = share.loaded.take_checkpoint()
