@@ -6,7 +6,7 @@ import pytest
 
 from densiflow.agents.commands import Commands
 from densiflow.agents.outputs import Outputs
-from densiflow.agents.similarity import PeerGroups
+from densiflow.agents.similarity import PeerGroups, Shared
 from densiflow.config.settings import Settings
 from densiflow.kafka.topics import Topics
 from densiflow.models.rules import Rules
@@ -22,9 +22,8 @@ from tests.support.memory_kafka import singly
 def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten):
     metrics, scoring = Metrics(Settings()), []
     density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
-    groups = PeerGroups(
-        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, list, outputs, {}
-    )
+    shared = Shared(Rules(), SensorBudget(9), Commands(), metrics, scoring.append)
+    groups = PeerGroups(shared, lambda: 0.0, list, outputs, {})
     made = snapshots([[1.0, 2.0], [2.0, 3.0], [3.0, 5.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)
@@ -45,9 +44,8 @@ def test_a_sensor_that_leaves_while_its_round_is_scored_gets_no_record(forgotten
 def test_a_sensor_that_moves_to_another_workers_group_takes_its_series_along():
     metrics, scoring = Metrics(Settings(metrics_sensors=["*"])), []
     density, outputs = (Outputs(Topics("app", 1), metrics, series, Outbox()) for series in (0, 1))
-    groups = PeerGroups(
-        Rules(), SensorBudget(9), Commands(), metrics, scoring.append, lambda: 0.0, list, outputs, {}
-    )
+    shared = Shared(Rules(), SensorBudget(9), Commands(), metrics, scoring.append)
+    groups = PeerGroups(shared, lambda: 0.0, list, outputs, {})
     made = snapshots([[1.0, 2.0], [2.0, 3.0]], 10)
     for record, digest in zip(made.records, made.digests, strict=True):
         density.snapshots(encoded(record), digest)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -28,12 +29,21 @@ from densiflow.runtime.state.contents import Contents, LogRecord
 from densiflow.runtime.state.outbox import Outbox
 from densiflow.runtime.worker import Worker
 
-Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+@dataclass(frozen=True)
+class Shared:
+    """What a worker's partitions of the table have in common."""
+
+    rules: Rules
+    load: SensorBudget
+    commands: Commands
+    metrics: Metrics
+    spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
 def add_similarity_agent(worker: Worker, settings: Settings, commands: Commands) -> None:
     rules, topics, metrics = worker.rules, worker.topics, worker.metrics
-    load = SensorBudget(rules.max_members)
+    shared = Shared(rules, SensorBudget(rules.max_members), commands, metrics, worker.spawn)
 
     def published(number: int) -> list[Published]:
         firing = [alert for alert, _ in read_firing(settings)]
@@ -54,7 +64,7 @@ def add_similarity_agent(worker: Worker, settings: Settings, commands: Commands)
         outputs = Outputs(topics, metrics, topics.partitions + number, outbox)
         watermark = partial(worker.watermark_of, groups.log_topic, number)
         listed = partial(published, number)
-        return PeerGroups(rules, load, commands, metrics, worker.spawn, watermark, listed, outputs, stored)
+        return PeerGroups(shared, watermark, listed, outputs, stored)
 
     groups = worker.table("similarity", open_groups)
 
@@ -70,20 +80,17 @@ class PeerGroups(Contents[Mapping[str, Digest]]):
 
     def __init__(
         self,
-        rules: Rules,
-        load: SensorBudget,
-        commands: Commands,
-        metrics: Metrics,
-        spawn: Spawn,
+        shared: Shared,
         watermark: Callable[[], float],
         published: Callable[[], list[Published]],
         outputs: Outputs,
         stored: dict[bytes, bytes],
     ) -> None:
-        self._rules, self._metrics, self._spawn, self._outputs = rules, metrics, spawn, outputs
+        self._rules, self._metrics, self._spawn = shared.rules, shared.metrics, shared.spawn
+        self._outputs = outputs
         self._scoring: asyncio.Task[None] | None = None
-        self._obeyed, self._stage = Obeyed(commands, stored), PeerStage(rules, load)
-        self._watermark, self._rewrites = watermark, upgrade_groups(stored, rules)
+        self._obeyed, self._stage = Obeyed(shared.commands, stored), PeerStage(shared.rules, shared.load)
+        self._watermark, self._rewrites = watermark, upgrade_groups(stored, shared.rules)
         self._stage.restore(stored)
         self._published, self._ticked = published, False
 

@@ -30,7 +30,7 @@ from densiflow.models.window.pending import CAPACITY, MOST_A_SENSOR, Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
 from densiflow.models.window.sensor_arrays import NOTHING
 from densiflow.models.window.sensors import CARRIED, NO_STARTS, Sensors
-from densiflow.models.window.snapshots import make_snapshots, quadruples_of
+from densiflow.models.window.snapshots import Windows, make_snapshots, quadruples_of
 from densiflow.models.window.time_checks import Decisions, check_time, conclude, refuse, was_set_back
 from densiflow.models.window.walk import Batch, Options, walk
 
@@ -327,29 +327,21 @@ class DensityStage:
             heads["changed_from"] = NOTHING  # Only scores need the summaries of sub-windows.
         if self._alone:
             heads["reported_to"] = NOTHING  # Only alerts need evidence.
-        records, digests = self._snapshots(heads, blocks, self._published, DensityRecord)
+        records, digests = make_snapshots(self._named(heads, blocks), self._published)
         if self._alone:
             sink.publish_all(records)
         else:
             sink.snapshots(records.select((heads["interim"] == 0).tolist()), digests)
 
-    def _owners(self, heads: Records) -> tuple[list[str], list[str], list[Tags | None]]:
-        """The sensor, group and tags of each pending window."""
+    def _named(self, heads: Records, blocks: Ragged[Floats]) -> Windows:
         sensors, rows = self._sensors, heads["row"].tolist()
         tags = list(map(sensors.tags.get, rows)) if sensors.tags else []
-        return [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows], tags
-
-    def _snapshots(
-        self, heads: Records, blocks: Ragged[Floats], published: Records, kind: type[DensityRecord]
-    ) -> tuple[Encoded[DensityRecord], Digests]:
-        sensors, (names, groups, tags) = self._sensors, self._owners(heads)
-        return make_snapshots(
-            heads, blocks, names, groups, sensors.profiles, sensors.arrays.profiles, published, kind, tags
-        )
+        names, groups = [sensors.names[row] for row in rows], [sensors.groups[row] for row in rows]
+        return Windows(heads, blocks, names, groups, tags, sensors.profiles, sensors.arrays.profiles)
 
     def _record(self, heads: Records, blocks: Ragged[Floats], sink: Sink) -> None:
         """Publish history. A value that held through several windows has a record for each that is kept."""
-        records, digests = self._snapshots(heads, blocks, self._published[:0], HistoryRecord)
+        records, digests = make_snapshots(self._named(heads, blocks), self._published[:0], HistoryRecord)
         if heads["whole"].max() > 1:
             records = self._with_held_windows(records, digests, heads["whole"].tolist())
         sink.publish_all(records)

@@ -7,13 +7,12 @@ import numpy as np
 
 from densiflow.models.arrays import Bools, Floats, Ints, Records
 from densiflow.models.ragged import Ragged, select_rows
-from densiflow.models.records import DensityRecord
 from densiflow.models.rules import Keep, Rules
 from densiflow.models.stages.density import DensityStage, SensorBudget
 from densiflow.models.stages.sink import Sink
 from densiflow.models.window.digest import Digests
 from densiflow.models.window.sensor_arrays import EVERYTHING, NOTHING
-from densiflow.models.window.snapshots import make_outlines
+from densiflow.models.window.snapshots import make_outlines, make_snapshots
 
 TakeDigests = Callable[[Digests], None]
 
@@ -45,17 +44,13 @@ class SparingStage(DensityStage):
             kept = heads.take(places)
             kept["round"], kept["reported_to"] = windows[places], NOTHING  # Scores need no evidence.
             kept["changed_from"] = NOTHING if rules.neighbours == 0 else EVERYTHING
-            records, digests = self._snapshots(
-                kept, select_rows(blocks, places), self._published, DensityRecord
-            )
+            records, digests = make_snapshots(self._named(kept, select_rows(blocks, places)), self._published)
             sink.publish_all(records)
             if rules.neighbours != 0:
                 unjudged = [replace(profile, alerts=False) for profile in digests.profiles]
                 self._score(replace(digests, profiles=unjudged))
         if rules.has_alerts:
-            names, groups, tags = self._owners(heads)
-            profiles = sensors.profiles, sensors.arrays.profiles
-            self._judge(make_outlines(heads, blocks, names, groups, *profiles, tags))
+            self._judge(make_outlines(self._named(heads, blocks)))
 
     def _kept(self, heads: Records, windows: Ints) -> Bools:
         """Under `windows`: the last round of each whole window, and a sensor that has turned stale."""

@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from densiflow.errors import IncompatibleStateError, UnreadableRecordError
 from densiflow.models.arrays import Floats, Ints, by_byte, from_bytes, grown
@@ -21,7 +22,7 @@ from densiflow.models.jit import jit
 from densiflow.models.partitioning import key_partitions
 from densiflow.models.readings import Decoded, Origin, Readings, Stream
 from densiflow.models.records import RejectedRecord
-from densiflow.models.structured import Record, UInt16, dtype_of
+from densiflow.models.structured import Record, Rows, UInt16, dtype_of
 
 FORMAT = 3
 LATER_FORMAT = b"\0densiflow"
@@ -124,14 +125,14 @@ class Router:
             return
         self._learn(readings.streams)
         samples = np.ones(len(readings), np.int64) if readings.samples is None else readings.samples
-        batch = _Numbered(
-            readings, _sequence(readings.offset), samples, np.cumsum(samples) - samples, epoch, prompt
-        )
+        sequence, first_sample = _sequence(readings.offset), np.cumsum(samples) - samples
+        batch = _Numbered(readings.stream, sequence, readings.time, samples, first_sample, readings.value)
+        empty = Pack(origin, epoch=epoch, prompt=prompt)
         order, bounds = _by_partition(readings.stream, self._homes, self._partitions)
         for partition in np.flatnonzero(np.diff(bounds)).tolist():
             for first in range(bounds[partition], bounds[partition + 1], PACK_READINGS):
                 chosen = order[first : min(first + PACK_READINGS, bounds[partition + 1])]
-                for record in self._pack(origin, batch, chosen):
+                for record in self._pack(empty, batch, chosen):
                     yield partition, record
 
     def _learn(self, streams: Sequence[Stream]) -> None:
@@ -144,32 +145,27 @@ class Router:
             if len(self._scratch) < len(self._homes):
                 self._scratch = np.full(len(self._homes), -1)
 
-    def _pack(self, origin: Origin, batch: "_Numbered", chosen: Ints) -> Iterator[bytes]:
-        readings = batch.readings
+    def _pack(self, empty: Pack, batch: "_Numbered", chosen: Ints) -> Iterator[bytes]:
         rows = np.empty(len(chosen), ROW)
-        distinct, values = _gather(
-            chosen, readings.stream, batch.sequence, readings.time, batch.samples, batch.first_sample,
-            readings.value, self._scratch, rows,
-        )  # fmt: skip
+        distinct, values = _gather(chosen, batch, self._scratch, rows)
         streams = list(map(self._encoded.__getitem__, distinct.tolist()))
-        record = encode_record(
-            Pack(origin, streams, by_byte(rows), values.tobytes(), epoch=batch.epoch, prompt=batch.prompt)
-        )
+        record = encode_record(replace(empty, streams=streams, rows=by_byte(rows), values=values.tobytes()))
         if len(record) <= PACK_BYTES or len(chosen) == 1:
             yield record
         else:
             for half in np.array_split(chosen, 2):
-                yield from self._pack(origin, batch, half)
+                yield from self._pack(empty, batch, half)
 
 
-@dataclass(frozen=True)
-class _Numbered:
-    readings: Readings
+class _Numbered(NamedTuple):
+    """A batch's readings, and last of all their values."""
+
+    stream: Ints
     sequence: Ints
+    time: Floats
     samples: Ints
     first_sample: Ints
-    epoch: int
-    prompt: bool
+    value: Floats
 
 
 def _pack_rejected(origin: Origin, rejected: list[tuple[int, RejectedRecord]], epoch: int) -> Iterator[bytes]:
@@ -298,11 +294,9 @@ def _by_partition(stream: Ints, homes: Ints, partitions: int) -> tuple[Ints, Int
 
 
 @jit
-def _gather(
-    chosen: Ints, stream: Ints, sequence: Ints, time: Floats, samples: Ints, first_sample: Ints,
-    value: Floats, scratch: Ints, rows: np.ndarray,
-) -> tuple[Ints, Floats]:  # fmt: skip
+def _gather(chosen: Ints, batch: _Numbered, scratch: Ints, rows: Rows[_Row]) -> tuple[Ints, Floats]:
     """Fill `rows`; return the streams they number, and their values. `scratch` is all -1 before and after."""
+    stream, sequence, time, samples, first_sample, value = batch
     distinct = np.empty(len(chosen), np.int64)
     found = size = 0
     for row, i in enumerate(chosen):

@@ -24,7 +24,7 @@ from densiflow.models.window.evidence import EVIDENCE
 from densiflow.models.window.movement import PUBLISHED
 from densiflow.models.window.segments import description
 from densiflow.models.window.sensor_arrays import HEAD, profile_records
-from densiflow.models.window.snapshots import make_snapshots
+from densiflow.models.window.snapshots import Windows, make_snapshots
 from densiflow.models.window.summaries import SUB_WINDOW
 
 _LINE = np.array([[0.0, 0.0], [1.0, 1.0]])
@@ -95,7 +95,8 @@ def _snapshots() -> None:
     heads, blocks, profiles = np.zeros(1, HEAD), new_ragged(np.empty(0)), [Profile()]
     put_row(blocks, 0, np.array([description(0, 0, 1, False), 0.0, 0.0]))
     heads["size"] = len(get_row(blocks, 0))
-    make_snapshots(heads, blocks, [""], [""], profiles, profile_records(profiles), np.zeros(0, PUBLISHED))
+    windows = Windows(heads, blocks, [""], [""], [], profiles, profile_records(profiles))
+    make_snapshots(windows, np.zeros(0, PUBLISHED))
 
 
 def _alerts() -> None:

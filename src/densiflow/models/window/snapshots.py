@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,6 +70,26 @@ _COUNT, _BELOW, _ABOVE, _QUANTILES = (_TIME + gauge for gauge in (encoded.COUNT,
 _FIGURES = _QUANTILES + len(QUANTILE_LABELS)
 
 
+class Windows(NamedTuple):
+    """Pending windows, each with its sensor, group and tags. `tags` is empty if none has any."""
+
+    heads: Records
+    blocks: Ragged[Floats]
+    sensors: list[str]
+    groups: list[str]
+    tags: list[Tags | None]
+    profiles: Sequence[Profile]
+    profile_rows: Records
+    """These two are by the numbers that the heads have."""
+
+
+class _Made(NamedTuple):
+    """A row of each for a window."""
+
+    digests: Rows[Digest]
+    figures: Floats
+
+
 @jit
 def _status(head: Head, profile: ProfileRow, digest: Digest) -> int:
     if head.stale:
@@ -117,21 +138,15 @@ def _packed(estimate: Estimate, figures: Floats) -> Floats:
 
 @jit
 def _estimate(
-    heads: Rows[Head],
-    blocks: Ragged[Floats],
-    profiles: Rows[ProfileRow],
-    rows: Rows[Digest],
-    figures: Floats,
-    numbers: Ragged[Floats],
-    curves: Ragged[Floats],
-    scratch: Scratch,
+    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], made: _Made, scratch: Scratch,
     outline: bool,
-) -> None:
-    """Fill in each window's digest row and figures, and append its packed density and its curve.
+) -> tuple[Ragged[Floats], Ragged[Floats]]:  # fmt: skip
+    """Fill in each window's digest row and figures. Returns the packed densities and the curves.
 
     Those two are left empty in an `outline`, and under the `single` estimator.
     """
-    scratch = borrowed(scratch)
+    (rows, figures), scratch = made, borrowed(scratch)
+    numbers, curves = new_ragged(np.empty(0)), new_ragged(np.empty((0, 2)))
     for i in range(len(heads)):
         clear(scratch)
         head, block, own = heads[i], peek(blocks, i), borrowed(figures)[i]
@@ -176,6 +191,7 @@ def _estimate(
             exact_quantiles(distinct, counts, moments[COUNT], own[_MEAN], period, QUANTILE_LEVELS, quantiles)
         numbers.append(_packed(estimate, own))
         curves.append(curve)
+    return numbers, curves
 
 
 @jit
@@ -207,10 +223,11 @@ def _allow_for_steps(digest: Digest, curve: Floats, period: float) -> None:
 
 @jit
 def _gather(
-    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], rows: Rows[Digest],
-    numbers: Ragged[Floats], curves: Ragged[Floats], figures: Floats, published: Rows[Published],
+    heads: Rows[Head], blocks: Ragged[Floats], profiles: Rows[ProfileRow], estimated: _Made,
+    numbers: Ragged[Floats], curves: Ragged[Floats], published: Rows[Published],
 ) -> tuple[Floats, Floats, Records]:  # fmt: skip
     """All packed densities, curves and summaries, end to end. Notes what each sensor has `published`."""
+    rows, figures = estimated
     words = corner_count = most = 0
     for i in range(len(heads)):
         words, corner_count = words + len(peek(numbers, i)), corner_count + len(peek(curves, i))
@@ -258,14 +275,13 @@ def _evidence(
 
 
 def make_snapshots(
-    heads: Records, blocks: Ragged[Floats], sensors: list[str], groups: list[str],
-    profiles: Sequence[Profile], profile_records: Records, published: Records,
-    kind: type[DensityRecord] = DensityRecord, tags: Sequence[Tags | None] = (),
-) -> tuple[Encoded[DensityRecord], Digests]:  # fmt: skip
-    """Of pending windows, whose names and groups are given. `published` is updated unless it is empty."""
+    windows: Windows, published: Records, kind: type[DensityRecord] = DensityRecord
+) -> tuple[Encoded[DensityRecord], Digests]:
+    """`published` is updated unless it is empty."""
+    heads, blocks, sensors, groups, tags, profiles, profile_records = windows
     rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))
-    numbers, curves = new_ragged(np.empty(0)), new_ragged(np.empty((0, 2)))
-    _estimate(heads, blocks, profile_records, rows, figures, numbers, curves, new_scratch(), False)
+    made = _Made(rows, figures)
+    numbers, curves = _estimate(heads, blocks, profile_records, made, new_scratch(), False)
     numbering = rows["profile"].tolist()
     used = {number: place for place, number in enumerate(dict.fromkeys(numbering))}
     if any(profiles[number].shape.estimator == "single" for number in used):
@@ -273,29 +289,24 @@ def make_snapshots(
             packed, curve = _single(get_row(blocks, i), heads[i], profiles[numbering[i]], rows[i], figures[i])
             put_row(numbers, i, packed)
             put_row(curves, i, curve)
-    flat, corners, summaries = _gather(
-        heads, blocks, profile_records, rows, numbers, curves, figures, published
-    )
+    flat, corners, summaries = _gather(heads, blocks, profile_records, made, numbers, curves, published)
     evidence = _evidence(heads, blocks, profile_records, rows)
     rows["profile"] = [used[number] for number in numbering]
     digests = Digests(
-        sensors, groups, [profiles[number] for number in used], rows, corners, summaries, evidence, list(tags)
+        sensors, groups, [profiles[number] for number in used], rows, corners, summaries, evidence, tags
     )
     return _records(kind, digests, figures, flat), digests
 
 
-def make_outlines(
-    heads: Records, blocks: Ragged[Floats], sensors: list[str], groups: list[str],
-    profiles: Sequence[Profile], profile_records: Records, tags: Sequence[Tags | None],
-) -> Digests:  # fmt: skip
+def make_outlines(windows: Windows) -> Digests:
     """Digests with all that the alerts read, but with no curve and no summaries."""
+    heads, blocks, sensors, groups, tags, profiles, profile_records = windows
     rows, figures = np.zeros(len(heads), DIGEST), np.empty((len(heads), _FIGURES))
-    numbers, curves = new_ragged(np.empty(0)), new_ragged(np.empty((0, 2)))
-    _estimate(heads, blocks, profile_records, rows, figures, numbers, curves, new_scratch(), True)
+    _estimate(heads, blocks, profile_records, _Made(rows, figures), new_scratch(), True)
     evidence = _evidence(heads, blocks, profile_records, rows)
     used, rows["profile"] = np.unique(rows["profile"], return_inverse=True)
     own, corners, summaries = [profiles[number] for number in used], np.empty((0, 2)), np.empty(0, SUB_WINDOW)
-    return Digests(sensors, groups, own, rows, corners, summaries, evidence, list(tags))
+    return Digests(sensors, groups, own, rows, corners, summaries, evidence, tags)
 
 
 def _single(
