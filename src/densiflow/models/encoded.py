@@ -38,6 +38,8 @@ class Encoded(Generic[R]):
         cls, kind: type[R], keys: list[str], groups: list[str], gauges: Floats, /, **fields: Column
     ) -> Self:
         """From a column for each other field of the kind."""
+        if unknown := fields.keys() - kind.__struct_fields__:
+            raise TypeError(f"{kind.__name__} has no field {min(unknown)}")
         fields |= {"schema": np.full(len(keys), SCHEMA), "sensor": keys, "group": groups}
         in_order = {name: fields[name] for name in kind.__struct_fields__}
         return cls(kind, keys, groups, gauges, json_rows(in_order))

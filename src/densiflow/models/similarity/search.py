@@ -6,6 +6,7 @@ exactly only while its bounds leave it a chance, so the result is that of scorin
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,25 @@ _STRIDE = 64
 
 WASSERSTEIN, PEER, RELATIVE, ABSOLUTE, RISE, FALL = range(6)
 FIELDS = 6
+
+
+class _Index(NamedTuple):
+    """A group's curves by place."""
+
+    order: Ints
+    """The curve at each place."""
+    sums: Floats
+    fine: Floats
+    """The sketches, by curve."""
+    coarse: Floats
+    bounds: Floats
+    """The least that each can be from the curve whose peers are sought."""
+
+
+class _Scoring(NamedTuple):
+    period: float
+    found: Floats
+    scratch: Floats
 
 
 def all_distances(curves: list[Floats], period: float) -> Floats:
@@ -69,26 +89,18 @@ def nearest(curves: Ragged[Floats], fine: Floats, period: float, found: Floats) 
         sums[place] = unordered[order[place]]
     coarse, scratch = _coarse_sketches(fine, order), scratch_for(curves)
     bounds, waiting = np.empty(len(order)), np.empty(len(order), np.int64)
+    index = _Index(order, sums, fine, coarse, bounds)
+    scoring = _Scoring(period, found, scratch)
     for place in range(len(order)):
         curve, best = order[place], found[order[place]]
-        low, high = _shortlist(order, sums, fine, coarse, place, bounds, best)
+        own, (low, high) = peek(curves, curve), _shortlist(index, place, best)
         for entry in best:
             other = int(entry[PEER])
             bounds[other] = math.inf
-            _fill(
-                peek(curves, curve),
-                peek(curves, order[other]),
-                curve,
-                order[other],
-                period,
-                found,
-                scratch,
-                entry,
-                math.inf,
-            )
+            _fill(scoring, own, peek(curves, order[other]), curve, order[other], entry, math.inf)
         worst = _worst(best)
         limit = best[worst, WASSERSTEIN]
-        candidates = _candidates(order, sums, fine, coarse, place, bounds, low, high, limit, waiting)
+        candidates = _candidates(index, place, low, high, limit, waiting)
         for _ in range(min(candidates, EXTRA_SCORES)):
             other = waiting[0]
             for k in range(1, candidates):
@@ -97,17 +109,7 @@ def nearest(curves: Ragged[Floats], fine: Floats, period: float, found: Floats) 
             if bounds[other] >= limit:
                 break
             bounds[other] = math.inf
-            _fill(
-                peek(curves, curve),
-                peek(curves, order[other]),
-                curve,
-                order[other],
-                period,
-                found,
-                scratch,
-                best[worst],
-                limit,
-            )
+            _fill(scoring, own, peek(curves, order[other]), curve, order[other], best[worst], limit)
             worst = _worst(best)
             limit = best[worst, WASSERSTEIN]
         _sort(best)
@@ -138,10 +140,9 @@ def _next_stride(sums: Floats, place: int, low: int, high: int, limit: float) ->
 
 
 @jit
-def _shortlist(
-    order: Ints, sums: Floats, fine: Floats, coarse: Floats, place: int, bounds: Floats, best: Floats
-) -> tuple[int, int]:
+def _shortlist(index: _Index, place: int, best: Floats) -> tuple[int, int]:
     """Put into `best` the places with the smallest fine bounds. Returns the range that now has `bounds`."""
+    order, sums, fine, coarse, bounds = index
     bounds[place] = limit = math.inf
     filled = worst = 0
     low, high = place, place + 1
@@ -165,11 +166,9 @@ def _shortlist(
 
 
 @jit
-def _candidates(
-    order: Ints, sums: Floats, fine: Floats, coarse: Floats, place: int, bounds: Floats,
-    low: int, high: int, limit: float, waiting: Ints,
-) -> int:  # fmt: skip
+def _candidates(index: _Index, place: int, low: int, high: int, limit: float, waiting: Ints) -> int:
     """Put into `waiting` the places whose fine bounds are within the limit. Returns how many."""
+    order, sums, fine, coarse, bounds = index
     start, stop = _next_stride(sums, place, low, high, limit)
     while start < stop:
         _coarse_bounds(coarse, place, start, bounds[start:stop])
@@ -195,10 +194,10 @@ def slot_of(found: Floats, curve: int, peer: int) -> int:
 
 @jit
 def _fill(
-    own: Floats, other: Floats, curve: int, peer: int, period: float, found: Floats, scratch: Floats,
-    entry: Floats, limit: float,
-) -> None:  # fmt: skip
+    scoring: _Scoring, own: Floats, other: Floats, curve: int, peer: int, entry: Floats, limit: float
+) -> None:
     """Put the peer's scores into `entry` if it is nearer than `limit`. Its own list may have them."""
+    period, found, scratch = scoring
     slot = slot_of(found, peer, curve)
     if slot >= 0:
         if found[peer, slot, WASSERSTEIN] < limit:
