@@ -16,6 +16,7 @@ import densiflow
 from densiflow.cli.main import app
 from densiflow.config.settings import load_settings
 from densiflow.errors import DensiflowError
+from densiflow.formats.files.feed import FrameFeed
 from densiflow.models.assets import Tags
 from densiflow.models.records import AlertRecord, DensityRecord
 from densiflow.monitoring.sensor_series import SensorSeries
@@ -81,6 +82,18 @@ def test_parquet_and_polars(tmp_path):
     assert table.select("asset, labels").distinct().fetchall() == [("press", {"hall": "7", "site": ODD})]
     frame = densiflow.replay(pl.read_csv(path), labels="hall=room").density
     assert frame["labels"][0].to_list() == [{"key": "hall", "value": "7"}]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "boolean", "object", "category", "polars"])
+def test_a_frames_booleans_are_spelled_as_in_json(dtype):
+    cells = {"time": [T, T], "sensor": ["a", "b"], "value": [1.5, 2.5], "spare": [True, False]}
+    frame = pl.DataFrame(cells) if dtype == "polars" else pd.DataFrame(cells).astype({"spare": dtype})
+    labels = [
+        one.tags.labels
+        for batch in FrameFeed(load_settings(None, {"labels": ["spare"]})).read(frame, T)
+        for one in batch.readings.streams
+    ]
+    assert labels == [(("spare", "true"),), (("spare", "false"),)]
 
 
 def test_alertmanager_the_metrics_and_the_search():

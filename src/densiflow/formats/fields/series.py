@@ -74,20 +74,23 @@ def texts_of(series: Any) -> list[str]:
         texts: list[str] = series.to_numpy(np.float32, na_value=np.nan).astype(str).tolist()
     else:
         cells = series.tolist()
-        texts = _texts(cells) if series.dtype == object else list(map(str, cells))
+        texts = _texts(cells) if series.dtype.kind in "Ob" else list(map(str, cells))
     for at in np.flatnonzero(series.isna()).tolist():
         texts[at] = ""
     return texts
 
 
 def _texts(cells: Iterable[object]) -> list[str]:
-    """A sequence is the samples of an uncertain reading."""
-    return [
-        ""
-        if cell is None
-        else str(np.asarray(cell).tolist() if isinstance(cell, np.ndarray | tuple | list) else cell)
-        for cell in cells
-    ]
+    return [cell if type(cell) is str else _text(cell) for cell in cells]
+
+
+def _text(cell: object) -> str:
+    """A boolean is spelled as in JSON. A sequence is the samples of an uncertain reading."""
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).lower()
+    if isinstance(cell, np.ndarray | tuple | list):
+        return str(np.asarray(cell).tolist())
+    return "" if cell is None else str(cell)
 
 
 def _time_texts(times: NDArray[Any], zoned: bool) -> list[str]:
