@@ -245,6 +245,20 @@ def test_seconds_from_zero_are_not_a_spreadsheets_days(write):
     assert read(write(rows("time,value", lambda n: f"{2000 * n},{n}"))).times == [2000 * n for n in range(40)]
 
 
+@pytest.mark.parametrize("scale", [1, 10**3, 10**6, 10**9])
+@pytest.mark.parametrize("heading", ["gps_time", "GPSTime", "Time (GPS)", "gps_seconds"])
+def test_numbers_under_a_name_that_says_gps_stop_the_run(write, heading, scale):
+    path = write(rows(f"{heading},value", lambda n: f"{(1_167_264_018 + n) * scale},{n}"))
+    assert read(path, **advice(stop(path))[0]).times[0] == pytest.approx(
+        at("2017-01-01T00:00"), abs=1e-3, rel=0
+    )
+    assert read(path, time=heading, **stop(path, time=heading).waiver).times[0] == 1_167_264_018
+
+
+def test_unix_times_from_a_gps_receiver_are_read_if_gps_seconds_would_be_in_the_future(write):
+    assert read(write(["gps_time,value", f"{DAY},1"])).times == [DAY]
+
+
 def test_gps_seconds_with_the_documented_flags(write):
     path = write(["time,value", "1167264018,1"])
     assert read(path, time_step="1s", time_start="1980-01-05T23:59:42Z").times == [at("2017-01-01T00:00")]

@@ -110,9 +110,9 @@ def test_the_repeated_hour_in_either_order_and_format(write, clocks, direction):
 @pytest.mark.parametrize(
     ("days", "first"),
     [
-        (["20/07/24", "21/07/24"], "2024-07-20"),
+        (["20/07/24", "28/07/24"], "2024-07-20"),
         (["98-07-20", "98-07-21"], "1998-07-20"),
-        (["20.07.24", "21.07.24"], "2024-07-20"),
+        (["20.07.24", "28.07.24"], "2024-07-20"),
         (["20.07.24"], None),
         (["24-07-20", "24-07-21"], None),
         (["24.07.20", "24.07.21"], None),
@@ -128,6 +128,21 @@ def test_short_years(write, days, first):
     else:
         with pytest.raises(DensiflowError, match="--date-order"):
             read(path)
+
+
+@pytest.mark.parametrize("clocks", [[""], [" 00:00"], [" 09:00", " 12:00", " 15:00"]])
+@pytest.mark.parametrize("mark", "/.")
+def test_dates_that_may_be_daily_or_yearly_stop_the_run(write, mark, clocks):
+    days = [day.replace("/", mark) for day in ("20/07/24", "21/07/24")]
+    path = write(["time,value", *(f"{day}{clock},1" for day in days for clock in clocks)])
+    firsts = [read(path, **flags).times[0] // 86_400 * 86_400 for flags in advice(stop(path))]
+    assert firsts == [at("2024-07-20T00:00"), at("2020-07-24T00:00")]
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_days_that_run_through_midnight_are_not_years(write, direction):
+    rows = [f"{20 + n // 24}/07/24 {n % 24}:00,1" for n in range(12, 36)][::direction]
+    assert read(write(["time,value", *rows])).times[0] == at("2024-07-20T12:00")
 
 
 @pytest.mark.parametrize("time", [lambda n: f"{T + 60 * n:.0f}", lambda n: f"2024-05-13 10:0{n}"])

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import pairwise
 
-import numpy as np
 from dateutil import parser
 
 from densiflow.formats.files.doubts import Doubt
@@ -45,8 +45,8 @@ _TIME_LIKE = re.compile(
 _ABBREVIATED = re.compile(r"(.{1,60}:\d\d.{0,14}?) (?![AP]M$|UTC$|GMT$)([A-Z]{3,5})")
 _ORDERS = ("dmy", "mdy", "ymd")
 _ENOUGH_PROOFS = 1000
-_WIDER = 20
-"""Read in the wrong order, days become years. Dates spread this much wider are not what was meant."""
+_OVERNIGHT = timedelta(hours=6)
+"""The longest step from one day to the next that shows readings to run on through midnight."""
 UNORDERED = re.compile(r"\s*(?:[a-z]{3,9},?\s+)?(\d\d?)[-/.\s]\s?(\d\d?)[-/.,\s]\s?(\d{1,4})", re.I)
 """A date in which neither a leading year nor a month's name says which number is which."""
 EPOCH_NUMBER = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")
@@ -147,38 +147,45 @@ def _zone(name: str | None, offset_s: int | None) -> timezone | None:
 def find_order(texts: Iterable[str], now: float) -> str:
     """The order that a column's dates prove; else a Doubt."""
     rows: Counter[tuple[str, ...]] = Counter()
-    days: dict[tuple[str, ...], dict[str, int]] = {}
-    example, this_year = "", utc(now + CLOCK_AHEAD_S).year
+    orders: dict[tuple[str, ...], tuple[str, ...]] = {}
+    first: list[str] = []
+    last: dict[tuple[str, ...], str] = {}
     for match in filter(None, map(UNORDERED.match, texts)):
-        example = example or match.string.strip()
-        if (fields := match.groups()) not in days:
-            days[fields] = _day_numbers(fields, this_year)
-        rows[fits := tuple(days[fields])] += 1
+        if (fields := match.groups()) not in orders:
+            orders[fields] = _fitting_orders(fields, utc(now + CLOCK_AHEAD_S).year)
+            first.append(match.string.strip())
+        last[fields] = match.string
+        rows[fits := orders[fields]] += 1
         if len(fits) == 1 and rows[fits] >= _ENOUGH_PROOFS:
             break
     misfits = {order: sum(n for fits, n in rows.items() if fits and order not in fits) for order in _ORDERS}
-    spans = {order: np.ptp([day[order] for day in days.values() if order in day] or [0]) for order in _ORDERS}
-    rival = min("dmy", "mdy", key=lambda order: (misfits[order], spans[order]))
-    if misfits[rival] <= misfits["ymd"] and spans["ymd"] > _WIDER * spans[rival]:
+    # Days that run into each other are not one day of each year.
+    if misfits["dmy"] <= misfits["ymd"] < rows.total() and _pass_midnight([*first, *last.values()]):
         del misfits["ymd"]
     best, second, *_ = sorted(misfits, key=misfits.__getitem__)
     # A single row proves little against very many: it may be mistyped.
     if misfits[second] > 5 * misfits[best] + (rows.total() > 100) or not any(rows):
         return best
     raise Doubt(
-        f"the file does not show whether the day (d), the month (m) or the year (y) comes first in {example}",
+        f"the file does not show whether the day (d), the month (m) or the year (y) comes first "
+        f"in {first[0]}",
         ({"date_order": order} for order in _ORDERS),
     )
 
 
-def _day_numbers(fields: tuple[str, ...], this_year: int) -> dict[str, int]:
-    """By each order that fits, a rough count of days. A year that is yet to come is not put first."""
-    (first, second, third), found = map(int, fields), {}
-    for order, year, month, day in (
-        ("dmy", _year(fields[2]), second, first),
-        ("mdy", _year(fields[2]), first, second),
-        ("ymd", _year(fields[0]), second, third),
-    ):
-        if year and 1 <= month <= 12 and 1 <= day <= 31 and (order != "ymd" or year <= this_year):
-            found[order] = 31 * (12 * year + month) + day
-    return found
+def _fitting_orders(fields: tuple[str, ...], this_year: int) -> tuple[str, ...]:
+    """A year that is yet to come is not put first."""
+    first, second, third = map(int, fields)
+    dates = {
+        "dmy": (_year(fields[2]), second, first),
+        "mdy": (_year(fields[2]), first, second),
+        "ymd": (_year(fields[0]) if _year(fields[0]) <= this_year else 0, second, third),
+    }
+    return tuple(one for one, (year, month, day) in dates.items() if year and 0 < month < 13 and 0 < day < 32)
+
+
+def _pass_midnight(texts: list[str]) -> bool:
+    """Whether, read with the day first, one of these times is late on a day and another early on the next."""
+    dates = (parse_date(without_abbreviation(text)[0], "dmy") for text in texts)
+    times = sorted(date.replace(tzinfo=None) for date in dates if date)
+    return any(one.day != other.day and other - one <= _OVERNIGHT for one, other in pairwise(times))

@@ -22,6 +22,9 @@ _CLOCKS = [
 _SCALES = [
     (parse_seconds(step), (datetime.fromisoformat(day) - EPOCH).total_seconds()) for step, day, _ in _CLOCKS
 ]
+_GPS_START = "1980-01-05T23:59:42Z"
+"""GPS counts the leap seconds that Unix leaves out, which have been 18 since 2017."""
+_STEPS = {"s": "1s", "ms": "1ms", "us": "0.001ms", "ns": "0.000001ms"}
 _YEAR_1990_S, _YEAR_2001_S, _YEAR_2040_S = 6.3e8, 1e9, 2.2e9
 _SMALL_S = 1e8
 """A count of under about three years is taken for the time since something began, and for no date."""
@@ -47,21 +50,25 @@ def is_time_number(cell: str) -> bool:
     return bool(EPOCH_NUMBER.fullmatch(cell) or PACKED_DATE.fullmatch(cell) or other_clocks(cell))
 
 
-def check_counts(cells: list[str], latest_s: float) -> bool:
+def check_counts(cells: list[str], heading: str, latest_s: float) -> bool:
     """Whether the times are small: seconds since some start. A Doubt if they are no Unix times either."""
     counts, cell = list(map(count_of, cells)), cells[len(cells) // 2]
     count = count_of(cell)
     seconds = count / PER_SECOND[unit_of(count)]
-    if _YEAR_2001_S <= seconds <= latest_s:
+    remedies = other_clocks(cell, latest_s)
+    as_gps_s = seconds + datetime.fromisoformat(_GPS_START).timestamp()
+    if gps := "gps" in heading.lower() and seconds > _SMALL_S and as_gps_s <= latest_s:
+        remedies.insert(0, {"time_step": _STEPS[unit_of(count)], "time_start": _GPS_START})
+    elif _YEAR_2001_S <= seconds <= latest_s:
         return False
     # A counter that starts at 0 only passes through the numbers of a spreadsheet's days.
     other = 2 * sum(bool(other_clocks(one, latest_s)) for one in cells) > len(cells)
     settled = len(set(counts)) > 2 and min(counts) > _FAR_FROM_START * max(max(counts) - min(counts), 1)
-    if other or (settled if seconds < _SMALL_S else seconds < _YEAR_2001_S):
+    if gps or other or (settled if seconds < _SMALL_S else seconds < _YEAR_2001_S):
         raise Doubt(
             f"as a Unix time, {cell} lies in {utc(min(seconds, LATEST_S)).year}, so it may count from "
             "another start (--time-start) or in another unit (--time-step), or be a date (--time-format)",
-            other_clocks(cell, latest_s),
+            remedies,
             {"time_unit": unit_of(count)},
         )
     return seconds < _SMALL_S

@@ -50,9 +50,11 @@ class FileReader:
     ) -> None:
         self.content, self._now, self._batches = content, now, batches
         self._roles = roles = Roles(source, content.names)
-        self._clock = TimeColumn(roles.source, partial(content.items, roles.source), now)
+        times = roles.time_columns()
+        headings = [text for at in times for text in (content.names.names[at], *content.units[at : at + 1])]
+        self._clock = TimeColumn(roles.source, partial(content.items, roles.source), now, " ".join(headings))
         self._table = StreamTable()
-        Survey(roles, self._clock, content.remarks, content.units).run(self._items)
+        Survey(roles, self._clock, content.remarks, headings).run(self._items)
         self._clock.rewind(roles.source)
         self.used_tables: set[Tables] = set()
         naming = Naming(settings, roles.source, DEFAULT_GROUP, self.used_tables)

@@ -38,10 +38,12 @@ _Read = Callable[[Source, Collection[str]], Iterator[Items]]
 class Survey:
     """Heeds columns of quality, takes a column of ids or of kinds, and raises a Doubt about the rest."""
 
-    def __init__(self, roles: Roles, clock: TimeColumn, remarks: Sequence[str], units: Sequence[str]) -> None:
-        """`remarks` are the lines around the header, and `units` what those below it say of each column."""
+    def __init__(
+        self, roles: Roles, clock: TimeColumn, remarks: Sequence[str], headings: Sequence[str]
+    ) -> None:
+        """`remarks` are the lines around the header, and `headings` what it says above the time."""
         self._roles, columns, given = roles, roles.columns, roles.given
-        self._clock, self._remarks, self._units = clock, remarks, units
+        self._clock, self._remarks, self._headings = clock, remarks, headings
         self._marks = {} if NONE in given.status else roles.quality_columns()
         free = [] if given.quantity == NONE or given.sensor == "@key" else roles.unused()
         named = [at for at in free if at not in self._marks and self._rank(at) is not None]
@@ -63,7 +65,7 @@ class Survey:
 
     def run(self, items: _Read) -> None:
         roles, columns = self._roles, self._roles.columns
-        self._check_unused_times(times := roles.time_columns())
+        self._check_unused_times(roles.time_columns())
         paths = {at: columns.path(at) for at in (*self._seen, *self._keys)}
         for some in items(roles.source, paths.values()) if paths else ():
             for at, seen in self._seen.items():
@@ -73,8 +75,8 @@ class Survey:
             if self._keys:
                 self._add(some, [some.get(paths[at]) for at in self._keys], self._clock(some)[0])
         if self._zoned:
-            headings = [text for at in times for text in (columns.names[at], *self._units[at : at + 1])]
-            check_zone(headings, self._remarks, sorted(cell for at in self._zones for cell in self._seen[at]))
+            zones = sorted(cell for at in self._zones for cell in self._seen[at])
+            check_zone(self._headings, self._remarks, zones)
         self._check_values()
         for at in self._marks:
             self._heed(at, self._seen[at])

@@ -55,7 +55,9 @@ def _impossible(seconds: float) -> Refusal:
 class TimeColumn:
     """Reads the times of one file, in its order. `items` goes through the file from its start."""
 
-    def __init__(self, source: Source, items: Callable[[], Iterator[Items]], now: float) -> None:
+    def __init__(
+        self, source: Source, items: Callable[[], Iterator[Items]], now: float, heading: str = ""
+    ) -> None:
         self._source, self._items, self._now = source, items, now
         self._clock = TimeReader(source)
         self._step_s, self._start_s = source.time_step, _counter_start_s(source)
@@ -77,9 +79,9 @@ class TimeColumn:
         numeric = list(filter(is_number, self._sample[::step]))
         stated = source.time_step or source.time_unit or source.time_format
         if 2 * len(numeric) > len(first[::step]) and not stated:
-            self._question(numeric)
+            self._question(numeric, heading)
 
-    def _question(self, cells: list[str]) -> None:
+    def _question(self, cells: list[str], heading: str) -> None:
         """Numbers that are unlikely to be epoch times."""
         middle = cells[len(cells) // 2]
         # With ten digits it is an epoch time, unless that is yet to come.
@@ -87,7 +89,7 @@ class TimeColumn:
         if 2 * sum(bool(PACKED_DATE.fullmatch(cell)) for cell in cells) > len(cells) and not epoch:
             self._packed = self.is_local = True
         else:
-            self.is_small = check_counts(cells, self._now + CLOCK_AHEAD_S)
+            self.is_small = check_counts(cells, heading, self._now + CLOCK_AHEAD_S)
 
     def __call__(self, items: Items) -> Times:
         """NaN, with no refusal, throughout a file without times."""
