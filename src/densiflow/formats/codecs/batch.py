@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -118,14 +118,7 @@ class Parsed:
         self.add(list(found), Column(list(found.values())))
 
 
-@dataclass(frozen=True)
-class Codec:
+class Codec(NamedTuple):
     parse: Callable[[MessageBatch], Parsed]
-    open_keys: Callable[[MessageBatch], Column] = methodcaller("keys")
-    """Takes the format's framing off the keys."""
-    read_key: Callable[[Column], Column] | None = None
-    """Turns keys that are still bytes into documents."""
-
-    def keys(self, batch: MessageBatch, *, fields: bool) -> Column:
-        keys = self.open_keys(batch)
-        return self.read_key(keys) if fields and self.read_key else keys
+    keys: Callable[[MessageBatch], Column] = methodcaller("keys")
+    """The keys, without the format's framing."""

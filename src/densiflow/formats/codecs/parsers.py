@@ -8,7 +8,7 @@ from densiflow.formats.codecs.batch import Codec
 from densiflow.formats.codecs.births import Births
 from densiflow.formats.codecs.connect import Envelopes, open_key
 from densiflow.formats.codecs.influx import LineProtocol
-from densiflow.formats.codecs.json_and_numbers import BINARY, Projection, parse_binary, parse_json, parse_text
+from densiflow.formats.codecs.json_and_numbers import BINARY, Projection, parse_binary, parse_text
 from densiflow.formats.codecs.senml import Packs
 from densiflow.formats.fields.memo import Memo
 
@@ -17,18 +17,17 @@ if TYPE_CHECKING:
 
 
 def codec_for(kind: Format, json: Projection, registry: "Registry | None", births: Births) -> Codec:
-    read_key = Memo(lambda key: parse_json(key) if key and isinstance(key, bytes) else key).over
     if kind in REGISTRY_FORMATS:
         assert registry
-        return Codec(partial(registry.parse, json), registry.keys, read_key)
+        return Codec(partial(registry.parse, json), registry.keys)
     if kind == "connect":
         keys = Memo(open_key)
-        return Codec(Envelopes(json).parse, lambda batch: keys.over(batch.keys()), read_key)
+        return Codec(Envelopes(json).parse, lambda batch: keys.over(batch.keys()))
     if kind == "sparkplug":
         from densiflow.formats.codecs.sparkplug import parse_sparkplug
 
         return Codec(partial(parse_sparkplug, births))
     if kind in BINARY:
-        return Codec(partial(parse_binary, kind), read_key=read_key)
+        return Codec(partial(parse_binary, kind))
     parsers = {"json": json.parse, "influx": LineProtocol().parse, "senml": Packs().parse, "text": parse_text}
-    return Codec(parsers[kind], read_key=read_key)
+    return Codec(parsers[kind])

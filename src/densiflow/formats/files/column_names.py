@@ -11,8 +11,7 @@ from densiflow.formats.fields.columns import Column, Instant
 from densiflow.formats.fields.paths import leaves, places
 from densiflow.formats.fields.times import EARLIEST_S, LATEST_S
 from densiflow.formats.fields.vocabulary import name_key
-from densiflow.formats.files.epochs import count_of
-from densiflow.formats.files.numbers import is_number, with_unit
+from densiflow.formats.files.numbers import count_of, is_number, with_unit
 from densiflow.models.records import utc
 from densiflow.models.rejections import shown
 

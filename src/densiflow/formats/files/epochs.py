@@ -6,7 +6,7 @@ from densiflow.config.units import parse_seconds
 from densiflow.formats.fields.times import EPOCH, LATEST_S, PER_SECOND, unit_of
 from densiflow.formats.files.dates import EPOCH_NUMBER, PACKED_DATE
 from densiflow.formats.files.doubts import Doubt, Flags
-from densiflow.formats.files.numbers import number
+from densiflow.formats.files.numbers import count_of
 from densiflow.models.records import utc
 
 _CLOCKS = [
@@ -30,10 +30,6 @@ _SMALL_S = 1e8
 """A count of under about three years is taken for the time since something began, and for no date."""
 _FAR_FROM_START = 100
 """Seconds since something began are seldom so many times as large as the stretch that they cover."""
-
-
-def count_of(cell: str) -> float:
-    return number(cell, ".") or number(cell, ",") or 0.0
 
 
 def other_clocks(cell: str, latest_s: float = _YEAR_2040_S) -> list[Flags]:

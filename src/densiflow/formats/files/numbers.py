@@ -58,6 +58,12 @@ def number(cell: str, decimal: str) -> float | None:
         return None
 
 
+def count_of(cell: str, decimal: str | None = None) -> float:
+    """A time's number, with this decimal mark or else either. NaN if it is none."""
+    found = (number(cell, mark) for mark in decimal or ".,")
+    return next((value for value in found if value is not None), np.nan)
+
+
 def with_unit(cell: str) -> tuple[str, str]:
     """A cell such as 21.0 °C as its number and its unit. Any other is left as it is, with no unit."""
     match = _WITH_UNIT.fullmatch(cell.strip())

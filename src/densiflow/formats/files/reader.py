@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from densiflow.config.settings import Settings
 from densiflow.config.sources import NONE, Source
 from densiflow.config.unused_tables import Tables
@@ -16,11 +18,13 @@ from densiflow.formats.files.column_roles import Roles
 from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.message_lines import DEFAULT_GROUP, LineContent
 from densiflow.formats.files.numbers import is_number
+from densiflow.formats.files.peers import Peers
 from densiflow.formats.files.survey import Survey
 from densiflow.formats.files.tables import TableContent
 from densiflow.formats.files.time_column import TimeColumn
 from densiflow.formats.files.units import is_unit
 from densiflow.formats.messages.mapping import Items, Mapping
+from densiflow.models.arrays import Ints
 from densiflow.models.readings import Decoded
 
 NAMED_AFTER_FILE = "the sensor is named after the file"
@@ -48,14 +52,14 @@ class FileReader:
     def __init__(
         self, content: Content, settings: Settings, source: Source, now: float, batches: int | None = None
     ) -> None:
-        self.content, self._now, self._batches = content, now, batches
-        self._roles = roles = Roles(source, content.names)
+        self.content, self._batches = content, batches
+        self.roles = roles = Roles(source, content.names)
         times = roles.time_columns()
         headings = [text for at in times for text in (content.names.names[at], *content.units[at : at + 1])]
-        self._clock = TimeColumn(roles.source, partial(content.items, roles.source), now, " ".join(headings))
-        self._table = StreamTable()
-        Survey(roles, self._clock, content.remarks, headings).run(self._items)
-        self._clock.rewind(roles.source)
+        self.clock = TimeColumn(roles.source, partial(content.items, roles.source), now, " ".join(headings))
+        self._table, self._numbers = StreamTable(), np.empty(0, np.int64)
+        Survey(roles, self.clock, content.remarks, headings).run(self._items)
+        self.clock.rewind(roles.source)
         self.used_tables: set[Tables] = set()
         naming = Naming(settings, roles.source, DEFAULT_GROUP, self.used_tables)
         wide = source.wide and isinstance(content, TableContent)
@@ -65,43 +69,50 @@ class FileReader:
         return islice(self.content.items(source, also), self._batches)
 
     def __iter__(self) -> Iterator[Decoded]:
-        guessed = dict(self._roles.guessed)
-        if self.content.names.complete and not self._roles.unused():
+        guessed = dict(self.roles.guessed)
+        if self.content.names.complete and not self.roles.unused():
             guessed.pop("value", None)  # No other column could be the value, even if this one never changes.
-        checks = Checks(self._roles.given, guessed)
-        for out, rows in islice(
-            self.content.outcomes(self._roles, self._mapping, self._clock), self._batches
-        ):
-            rejected = sorted((record for _, record in out.rejected), key=lambda record: record.row or 0)
-            checks.add(decoded := Decoded.of(out.readings(self._table.streams, rows), rejected, out.empty))
+        checks = Checks(self.roles.given, guessed)
+        for decoded in islice(self.unchecked(), self._batches):
+            checks.add(decoded)
             yield decoded
-        roles, path = self._roles, self.content.names.path
+        roles, path = self.roles, self.content.names.path
         times: list[Flags] = [{"time": path(at)} for at in roles.possible_times()]
         checks.run(times + [{"value": [path(at)]} for at in roles.measurements()])
         self._check_units()
 
+    def unchecked(self) -> Iterator[Decoded]:
+        for out, rows in self.content.outcomes(self.roles, self._mapping, self.clock):
+            rejected = sorted((record for _, record in out.rejected), key=lambda record: record.row or 0)
+            yield Decoded.of(out.readings(self._table.streams, rows), rejected, out.empty)
+
     def _check_units(self) -> None:
         """A column named `unit` may as well name machines, if one sensor has several and none is known."""
-        path, table = self._roles.guessed.get("unit"), self._table
+        path, table = self.roles.guessed.get("unit"), self._table
         named = [stream for stream, unit in zip(table.streams, table.units, strict=True) if unit]
         units = sorted(set(table.units) - {""})
         known = any(map(is_unit, units)) or set(units) <= set("CFK")
         if path and not known and len(set(named)) < len(named):
             raise Doubt(
                 f"{units[0]} and {units[1]} in the column {path!r} may be sensors or units",
-                [{"sensor": self._roles.joined("sensor", path), "unit": NONE}],
+                [{"sensor": self.roles.joined("sensor", path), "unit": NONE}],
                 {"unit": path},
             )
 
-    def kind(self, stream: int) -> tuple[str, str]:
-        """What the stream must share with its peers: the name of a column that was guessed, and its unit."""
-        return vocabulary.name_key(self._roles.guessed.get("value", "")), self._table.units[stream]
+    def numbers(self, peers: Peers) -> Ints:
+        """Each of its streams' number among the `peers`, to which the new ones are added."""
+        table, known = self._table, len(self._numbers)
+        if known < len(table.streams):
+            column = vocabulary.name_key(self.roles.guessed.get("value", ""))
+            kinds = ((unit, column) for unit in table.units[known:])
+            self._numbers = np.append(self._numbers, list(map(peers.number, table.streams[known:], kinds)))
+        return self._numbers
 
     def notes(self) -> list[str]:
         """Complete once the file has been read."""
-        roles, columns = self._roles, self.content.names
+        roles, columns = self.roles, self.content.names
         notes = [*self.content.notes, *roles.notes, *notes_of_missing_tags(roles.given, self._table.streams)]
-        if self._clock.is_small:
+        if self.clock.is_small:
             notes.append("times are small numbers, read as seconds; --time-step gives another unit")
         words = [at for at in roles.unused() if columns.cells[at] and not columns.mostly(at, is_number)]
         if words and roles.source.wide and roles.given.value == ["value"]:

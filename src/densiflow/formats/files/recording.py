@@ -1,13 +1,11 @@
 """Many files as one supply of readings in time order."""
 
-import struct
-import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Self
+from tempfile import TemporaryFile
 
 import msgspec
 import numpy as np
@@ -16,21 +14,21 @@ from densiflow.config.settings import Settings
 from densiflow.config.unused_tables import Tables, notes_of_unused
 from densiflow.disks import NO_ROOM
 from densiflow.errors import DensiflowError
-from densiflow.formats.fields.streams import in_unit
 from densiflow.formats.files.doubts import Doubt
 from densiflow.formats.files.opening import open_content, rereadable, stem_of
 from densiflow.formats.files.overlaps import Overlaps
+from densiflow.formats.files.peers import Peers
 from densiflow.formats.files.reader import NAMED_AFTER_FILE, Content, FileReader, try_flags
 from densiflow.formats.files.spool import ENTRY, Spool
 from densiflow.formats.files.wild_times import WildTimes
 from densiflow.models.arrays import Ints, Records
 from densiflow.models.limits import ORIGINAL_BYTES
-from densiflow.models.readings import Decoded, Readings, Stream
+from densiflow.models.readings import Decoded, Readings
 from densiflow.models.records import RejectedRecord, utc
 
 _UNTIMED = 1e12
 """A reading without a time is sorted as this plus its number in its sensor, so that sensors take turns."""
-_SIZE = struct.Struct("q")
+_Opener = Callable[[], Content | None]
 
 
 def read_files(paths: Sequence[Path], settings: Settings, now: float) -> "Recording":
@@ -39,15 +37,19 @@ def read_files(paths: Sequence[Path], settings: Settings, now: float) -> "Record
     `now` is the wall clock: it bounds the times, and is the time of readings from files that have none.
     """
     recording = Recording(settings, now)
-    try:
-        recording.load([Path(path) for path in paths])
-    except BaseException:
-        recording.close()
-        raise
+    with ExitStack() as copies, ExitStack() as on_failure:
+        on_failure.push(recording)
+        for path in map(Path, paths):
+            with _blaming(path):
+                stored = copies.enter_context(rereadable(path))
+                recording.add(path, partial(open_content, path, stored, settings, now))
+        recording.finish()
+        on_failure.pop_all()
+    recording.notes = _by_file(recording.noted) + recording.notes
     return recording
 
 
-class Recording:
+class Recording(ExitStack):
     """Iterates over batches: first what is rejected or empty, then the readings and their duplicates by time.
 
     Equal times keep the order of files and rows. A reading's offset is its row.
@@ -55,66 +57,60 @@ class Recording:
     """
 
     def __init__(self, settings: Settings, now: float) -> None:
+        super().__init__()
         self.rows = 0
         """How many readings, rejections and empties the batches hold together."""
         self.notes: list[str] = []
         """What was assumed, for the user to see."""
-        self._settings, self._now = settings, now
-        self._spool, self._strays, self._overlaps = Spool(), WildTimes(), Overlaps()
-        self._files: dict[int, str] = {}
-        self._rejections = tempfile.TemporaryFile()  # noqa: SIM115
+        self.noted: dict[str, list[Path]] = defaultdict(list)
+        """The files that each note of a reader's is about."""
+        self.peers = Peers()
+        self._settings, self._now, self._streams = settings, now, self.peers.streams
+        entries, samples, self._rejections = (self.enter_context(TemporaryFile()) for _ in range(3))  # noqa: SIM115
+        self._spool, self._strays, self._overlaps = Spool(entries, samples), WildTimes(), Overlaps()
+        self._files: list[tuple[Path, _Opener]] = []
+        self._rejection_sizes: list[int] = []
         self._empty = 0
-        self._streams: list[Stream] = []
-        self._numbers: dict[tuple[Stream, tuple[str, str]], int] = {}
         self._counted: set[int] = set()
         self._turns: Counter[int] = Counter()
         self._wild: list[int] = []
         self._used_tables: set[Tables] = set()
 
-    def load(self, paths: list[Path]) -> None:
-        noted: dict[str, list[Path]] = {}
-        with ExitStack() as copies:
-            contents = []
-            for index, path in enumerate(paths):
-                with _blaming(path):
-                    contents.append(copies.enter_context(rereadable(path)))
-                    content = open_content(path, contents[-1], self._settings, self._now)
-                    for note in self._add_file(content, path, index) if content else ["the file is empty"]:
-                        noted.setdefault(note, []).append(path)
-            self._reject_wild(paths, contents)
-        self.notes = [
-            f"{_name(files[0])}{f' and {len(files) - 1} more' * (len(files) > 1)}: {note}"
-            for note, files in noted.items()
-        ]
-        self.notes += self._part_units() + notes_of_unused(self._settings, self._used_tables)
-        by_name = Counter(
-            stem_of(p) for note, files in noted.items() if NAMED_AFTER_FILE in note for p in files
-        )
-        self.notes += [
-            f"{n} files are named {stem}, and are one sensor" for stem, n in by_name.items() if n > 1
-        ]
-
-    def _add_file(self, content: Content, path: Path, index: int) -> list[str]:
-        """Returns its notes."""
+    def add(self, path: Path, opener: _Opener) -> FileReader | None:
+        """Read a file through. It is opened again only to quote the rows whose times are wild."""
+        self._files.append((path, opener))
+        if not (content := opener()):
+            self.noted["the file is empty"].append(path)
+            return None
         source = self._settings.source_for_file(path)
         try:
-            return self._add_readings(FileReader(content, self._settings, source, self._now), path, index)
+            reader = FileReader(content, self._settings, source, self._now)
+            for note in self._add_readings(reader, path):
+                self.noted[note].append(path)
         except Doubt as doubt:
             raise doubt.tried(partial(try_flags, content, self._settings, source, self._now)) from None
+        return reader
 
-    def _add_readings(self, reader: FileReader, path: Path, index: int) -> list[str]:
-        before, untimed, self._files[index] = self.rows, False, _name(path)
-        numbers: list[int] = []
+    def finish(self) -> None:
+        """After the last file."""
+        self._reject_wild()
+        if differing := self.peers.part(self._counted):
+            self.notes.append(
+                f"units or value columns differ, and are kept apart: {', '.join(differing[:8])}"
+            )
+        self.notes += notes_of_unused(self._settings, self._used_tables)
+
+    def _add_readings(self, reader: FileReader, path: Path) -> list[str]:
+        """Returns the file's notes."""
+        before, untimed, index = self.rows, False, len(self._files) - 1
         for decoded in reader:
             readings = decoded.supply
             self.rows += len(decoded.readings) + len(decoded.rejected) + decoded.empty
             self._empty += decoded.empty
             self._reject(decoded.rejected, path)
-            known = range(len(numbers), len(readings.streams))
-            numbers += (self._number(readings.streams[at], reader.kind(at)) for at in known)
             entries = np.empty(len(readings), ENTRY)
             entries["time"], entries["row"], entries["file"] = readings.time, readings.offset, index
-            entries["stream"] = np.array(numbers, np.int64)[readings.stream]
+            entries["stream"] = reader.numbers(self.peers)[readings.stream]
             entries["samples"] = 1 if readings.samples is None else readings.samples
             timeless = np.isnan(readings.time)
             if timeless.any():
@@ -132,31 +128,6 @@ class Recording:
         no_time = "no time was found (see --time), so readings count as made now, in the order of their rows"
         return reader.notes() + [no_time] * untimed + ["the file has no rows"] * (self.rows == before)
 
-    def _number(self, stream: Stream, kind: tuple[str, str]) -> int:
-        number = self._numbers.setdefault((stream, kind), len(self._streams))
-        if number == len(self._streams):
-            self._streams.append(stream)
-        return number
-
-    def _part_units(self) -> list[str]:
-        """Part each group, and each sensor, whose value columns or units differ. Returns notes."""
-        columns, units = ([kind[part] for _, kind in self._numbers] for part in range(2))
-        differing = sorted(self._part(units) | self._part(columns))
-        note = f"units or value columns differ, and are kept apart: {', '.join(differing[:8])}"
-        return [note] if differing else []
-
-    def _part(self, labels: list[str]) -> set[str]:
-        """Takes a label for each stream, and returns those that differ within a group or sensor."""
-        found: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for number in filter(labels.__getitem__, self._counted):
-            found["group", self._streams[number].group].add(labels[number])
-            found["sensor", self._streams[number].sensor].add(labels[number])
-        for number, stream in enumerate(self._streams):
-            mixed = len(found["sensor", stream.sensor]) > 1
-            if mixed or len(found["group", stream.group]) > 1:
-                self._streams[number] = in_unit(stream, labels[number], rename=mixed)
-        return {label for some in found.values() if len(some) > 1 for label in some}
-
     def _take_turns(self, streams: Ints) -> Ints:
         turns = []
         for stream in streams.tolist():
@@ -168,10 +139,9 @@ class Recording:
         for record in records:
             record.file = _name(path)
         if records:
-            data = msgspec.msgpack.encode(records)
-            self._rejections.write(_SIZE.pack(len(data)) + data)
+            self._rejection_sizes.append(self._rejections.write(msgspec.msgpack.encode(records)))
 
-    def _reject_wild(self, paths: list[Path], contents: list[Path]) -> None:
+    def _reject_wild(self) -> None:
         rules = self._settings.rules(live=False)
 
         def window_s(stream: int) -> float:
@@ -195,20 +165,23 @@ class Recording:
             by_file.setdefault(int(entry["file"]), []).append(record)
             self._wild.append(int(entry["arrival"]))
         for index, records in by_file.items():
-            with _blaming(paths[index]):
-                reader = open_content(paths[index], contents[index], self._settings, self._now)
-                originals = reader.originals({record.row or 0 for record in records}) if reader else {}
+            path, opener = self._files[index]
+            with _blaming(path):
+                originals = (
+                    content.originals({record.row or 0 for record in records})
+                    if (content := opener())
+                    else {}
+                )
             for record in records:
                 record.original = originals.get(record.row or 0, b"")[:ORIGINAL_BYTES]
-            self._reject(records, paths[index])
+            self._reject(records, path)
 
     def __iter__(self) -> Iterator[Decoded]:
         nothing = self._readings(np.empty(0, ENTRY))
         if self._empty:
             yield Decoded(nothing, empty=self._empty)
         self._rejections.seek(0)
-        while size := self._rejections.read(_SIZE.size):
-            data = self._rejections.read(*_SIZE.unpack(size))
+        for data in map(self._rejections.read, self._rejection_sizes):
             yield Decoded(nothing, msgspec.msgpack.decode(data, type=list[RejectedRecord]))
         profile, batches = self._settings.rules(live=False).profile, iter(self._spool)
         if self._wild:
@@ -227,7 +200,7 @@ class Recording:
             time=utc(float(entry["time"])),
             reason="duplicate",
             detail=f"an earlier row has the same time and the value {entry['value']:.15g}",
-            file=self._files[int(entry["file"])],
+            file=_name(self._files[entry["file"]][0]),
             row=int(entry["row"]),
         )
 
@@ -242,15 +215,14 @@ class Recording:
             entries["samples"].copy() if len(values) > len(entries) else None,
         )
 
-    def close(self) -> None:
-        self._spool.close()
-        self._rejections.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def _by_file(noted: dict[str, list[Path]]) -> list[str]:
+    notes = [
+        f"{_name(files[0])}{f' and {len(files) - 1} more' * (len(files) > 1)}: {note}"
+        for note, files in noted.items()
+    ]
+    stems = Counter(stem_of(p) for note, files in noted.items() if NAMED_AFTER_FILE in note for p in files)
+    return notes + [f"{n} files are named {stem}, and are one sensor" for stem, n in stems.items() if n > 1]
 
 
 def _name(path: Path) -> str:

@@ -6,9 +6,9 @@ time, and for time-ordered input not on its size.
 """
 
 import os
-import tempfile
 from array import array
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
 
@@ -30,21 +30,17 @@ BATCH = 32_768
 
 
 class Spool:
-    """Add everything first; then read, as often as needed. The files vanish with the process."""
+    """Add everything first; then read, as often as needed."""
 
-    def __init__(self) -> None:
-        self._entries = tempfile.TemporaryFile()  # noqa: SIM115
-        self._samples = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(self, entries: BinaryIO, samples: BinaryIO) -> None:
+        self._entries, self._samples = entries, samples
         self._first_times = array("d")
         self._first_arrivals = array("q")
         self._bounds = array("q", [0])
 
-    def __len__(self) -> int:
-        return self._bounds[-1]
-
     def add(self, entries: Records, values: Floats) -> None:
         """Fills in `arrival` and `value`. `values` has the entries' samples side by side."""
-        start = len(self)
+        start = self._bounds[-1]
         entries["arrival"] = np.arange(start, start + len(entries))
         if len(values) == len(entries):
             entries["value"] = values
@@ -88,10 +84,6 @@ class Spool:
             self._samples.seek(int(entries["value"][at]) * 8)
             values[ends[at] - size : ends[at]] = np.frombuffer(self._samples.read(size * 8))
         return values
-
-    def close(self) -> None:
-        self._entries.close()
-        self._samples.close()
 
 
 def _in_order(parts: list[Records]) -> Records:

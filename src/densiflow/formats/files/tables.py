@@ -66,8 +66,8 @@ class TableContent:
             yield out, packed(chunk.rows, np.int64)
 
     def originals(self, rows: Collection[int]) -> dict[int, bytes]:
-        pairs = (p for chunk in self.table.chunks() for p in zip(chunk.rows, chunk.originals, strict=True))
-        return {row: as_bytes(text) for row, text in pairs if row in rows}
+        found = ((chunk, at, row) for chunk in self.table.chunks() for at, row in enumerate(chunk.rows))
+        return {row: as_bytes(chunk.originals[at]) for chunk, at, row in found if row in rows}
 
     def _value_cells(self) -> Iterator[tuple[int, str]]:
         positions = list(self.columns.values())
@@ -121,9 +121,6 @@ class _Rows:
     def __init__(self, content: TableContent, chunk: Chunk, source: Source) -> None:
         self._content, self._chunk, self._source = content, chunk, source
         self.position, self.width = np.arange(len(chunk.rows)), len(content.columns)
-
-    def row(self, at: int) -> int:
-        return self._chunk.rows[at]
 
     def get(self, path: str) -> Column:
         return self._content.column(self._chunk, path, self._source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import islice
@@ -24,7 +25,7 @@ from densiflow.formats.files.dates import (
 )
 from densiflow.formats.files.doubts import Doubt
 from densiflow.formats.files.epochs import check_counts
-from densiflow.formats.files.numbers import MARKS, is_number, number
+from densiflow.formats.files.numbers import MARKS, count_of, is_number
 from densiflow.formats.messages.mapping import Items, Times, name_paths
 from densiflow.models.arrays import Floats
 from densiflow.models.limits import CLOCK_AHEAD_S
@@ -52,18 +53,27 @@ def _impossible(seconds: float) -> Refusal:
     return Refusal("bad_time", "the time is outside the years 1 to 9999")
 
 
+@dataclass
+class Learnt:
+    """What the rows so far have shown."""
+
+    order: str | None
+    """Of day, month and year."""
+    passes: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """By sensor, how far it has come through an hour that repeats."""
+
+
 class TimeColumn:
     """Reads the times of one file, in its order. `items` goes through the file from its start."""
 
     def __init__(
         self, source: Source, items: Callable[[], Iterator[Items]], now: float, heading: str = ""
     ) -> None:
-        self._source, self._items, self._now = source, items, now
+        self._source, self._items, self.now = source, items, now
         self._clock = TimeReader(source)
         self._step_s, self._start_s = source.time_step, _counter_start_s(source)
-        self._order: str | None = source.date_order
         self._decimal = MARKS[source.decimal]
-        self._passes: dict[object, tuple[float, int]] = {}
+        self.learnt = Learnt(source.date_order)
         self._known = Memo(self._meanings)
         self._packed = self.is_small = False
         first = [time for some in islice(items(), 2) for time in some.get(source.time).tolist()[:_SAMPLE]]
@@ -85,11 +95,11 @@ class TimeColumn:
         """Numbers that are unlikely to be epoch times."""
         middle = cells[len(cells) // 2]
         # With ten digits it is an epoch time, unless that is yet to come.
-        epoch = len(middle) == 10 and self._number(middle) <= self._now + CLOCK_AHEAD_S
+        epoch = len(middle) == 10 and count_of(middle) <= self.now + CLOCK_AHEAD_S
         if 2 * sum(bool(PACKED_DATE.fullmatch(cell)) for cell in cells) > len(cells) and not epoch:
             self._packed = self.is_local = True
         else:
-            self.is_small = check_counts(cells, heading, self._now + CLOCK_AHEAD_S)
+            self.is_small = check_counts(cells, heading, self.now + CLOCK_AHEAD_S)
 
     def __call__(self, items: Items) -> Times:
         """NaN, with no refusal, throughout a file without times."""
@@ -109,21 +119,21 @@ class TimeColumn:
                 seconds[at] = self._repeated_hour(str([names[at] for names in owners]), *found)
             else:
                 seconds[at] = found[0]
-        for at in np.flatnonzero((seconds < EARLIEST_S) | (seconds > self._now + CLOCK_AHEAD_S)).tolist():
+        for at in np.flatnonzero((seconds < EARLIEST_S) | (seconds > self.now + CLOCK_AHEAD_S)).tolist():
             refusals[at] = _impossible(seconds[at])
         return seconds, refusals
 
     def rewind(self, source: Source) -> None:
         """Before the file is read again, with the sensors that `source` now names."""
-        self._source, self._passes = source, {}
+        self._source, self.learnt.passes = source, {}
 
     def _repeated_hour(self, owner: str, first: float, second: float) -> float:
         """When clocks go back, a sensor's second pass through the hour begins where its time turns round."""
         sign, hour = -1 if self._newest_first else 1, second - first
-        latest, count = self._passes.get(owner, (np.inf, 0))
+        latest, count = self.learnt.passes.get(owner, (np.inf, 0))
         count = count if abs(first - latest) < hour else 0
         turned = count < 0 or (count > 0 and sign * first < sign * latest)
-        self._passes[owner] = first, -1 if turned else count + 1
+        self.learnt.passes[owner] = first, -1 if turned else count + 1
         again = turned or (count == 1 and first == latest)
         return second if again != self._newest_first else first
 
@@ -148,10 +158,6 @@ class TimeColumn:
             return self._start_s + numbers * self._step_s
         return epoch_seconds(numbers, self._clock.unit)
 
-    def _number(self, text: str) -> float:
-        found = (number(text, mark) for mark in self._decimal or ".,")
-        return next((value for value in found if value is not None), np.nan)
-
     def _meanings(self, time: str | Instant) -> tuple[float, float]:
         """The earliest and the latest moment that it can mean. Raises Refusal."""
         if isinstance(time, Instant):
@@ -159,7 +165,7 @@ class TimeColumn:
         if not (text := time.strip()):
             raise Refusal("bad_time", "the time is empty")
         if self._step_s:
-            if np.isnan(steps := self._number(text)):
+            if np.isnan(steps := count_of(text, self._decimal)):
                 raise Refusal("bad_time", f"the time is {shown(text)}, not a number of steps")
             return (self._start_s + steps * self._step_s,) * 2
         read: object = text
@@ -167,11 +173,11 @@ class TimeColumn:
         if self._packed:
             read = f"{text[:8]}T{text[8:] or '00'}"
         elif not self._clock.spelling:
-            if not self._order and UNORDERED.match(spelled):
+            if not self.learnt.order and UNORDERED.match(spelled):
                 times = (time for items in self._items() for time in items.get(self._source.time).tolist())
-                self._order = find_order((time for time in times if type(time) is str), self._now)
-            date = parse_date(spelled, self._order or "dmy")
-            read = date or (self._number(text) if is_number(text) else text)
+                self.learnt.order = find_order((time for time in times if type(time) is str), self.now)
+            date = parse_date(spelled, self.learnt.order or "dmy")
+            read = date or (count_of(text, self._decimal) if is_number(text) else text)
         try:
             first, second = sorted(self._clock.meanings(read))
         except Refusal:

@@ -10,13 +10,13 @@ import numpy as np
 from densiflow.config.settings import Settings
 from densiflow.config.sources import Source
 from densiflow.formats.codecs.batch import Codec, MessageBatch, Parsed
-from densiflow.formats.codecs.json_and_numbers import Projection
+from densiflow.formats.codecs.json_and_numbers import Projection, parse_json
 from densiflow.formats.fields import published
 from densiflow.formats.fields.columns import MISSING, Column, Constant
 from densiflow.formats.fields.memo import Memo, name_test
 from densiflow.formats.fields.paths import Message, Places, follow, places, plain_paths
 from densiflow.formats.fields.values import Screen
-from densiflow.formats.messages.mapping import Items, Mapping, Outcome, Times, Values
+from densiflow.formats.messages.mapping import Items, Mapping, Outcome, Times, Values, name_paths
 from densiflow.models.limits import MESSAGE_BYTES, ORIGINAL_BYTES
 from densiflow.models.records import RejectedRecord
 from densiflow.models.rejections import Refusal
@@ -25,12 +25,18 @@ from densiflow.models.rejections import Refusal
 def projection(settings: Settings, source: Source, also: Collection[str] = ()) -> Projection:
     """The fields that the source's paths can reach. Those of `also` are needed as they are written."""
     layers = [source, *settings.quantities.values(), *settings.groups.values()]
-    named = [source.sensor, *source.number_paths().values(), source.time, source.group, source.quantity]
-    named += [source.unit, *source.status, *source.where, *source.tag_paths(), *also]
+    named = [*_role_paths(source), *source.number_paths().values(), *also]
     named += [published.FIELD] * source.is_default_form
-    named += [path for layer in layers for path in layer.unless]
-    paths = [part for path in named if path for part in plain_paths(path)]
+    paths = _plain(named + [path for layer in layers for path in layer.unless])
     return Projection(paths, source.each, [source.time] if paths.count(source.time) == 1 else [])
+
+
+def _role_paths(source: Source) -> list[str | None]:
+    return [*name_paths(source), source.time, *source.status, *source.where, *source.tag_paths()]
+
+
+def _plain(paths: list[str | None]) -> list[str]:
+    return [part for path in paths if path for part in plain_paths(path)]
 
 
 def with_originals(out: Outcome, messages: Sequence[Message]) -> list[tuple[int, RejectedRecord]]:
@@ -51,27 +57,21 @@ class Documents:
         self.source, self._codec = source, codec
         self.number_paths = source.number_paths()
         self._rows = any(path.isdecimal() for path in source.number_paths().values())
-        taken = [source.time, source.sensor, source.group, source.quantity, source.unit, *source.status]
-        taken += source.tag_paths()
-        self._taken = {
-            part for path in [*taken, *source.unless, *source.where] if path for part in plain_paths(path)
-        }
+        self._taken = set(_plain([*_role_paths(source), *source.unless]))
         self.is_state = Screen.of(source).is_state
+        self._parsed_key = Memo(lambda key: parse_json(key) if key and isinstance(key, bytes) else key)
         self._wanted: dict[str, Memo] = {}
 
     def read(self, batch: MessageBatch, mapping: Mapping, times: Callable[[Items], Times]) -> Outcome:
         """Each message gives at least one reading, rejection or empty. Raises only TemporaryError."""
         parsed, out = self._parse(batch), Outcome()
         seen = np.zeros(len(batch.messages), np.bool_)
+        for position, refusal in self._not_left_out(batch, parsed.refused, mapping):
+            seen[position] = True
+            out.refuse(position, refusal)
         for items in self._items(batch, parsed):
             seen[items.position] = True
             mapping.read(items, times, out)
-        if parsed.refused:
-            refused = Outcome()
-            for position, refusal in self._not_left_out(batch, parsed.refused, mapping):
-                seen[position] = True
-                refused.refuse(position, refusal)
-            out.rejected[:0] = refused.rejected
         if parsed.empty:
             seen[parsed.empty] = True
         out.empty += len(parsed.empty) + len(seen) - int(np.count_nonzero(seen))
@@ -103,17 +103,17 @@ class Documents:
         for position, documents in parsed.parts:
             for found in places(position, documents, self.source.each, rows=self._rows):
                 if len(found.position):
-                    yield _Items(self, batch, found, record)
+                    yield _Items(self, found, record)
 
     def _not_left_out(
         self, batch: MessageBatch, refused: list[tuple[int, Refusal]], mapping: Mapping
     ) -> list[tuple[int, Refusal]]:
         """`sensor_pattern` may exclude an unreadable message by its key, header or topic alone."""
-        if not self.source.sensor_pattern:
+        if not (refused and self.source.sensor_pattern):
             return refused
         position = np.array([position for position, _ in refused])
         (found,) = places(position, Constant(None, len(position)), None)
-        sensors = mapping.names(_Items(self, batch, found, partial(self._record, batch)))[0].tolist()
+        sensors = mapping.names(_Items(self, found, partial(self._record, batch)))[0].tolist()
         return [
             pair for pair, sensor in zip(refused, sensors, strict=True) if not mapping.is_left_out(sensor)
         ]
@@ -124,9 +124,10 @@ class Documents:
             return Column([v.decode(errors="surrogateescape") if v else MISSING for v in batch.header(rest)])
         if place != "@key":
             return Constant(batch.topic if place == "@topic" else None, len(batch.messages))
-        keys = self._codec.keys(batch, fields=bool(rest))
-        found = follow(keys, rest.split(".") if rest else [])
-        if rest and Refusal in set(map(type, keys.tolist())):
+        if not rest:
+            return self._codec.keys(batch)
+        found = follow(keys := self._parsed_key.over(self._codec.keys(batch)), rest.split("."))
+        if Refusal in set(map(type, keys.tolist())):
             pairs = zip(keys.tolist(), found.tolist(), strict=True)
             return Column([key if type(key) is Refusal else value for key, value in pairs])
         return found
@@ -143,15 +144,9 @@ class Documents:
 class _Items:
     width = 1
 
-    def __init__(
-        self, documents: Documents, batch: MessageBatch, found: Places, record: Callable[[str], Column]
-    ) -> None:
+    def __init__(self, documents: Documents, found: Places, record: Callable[[str], Column]) -> None:
         self._documents, self._found, self._record = documents, found, record
         self.position, self.optional = found.position, not found.name.absent
-        self._messages = batch.messages
-
-    def row(self, at: int) -> int:
-        return self._messages[int(self.position[at])].offset
 
     def get(self, path: str) -> Column:
         return self._found.get(path, self._record)

@@ -56,12 +56,9 @@ class Outcome:
     def refuse(self, position: int, refusal: Refusal) -> None:
         self.rejected.append((position, RejectedRecord(reason=refusal.reason, detail=refusal.detail)))
 
-    def in_order(self) -> Accepted:
-        return _in_order(self.accepted)
-
     def readings(self, streams: Sequence[Stream], offsets: Ints) -> Readings:
         """In the order of their messages. `offsets` is by position."""
-        position, stream, time, value, lists = self.in_order()
+        position, stream, time, value, lists = _in_order(self.accepted)
         if lists is None:
             return Readings(streams, stream, time, offsets[position], value)
         parts = [some or [one] for some, one in zip(lists, value.tolist(), strict=True)]
