@@ -126,3 +126,12 @@ def test_later_frames_are_read_as_the_first_was_and_a_new_unit_is_kept_apart():
         monitor.feed(frame(2, "°C").drop(columns="temp"))
     monitor.feed(frame(50, "°F"))
     assert monitor.flush().density.groupby("sensor")["mean"].last().to_dict() == {"a": 21, "a/°F": 70.5}
+
+
+def test_units_that_differ_within_a_later_frame_are_named_as_replay_names_them():
+    frame = pd.DataFrame(
+        {"sensor": list("abb"), "time": 1.7e9 + np.arange(3), "value": [1, 2, 3], "unit": ["°C", "°C", "°F"]}
+    )
+    (monitor := Monitor()).feed(frame[:1])
+    monitor.feed(frame[1:])
+    assert set(monitor.flush().density["sensor"]) == {"a", "b/°C", "b/°F"}

@@ -255,6 +255,12 @@ def test_numbers_under_a_name_that_says_gps_stop_the_run(write, heading, scale):
     assert read(path, time=heading, **stop(path, time=heading).waiver).times[0] == 1_167_264_018
 
 
+def test_a_field_whose_path_says_gps_stops_the_run(write):
+    path = write([json.dumps({"gps": {"time": 1_167_264_018}, "value": 1})], "a.jsonl")
+    (flags,) = advice(stop(path, time="gps.time"))
+    assert read(path, time="gps.time", **flags).times == [at("2017-01-01T00:00")]
+
+
 def test_unix_times_from_a_gps_receiver_are_read_if_gps_seconds_would_be_in_the_future(write):
     assert read(write(["gps_time,value", f"{DAY},1"])).times == [DAY]
 
