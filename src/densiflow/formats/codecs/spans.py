@@ -18,8 +18,26 @@ def distinct(
 ) -> Taken:
     """The spans as a column, with each distinct one made into a Python object once."""
     joined, numbers = payloads.joined, defaultdict[bytes, int](count().__next__)
-    codes = [numbers[joined[a:b]] for a, b in zip(start.tolist(), end.tolist(), strict=True)]
-    return Taken(Column(list(map(convert, numbers) if convert else numbers)), packed(codes, np.int64))
+    firsts, runs = _runs(payloads.buffer, np.ascontiguousarray(start), np.ascontiguousarray(end))
+    spans = zip(start[firsts].tolist(), end[firsts].tolist(), strict=True)
+    codes = packed([numbers[joined[a:b]] for a, b in spans], np.int64)
+    return Taken(Column(list(map(convert, numbers) if convert else numbers)), codes[runs])
+
+
+@jit
+def _runs(buffer: Bytes, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """Of runs of equal spans: the first span of each, and each span's run. Frames and tags seldom change."""
+    firsts, runs, found = np.empty(len(start), np.int64), np.empty(len(start), np.int64), 0
+    for i in range(len(start)):
+        left = end[i] - start[i]
+        same = i > 0 and left == end[i - 1] - start[i - 1]
+        while same and left > 0:
+            left -= 1
+            same = buffer[start[i] + left] == buffer[start[i - 1] + left]
+        if not same:
+            firsts[found], found = i, found + 1
+        runs[i] = found - 1
+    return firsts[:found], runs
 
 
 def as_text(data: bytes) -> str:
