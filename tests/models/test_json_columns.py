@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from densiflow.models.encoded import time_column
+from densiflow.models.encoded import Encoded, time_column
 from densiflow.models.json_columns import Lists, json_rows
-from densiflow.models.records import time_text, utc
+from densiflow.models.records import GroupRecord, time_text, utc
 
 numbers = st.floats(allow_nan=False, allow_infinity=False)
 items = st.fixed_dictionaries({"name": st.text(), "values": st.lists(numbers, max_size=3)})
@@ -57,3 +57,8 @@ def test_a_time_is_written_as_a_single_record_has_it(seconds):
 def test_a_column_of_another_length_is_refused(column):
     with pytest.raises(ValueError, match=r"longer|shorter"):
         json_rows({"a": np.zeros(2), "b": column})
+
+
+def test_a_column_for_a_field_that_the_record_lacks_is_refused():
+    with pytest.raises(TypeError, match="GroupRecord has no field skew"):
+        Encoded.of(GroupRecord, [], [], np.empty(0), skew=[])

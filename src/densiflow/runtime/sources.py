@@ -105,7 +105,9 @@ class Sources:
         prompt = self._watermarks.is_prompt(origin, progress, keyed, self._clock.time())
         packs = self._sender.send(self._log, router.route(origin, decoded, batch.epoch, prompt=prompt))
         if waits := len(readings) > 0 and not prompt:
-            self._watermarks.wait(origin, batch.stop, readings, progress, self._clock.monotonic())
+            self._watermarks.wait(
+                origin, batch.stop, readings, progress, self._clock.monotonic(), keyed=keyed
+            )
         self._move_past(batch, packs, progress if len(readings) else None, waits)
 
     def _move_past(self, batch: Batch, packs: Receipt, progress: float | None, waits: bool) -> None:

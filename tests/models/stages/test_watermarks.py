@@ -93,3 +93,15 @@ def test_an_upload_over_many_partitions_fills_history(order):
     rig.stage.conclude(NOW, rig)
     counts = {one.window_end: one.count for one in rig.history if one.sensor == "s0"}
     assert (sum(counts.values()), rig.rejected) == (1500, [])
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+def test_live_batches_with_keys_stop_waiting_after_a_backlog_although_its_last_batch_still_waits(keyed):
+    marks, origin = two_partitions(), Origin(*FAST)
+    marks.note_ends({SLOW: 1, FAST: 1}, 1.0)
+    marks.wait(origin, 2, readings_of(STREAMS, [0], [T + 1], [1.0]), T + 1, 2.0, keyed=keyed)
+    marks.release(2.0)
+    assert marks.is_waiting
+    assert marks.is_prompt(origin, T + 2, keyed=True, wall_s=T + 2) == keyed
+    assert not marks.is_prompt(origin, T + 2, keyed=False, wall_s=T + 2)
+    assert not marks.is_prompt(origin, T + 2, keyed=True, wall_s=T + 3600)

@@ -27,6 +27,7 @@ import numpy as np
 
 from densiflow.models.arrays import Floats, Ints
 from densiflow.models.jit import jit
+from densiflow.models.lag import LIVE_S
 from densiflow.models.readings import Origin, Readings
 from densiflow.models.stages.route import Due
 
@@ -37,8 +38,6 @@ BUDGET, _LEAST_SHARE = 300_000, 1000
 _MOST_SHARES = 3
 """A batch waits no longer once so many shares, in as many batches, have followed it. Only wrong clocks and
 times that start over get there."""
-LIVE_S = 60.0
-"""Progress that is this near to the wall clock is live."""
 _BEHIND_S = 3.0
 """A partition has a backlog if it has not reached an end that was measured this long ago."""
 _UNANSWERED_S = 30.0
@@ -76,6 +75,7 @@ class _Batch:
     progress: float
     latest: float
     routed_at: float
+    keyed: bool
     released_to: float = -math.inf
 
 
@@ -133,13 +133,26 @@ class Watermarks:
             self._move(source, source.position, source.time, asked_at)
 
     def is_prompt(self, origin: Origin, progress: float, keyed: bool, wall_s: float) -> bool:
-        """Whether a batch need not wait: its keys keep its sensors to it, and all the input is live."""
-        is_live = min(progress, self._backlog_at) >= wall_s - LIVE_S
-        return keyed and is_live and not self._waiting[origin.topic, origin.partition]
+        """Whether a batch need not wait: its keys keep its sensors to it, and all the input is live.
 
-    def wait(self, origin: Origin, stop: int, readings: Readings, progress: float, now: float) -> None:
+        It takes along the earlier batches of its partition, so those must have keys too.
+        """
+        is_live = min(progress, self._backlog_at) >= wall_s - LIVE_S
+        waiting = self._waiting[origin.topic, origin.partition]
+        return keyed and is_live and all(batch.keyed for batch in waiting)
+
+    def wait(
+        self,
+        origin: Origin,
+        stop: int,
+        readings: Readings,
+        progress: float,
+        now: float,
+        *,
+        keyed: bool = False,
+    ) -> None:
         """The packs of a batch that is not prompt were sent. It ends at the offset `stop`."""
-        batch = _Batch(origin, stop, len(readings.value), progress, float(readings.time.max()), now)
+        batch = _Batch(origin, stop, len(readings.value), progress, float(readings.time.max()), now, keyed)
         self._waiting[origin.topic, origin.partition].append(batch)
 
     def move(self, partition: Partition, position: int, progress: float | None, now: float) -> float:
