@@ -9,8 +9,10 @@ import pytest
 from faust.types import TP
 
 from densiflow.kafka.offsets import Position
+from densiflow.kafka.topics import Topics
 from densiflow.runtime.backlog import Backlog
 from densiflow.runtime.client.cursor import Cursor
+from densiflow.runtime.state.checkpoints import LoadedPartition
 
 SOURCE, LOG = TP("in", 0), TP("app-readings", 0)
 
@@ -41,3 +43,11 @@ def test_the_lag_of_a_fleet_that_stands_still_is_unknown_until_it_moves():
     found = lags(lambda now: now if now >= 200 else min(now, 110))
     assert found[5:11] == [0, 2, 4, 6, 8, math.inf]
     assert found[49:51] == [math.inf, 0]
+
+
+def test_a_timer_that_could_not_run_is_told_that_the_lag_is_unknown():
+    contents = Mock(formats_without_replay=(), tick=Mock(return_value=None))
+    loaded = LoadedPartition("density", 0, "id", {}, lambda *_: contents, Topics("app", 1))
+    for now in (100, 101, 301, 302):
+        loaded.tick(now, 2.0)
+    assert [call.args[1] for call in contents.tick.call_args_list] == [2.0, 2.0, math.inf, 2.0]

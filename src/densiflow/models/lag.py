@@ -7,6 +7,8 @@ from densiflow.models.jit import jit
 
 CAUGHT_UP_S = 5.0
 """A stage with less lag has caught up."""
+STALLED_S = 10.0
+"""After a pause this long, of a stage's timer or of the fleet's reading, Kafka may have been down."""
 LIVE_S = 60.0
 """An event time that is this near to the wall clock is live."""
 

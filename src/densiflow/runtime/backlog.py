@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from faust.types import TP
 
+from densiflow.models.lag import STALLED_S
 from densiflow.runtime.alignment import Alignment
 from densiflow.runtime.client.catalogue import Catalogue
 from densiflow.runtime.client.connection import Connection
 from densiflow.runtime.client.cursor import Cursor, shown
 from densiflow.runtime.client.group import Group
 
-_STALLED_S = 10.0
-"""A fleet that has passed no measured end for this long has an unknown lag. Kafka may be down."""
 _ENDS_KEPT = 150
 """That is five minutes of measurements. A longer lag is unknown too."""
 _HELD = "reading past an open transaction"
@@ -66,7 +65,7 @@ class Backlog:
         """
         end = self._cleared_ends.get(cursor.partition, self._last_stable.get(cursor.partition, 0))
         now = self._clock.monotonic()
-        is_known = cursor.position >= end and now - self._advanced_at < _STALLED_S
+        is_known = cursor.position >= end and now - self._advanced_at < STALLED_S
         return now - self._cleared_at if is_known else math.inf
 
     def watermark_of(self, cursor: Cursor) -> float:

@@ -105,3 +105,4 @@ def test_live_batches_with_keys_stop_waiting_after_a_backlog_although_its_last_b
     assert marks.is_prompt(origin, T + 2, keyed=True, wall_s=T + 2) == keyed
     assert not marks.is_prompt(origin, T + 2, keyed=False, wall_s=T + 2)
     assert not marks.is_prompt(origin, T + 2, keyed=True, wall_s=T + 3600)
+    assert not marks.is_prompt(origin, T + 3600, keyed=True, wall_s=T + 3600)  # It would take old ones along.

@@ -203,6 +203,15 @@ def test_a_stage_that_always_lags_measures_silence_up_to_where_it_has_read():
     assert rig.statuses == ["warming", "stale"]
 
 
+def test_a_lag_does_not_count_towards_retention():
+    rig = Rig(silence_s=30, retention_s=600)
+    rig.send([T, T])
+    rig.wait(790, lag_s=200, ticks=79)
+    assert len(rig.stage) == 1
+    rig.wait(20, lag_s=200, ticks=2)
+    assert len(rig.stage) == 0
+
+
 def test_restored_sensors_are_published_again_and_downtime_is_no_silence():
     rig = Rig(silence_s=30, retention_s=DAY)
     rig.send([T, T], sensor="dead")

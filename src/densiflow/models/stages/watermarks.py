@@ -135,10 +135,10 @@ class Watermarks:
     def is_prompt(self, origin: Origin, progress: float, keyed: bool, wall_s: float) -> bool:
         """Whether a batch need not wait: its keys keep its sensors to it, and all the input is live.
 
-        It takes along the earlier batches of its partition, so those must have keys too.
+        It takes along the earlier batches of its partition, so the same must hold for those.
         """
-        is_live = min(progress, self._backlog_at) >= wall_s - LIVE_S
         waiting = self._waiting[origin.topic, origin.partition]
+        is_live = min(progress, self._backlog_at, *(batch.progress for batch in waiting)) >= wall_s - LIVE_S
         return keyed and is_live and all(batch.keyed for batch in waiting)
 
     def wait(

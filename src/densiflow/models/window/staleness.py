@@ -115,7 +115,7 @@ def review(
         silent_s = now - lag_s - head.silent_from_s
         if lag_s == math.inf:
             head.silent_from_s = min(head.silent_from_s + since_s, now)
-        elif silent_s > min(retention_s, head.patience_s) and now - head.heard_s > retention_s:
+        elif silent_s > min(retention_s, head.patience_s) and now - lag_s - head.heard_s > retention_s:
             need = _FORGET
         elif silent_s > head.patience_s and not head.stale:
             need = _STALE

@@ -19,6 +19,7 @@ from faust.types import TP
 from densiflow.errors import IncompatibleStateError, UnreadableRecordError
 from densiflow.kafka.offsets import Position
 from densiflow.kafka.topics import Topics
+from densiflow.models.lag import STALLED_S
 from densiflow.runtime.client.catalogue import NO_TOPIC_ID, are_other_topics
 from densiflow.runtime.client.cursor import Batch, Cursor, shown
 from densiflow.runtime.client.transactions import Write
@@ -57,6 +58,7 @@ class LoadedPartition(Generic[V]):
         self._header = header = _read_header(stored.pop(HEADER_KEY, None), topics.partitions, log_id)
         self._changelog, self._journal = TP(topics.changelog(table), number), Journal(stored)
         self._log_bytes, self._checkpointed_at, self._now = 0, math.nan, 0.0
+        self._ticked_at = math.inf
         self.saving = False
         """While its checkpoint is written on its own, it takes no part in the worker's turns."""
         self.outbox = outbox = Outbox()
@@ -110,9 +112,10 @@ class LoadedPartition(Generic[V]):
         batch.handled()
 
     def tick(self, now: float, lag_s: float) -> None:
-        """Only once `replayed`."""
+        """Only once `replayed`. In an outage no timer runs, since the turn waits for its commit."""
         self._redo(math.inf)
-        self._now = now
+        lag_s = lag_s if now - self._ticked_at < STALLED_S else math.inf
+        self._now = self._ticked_at = now
         if math.isnan(self._checkpointed_at):
             self._checkpointed_at = now
         if decision := self.contents.tick(now, lag_s):
