@@ -18,7 +18,8 @@ def warm_up_decoders(formats: Collection[Format] = ()) -> None:
     iso_seconds(["2020-01-01T00:00:00Z"], TimeReader(Source()))
     decode_all(Payloads([b"{}"]), msgspec.json.Decoder())
     if {"influx", *REGISTRY_FORMATS} & set(formats):
-        distinct(nothing := Payloads([]), *nothing.spans)
+        nothing = Payloads([])
+        distinct(nothing, *nothing.spans)
     if "influx" in formats:
         influx.warm_up()
     if any(kind in REGISTRY_FORMATS for kind in formats):  # Each message's schema says how it is read.
