@@ -129,9 +129,9 @@ def test_a_moment_is_in_history_or_in_the_present_window(app):
 def test_compare_takes_two_sensors_or_one_at_two_times(app):
     two = json.loads(run(app, "compare", "a", "b@c", "--json"))
     assert (two["wasserstein"], two["similar"], two["b"]["sensor"]) == (HOURS - 7, False, "b@c")
-    assert run(app, "compare", "a", "b@c", "--at", "2026-01-02").count("Similar: wasserstein 0,") == 1
+    assert run(app, "compare", "a", "b@c", "--at", "2026-01-02").count("The two are similar.") == 1
     days = ["compare", "a@2026-01-01..2026-01-02", "@2026-01-03..2026-01-04"]
-    assert "Not similar: wasserstein 48," in run(app, *days)
+    assert "Scores: wasserstein 48," in run(app, *days)
     assert json.loads(run(app, *days, "--tolerance", "50", "--json"))["similar"]
 
 
@@ -208,3 +208,29 @@ def test_two_sensors_that_differ_in_spread_alone_are_told_by_their_standard_devi
     assert run(settings, "compare", "noisy", "steady").startswith(
         "noisy has the same mean as steady, and has a standard deviation of 2.9 against 0. The two are diff"
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [
+        ([], "That is more than chance, but small beside the range of their readings."),
+        (["--tolerance", "20"], "That is within the tolerance."),
+        (["--delta", "2"], "Their densities agree to within delta."),
+    ],
+)
+def test_a_gap_between_similar_sensors_is_told_with_the_reason_why_it_does_not_count(broker, flags, ending):
+    """Both are dark for most of the time, so a loss of 24% is small beside their range."""
+    settings, rng = new_app(broker, f"dark-{time.time_ns()}"), np.random.default_rng(0)
+    peaks = rng.uniform(50, 150, (30, 1)) * rng.normal([0.76, 1], 0.002, (30, 2))
+    dark = {"min": 0, "mass": [0.3], "atoms": [(0, 0.7)], "effective_samples": 1}
+    records = [
+        window(name, hour, mean=0.15 * peak, max=peak, edges=[0, peak], **dark)
+        for hour, row in enumerate(peaks.tolist())
+        for name, peak in zip(("weak", "sound"), row, strict=True)
+    ]
+    write(settings, "history", records)
+    words = "compare", "weak", "sound", "--from", "2026-01-01", *flags
+    assert json.loads(run(settings, *words, "--json"))["verdict"] == "similar"
+    told = run(settings, *words)
+    assert told.startswith(f"weak is 24% lower than sound, and moves with it. {ending}\n")
+    assert "similar" not in told.lower()

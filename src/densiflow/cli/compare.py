@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from densiflow.config.settings import Settings
 
 _BOUNDS = ("tolerance", "epsilon", "delta")
-_VERDICTS = {"similar": "Similar", "different": "Not similar", "unknown": "Cannot tell"}
 
 
 @with_settings(KAFKA, ZONE, {name: WINDOWS[name] for name in _BOUNDS})
@@ -45,8 +44,9 @@ def compare(
         settings.active_sources()[0], None, records[0].group, settings.sensor_table(sensor)
     )
     paired = paired_history(settings, *records)
-    scores = judge(*records, paired, Bounds.of(treatment.epsilon, treatment.delta, treatment.tolerance))
-    summary = sentence(*records, scores, paired)
+    bounds = Bounds.of(treatment.epsilon, treatment.delta, treatment.tolerance)
+    scores = judge(*records, paired, bounds)
+    summary = sentence(*records, scores, paired, bounds)
     if json:
         found = {name: value for name, value in asdict(scores).items() if value is not None}
         sides = {side: msgspec.Raw(to_json(record)) for side, record in zip("ab", records, strict=True)}
@@ -57,7 +57,7 @@ def compare(
         "",
         *(f"{side}  {heading(record, settings)}" for side, record in zip("AB", records, strict=True)),
         "",
-        f"{_VERDICTS[scores.verdict]}: wasserstein {scores.wasserstein:.4g}, "
+        f"Scores: wasserstein {scores.wasserstein:.4g}, "
         f"absolute error {scores.absolute_error:.3f}, relative error {scores.relative_error:.3f}",
         "",
         f"{'A':>28}{'B':>16}",

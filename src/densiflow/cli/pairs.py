@@ -43,13 +43,11 @@ def paired_history(settings: Settings, a: SpanRecord, b: SpanRecord) -> Paired:
 
 
 def judge(a: SpanRecord, b: SpanRecord, paired: Paired, bounds: Bounds) -> Comparison:
-    """History says how far the means of one window differ by chance, and several windows narrow that."""
     one, other = Density.from_record(a), Density.from_record(b)
-    differ = abs(_gap(a, b)) * math.sqrt(min(a.windows, b.windows, paired.worth)) > paired.margin
-    return compare_densities(one, other, bounds, shared_period(one, other), differ)
+    return compare_densities(one, other, bounds, shared_period(one, other), _differ_as_pair(a, b, paired))
 
 
-def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired) -> str:
+def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired, bounds: Bounds) -> str:
     """Such as "pump-7 is 10% lower than pump-8, and moves with it. The two are different." """
     first, second = (a.sensor, b.sensor) if a.sensor != b.sensor else (f"{a.sensor} at A", "at B")
     gap, clauses = _gap(a, b), []
@@ -64,7 +62,26 @@ def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired) -
         clauses.append(f"has a standard deviation of {_rounded(a.stddev)} against {_rounded(b.stddev)}")
     if math.isfinite(paired.margin):
         clauses.append("moves with it")
-    return f"{', and '.join([f'{first} {level}', *clauses])}. {_ENDINGS[scores.verdict]}"
+    ending = _ENDINGS[scores.verdict]
+    if gap and scores.verdict == "similar":
+        ending = _why_similar(scores, _differ_as_pair(a, b, paired), bounds)
+    return f"{', and '.join([f'{first} {level}', *clauses])}. {ending}"
+
+
+def _why_similar(scores: Comparison, differ_as_pair: bool, bounds: Bounds) -> str:
+    """Beside a gap, the bare verdict would seem to deny it. The cases are in the order of `verdict`."""
+    if bounds.delta >= 0:
+        return "Their densities agree to within delta."
+    if scores.wasserstein <= bounds.tolerance:
+        return "That is within the tolerance."
+    if differ_as_pair:
+        return "That is more than chance, but small beside the range of their readings."
+    return "That is within the ordinary variation of their readings."
+
+
+def _differ_as_pair(a: SpanRecord, b: SpanRecord, paired: Paired) -> bool:
+    """History says how far the means of one window differ by chance, and several windows narrow that."""
+    return abs(_gap(a, b)) * math.sqrt(min(a.windows, b.windows, paired.worth)) > paired.margin
 
 
 def _gap(a: SpanRecord, b: SpanRecord) -> float:
