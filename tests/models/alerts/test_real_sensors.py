@@ -37,6 +37,27 @@ def test_a_dead_inverter_fires_on_the_first_morning_and_stays(window_s, days, cl
     assert {alert.resolution for alert in by_peers} <= {None, "replaced"} and by_peers[-1].state == "firing"
 
 
+@pytest.mark.parametrize("cloudy", [False, True])
+@pytest.mark.parametrize(("failed", "count"), [(2, 3), (2, 4), (7, 8)])
+@pytest.mark.parametrize("window_s", [HOUR_S, DAY_S])
+@pytest.mark.parametrize("day", [5, 16])
+def test_most_inverters_stay_off_after_a_night_and_only_they_are_named(day, window_s, failed, count, cloudy):
+    values = inverters(np.random.default_rng(day), count, day + 10, 300, 9, cloudy)
+    values[:failed, day * 288 :] = 0
+    alerts, dead = alerts_of(values, 300, window_s), {f"s{row}" for row in range(failed)}
+    assert {one.sensor for one in alerts if one.measure == "level" or int(days_in(one)) == day} == dead
+    assert {one.sensor for one in alerts if one.kind == "peer" and day < days_in(one) <= day + 0.5} == dead
+    assert {sensor for sensor, kind in open_at_the_end(alerts) if kind == "peer"} == dead
+
+
+@pytest.mark.parametrize("hour", [0, 4, 5, 6, 17, 18, 19])
+@pytest.mark.parametrize("window_s", [HOUR_S, DAY_S])
+def test_one_inverter_that_reads_high_in_the_dark_is_named_and_not_those_at_rest(window_s, hour):
+    values = inverters(np.random.default_rng(0), 5, 13, 300, 9, cloudy=True)
+    values[0, 11 * 288 + 12 * hour :] += values.max() / 3
+    assert {alert.sensor for alert in alerts_of(values, 300, window_s)} == {"s0"}
+
+
 @pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (1.3, 2, 0.1, 1)], ids=["alike", "of different sizes"])
 @pytest.mark.parametrize("loss", [5, 10, 20, 30, 40])
 def test_a_loss_is_caught_on_the_first_day_and_called_a_loss(loss, sizes):
@@ -191,6 +212,25 @@ def test_wild_first_readings_do_not_blind_a_sensor(first):
     values[0, :10] = first
     values[0, 2000:] += 5
     assert told(alerts_of(values, 60, HOUR_S)) == [("s0", "drift", "firing"), ("s0", "peer", "firing")]
+
+
+@pytest.mark.parametrize("size", [30, -100])
+@pytest.mark.parametrize("sub_window", [5, 14])
+@pytest.mark.parametrize("window_s", [HOUR_S, DAY_S])
+def test_a_spike_in_a_new_sensor_hides_no_other_after_three_weeks(window_s, sub_window, size):
+    step_s = window_s // 100
+    values = np.random.default_rng(sub_window).normal(size=(1, 24 * DAY_S // step_s))
+    values[0, [5 * sub_window + 3, 22 * DAY_S // step_s, 23 * DAY_S // step_s]] = size
+    found = alerts_of(values, step_s, window_s)
+    assert [(alert.kind, alert.state) for alert in found] == [("spike", "firing"), ("spike", "resolved")] * 2
+
+
+def test_a_spike_in_a_known_good_span_stays_usual():
+    good, later = steady(1, 1), steady(1, 24, seed=1)
+    good[0, 20] = later[0, 23 * 1440] = 65
+    readings, profile = readings_of(good, 60), Profile(Shape(2.0 * HOUR_S))
+    baselines = learn_baselines(Rules({"": profile}), [Decoded(readings)], readings.time.max())
+    assert replayed(readings_of(later, 60), profile, baselines=baselines) == []
 
 
 def test_a_freeze_is_stuck_each_time_also_in_a_sensor_that_rests_at_night():

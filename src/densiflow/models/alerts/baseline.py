@@ -39,6 +39,7 @@ def restart(member: Member) -> None:
     member.level_weight = member.noise_weight = 0
     member.hours[:] = math.nan
     member.born = member.last_level = math.nan
+    member.reviewed = False
     member.age, member.hour_weight, member.drifted_s, member.departures = 0, 0.0, 0.0, 0.0
 
 
@@ -62,18 +63,23 @@ def level_of(member: Member, observation: Observation, period: float) -> float:
 
 
 @jit
-def at_this_hour(member: Member, position: float, level: float) -> float:
-    """The nearest level that this hour of the week has had; NaN if it has had none.
+def levels_at(member: Member, position: float) -> tuple[float, float]:
+    """The lowest and the highest level that this hour of the week has had; NaN if it has had none.
 
     The hour on either side counts too, for clocks that change and shifts that start late.
     """
     hour = math.floor(position / HOUR_S)
     low = high = member.hours[hour % WEEK_HOURS]
-    if math.isnan(low):
-        return math.nan
     for near in (member.hours[(hour - 1) % WEEK_HOURS], member.hours[(hour + 1) % WEEK_HOURS]):
         low, high = near if near < low else low, near if near > high else high
-    return float(min(max(level, member.origin + low), member.origin + high))
+    return float(member.origin + low), float(member.origin + high)
+
+
+@jit
+def at_this_hour(member: Member, position: float, level: float) -> float:
+    """The nearest level that this hour of the week has had; NaN if it has had none."""
+    low, high = levels_at(member, position)
+    return math.nan if math.isnan(low) else min(max(level, low), high)
 
 
 @jit

@@ -2,14 +2,18 @@
 
 A median sides with the majority. But where half of the voters have left their own past, and the median would
 accuse the others, it is the majority that has failed, and the others alone are heard.
+
+A member *rests* when it repeats one value at an end of its range, as when it is dark or off. To stay at rest
+through an hour that has had no rest is to leave one's past too. At an hour that has had both, such as dawn, a
+resting majority may have failed or the others may have, so the round has no consensus.
 """
 
 import math
 from typing import NamedTuple
 
 from densiflow.models.alerts import baseline, peer
-from densiflow.models.alerts.constants import Constants
-from densiflow.models.alerts.measures import measure_of
+from densiflow.models.alerts.constants import DAY_S, Constants
+from densiflow.models.alerts.measures import measure_of, reading_range
 from densiflow.models.alerts.state import (
     DOWN,
     DRIFT,
@@ -110,10 +114,31 @@ def _cast(poll: Poll, heard: int, measure: int, period: float, stand_ins: int, c
 
 
 @jit
-def _has_left_its_past(member: Member, observation: Observation, period: float) -> bool:
+def _missed(
+    member: Member, observation: Observation, level: float, constants: Constants
+) -> tuple[bool, bool]:
+    """For a member that stays at rest: whether this hour has had other levels, and whether only those.
+
+    In its first week, the day before stands in for the same day of the last week.
+    """
+    if not (observation.flat and level == member.last_level):
+        return False, False
+    lead = constants.least_change * reading_range(member, constants.wild)
+    side = UP if level > member.mean_level else DOWN
+    if abs(level - member.mean_level) < member.tails[PAST, side].records[0] - lead:
+        return False, False
+    low, high = baseline.levels_at(member, observation.position)
+    if math.isnan(low):
+        low, high = baseline.levels_at(member, observation.position - DAY_S)
+    least = constants.resolution * reading_range(member, constants.wild)
+    return max(high - level, level - low) > least, max(low - level, level - high) > lead
+
+
+@jit
+def _has_left_its_past(member: Member, observation: Observation, period: float, constants: Constants) -> bool:
     level = baseline.level_of(member, observation, period)
     hourly = baseline.at_this_hour(member, observation.position, level)
-    left = member.departure[DRIFT].open
+    left = member.departure[DRIFT].open or _missed(member, observation, level, constants)[1]
     for series, expected in ((PAST, member.mean_level), (WEEK, hourly), (STEP, member.last_level)):
         left |= abs(level - expected) > member.tails[series, UP if level > expected else DOWN].limit
     return bool(left)
@@ -123,25 +148,28 @@ def _has_left_its_past(member: Member, observation: Observation, period: float) 
 def _witnesses(
     poll: Poll, period: float, consensus: Consensus, constants: Constants, found: Comparison
 ) -> int:
-    """If the majority has failed, put the other voters first and count them. Else 0."""
+    """How many voters are to be heard: all, none, or those that have not failed, which are then put first."""
     members, queue, rows, places, _ = poll
-    moved = voters = accused = 0
+    moved = idle = voters = accused = calm = 0
     for i in range(len(rows)):
         member = members[rows[i]]
         if places[i] >= 0 and not math.isnan(member.fits[LEVEL].vote):
-            moved, voters = moved + _has_left_its_past(member, queue[places[i]], period), voters + 1
-    if not voters > moved >= voters / 2:
-        return 0
-    calm = 0
-    for i in range(len(rows)):
+            observation, voters = queue[places[i]], voters + 1
+            moved += _has_left_its_past(member, observation, period, constants)
+            idle += _missed(member, observation, baseline.level_of(member, observation, period), constants)[0]
+    for i in range(len(rows) if voters > moved >= voters / 2 else 0):
         member, vote = members[rows[i]], members[rows[i]].fits[LEVEL].vote
-        if places[i] >= 0 and not (math.isnan(vote) or _has_left_its_past(member, queue[places[i]], period)):
+        if places[i] < 0 or math.isnan(vote):
+            continue
+        if not _has_left_its_past(member, queue[places[i]], period, constants):
             peer.compare(member, queue[places[i]], LEVEL, consensus, vote, period, constants, found)
             side = UP if found.residual > 0 else DOWN
             accused += abs(found.residual) / found.usual > member.tails[GAP_RUN, side].limit
             rows[i], rows[calm], places[i], places[calm] = rows[calm], rows[i], places[calm], places[i]
             calm += 1
-    return calm if 2 * accused > calm else 0
+    if 2 * accused > calm:
+        return calm
+    return 0 if voters > idle >= voters / 2 else len(rows)
 
 
 @jit
@@ -156,12 +184,11 @@ def hold_vote(poll: Poll, period: float, constants: Constants, found: Comparison
             for k in range(earlier if earlier < QUORUM else 0):
                 votes[count], count = consensus.middle[k], count + 1
             _set_middle(votes[:count], circle, consensus)
-            calm = 0
             if measure == LEVEL and not earlier:
-                calm = _witnesses(poll, period, consensus, constants, found)
-            if calm:
-                heard = calm
-                count = _cast(poll, heard, measure, circle, plain(0), constants)
-                _set_middle(votes[:count], circle, consensus)
+                heard = _witnesses(poll, period, consensus, constants, found)
+                if heard < len(poll.rows):
+                    consensus.voters, count = 0, _cast(poll, heard, measure, circle, plain(0), constants)
+                    if count:
+                        _set_middle(votes[:count], circle, consensus)
         for row in poll.rows[heard if count and earlier < max(count, QUORUM) else 0 :]:
             poll.members[row].fits[measure].vote = math.nan

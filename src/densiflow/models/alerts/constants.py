@@ -32,6 +32,8 @@ class Constants(NamedTuple):
     """Sub-windows. So many make a block, a run, a lasting departure and a recovery."""
     first_blocks: float = 4.0
     """Blocks. A series is judged once it has learnt so many."""
+    review: float = 21.0
+    """Days. After so many, a spike that a new sensor learnt unjudged is dropped, unless it has recurred."""
     memory: float = 60.0
     """Days. The time constant of a sensor's means, and of its fit to its peers."""
     forgetting: float = 950.0

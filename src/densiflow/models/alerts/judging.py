@@ -15,10 +15,12 @@ from densiflow.models.alerts.state import (
     MEASURES,
     NOISE,
     OF_NOISE,
+    OF_READING,
     PAST,
     PEER,
     REACH,
     READING,
+    RECORDS,
     SERIES,
     SPIKE,
     STEP,
@@ -65,6 +67,25 @@ def _learn_series(member: Member, trusted: bool, checks: Grid[Check], constants:
                 value = min(value, constants.clearly * constants.agreement)
             innocent = check.explained or not (check.score or departure.open)
             tails.note(tail, value, trusted or innocent or is_sum(series), constants)
+
+
+@jit
+def _review(member: Member, position: float, constants: Constants) -> None:
+    """A new sensor learns its first readings unjudged, so its highest records are later judged by the others.
+
+    Any sooner, a spike that belongs to its day or its week would not yet have recurred.
+    """
+    is_due = position - member.born > constants.review * DAY_S and member.blocks[READING] >= RECORDS
+    if member.reviewed or not is_due:
+        return
+    member.reviewed = True
+    for series in OF_READING:
+        for tail in member.tails[series]:
+            highest, tail.records[0] = tail.records[0], tail.records[1]
+            set_limits(member, series, constants)
+            if highest <= constants.gross * tail.limit:
+                tail.records[0] = highest
+        set_limits(member, series, constants)
 
 
 @jit
@@ -185,6 +206,7 @@ def judge(
     made += 0 if trusted else life_cycle.decide(member, observation, checks, constants, verdicts[made:])
     if math.isnan(member.born):
         return made
+    member.reviewed |= trusted
     _learn_series(member, trusted, checks, constants)
     _note_habit(member, observation, departing, constants)
     baseline.learn_hour(member, observation.position, math.nan if member.departure[DRIFT].open else level)
@@ -202,4 +224,5 @@ def judge(
         ):
             _start_again(member, constants)
         _end_block(member, constants)
+        _review(member, observation.position, constants)
     return made

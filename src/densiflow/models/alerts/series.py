@@ -215,9 +215,11 @@ def check_all(
     _check_own(member, observation, level, by_peers, constants, checks)
     _check_peers(member, by_peers, checks)
     moved = constants.gross * abs(by_peers[LEVEL].expected - member.last_expected)
-    for series in (WEEK, STEP, READING, REACH, GAP):  # The sensor may be the last of its group to move.
-        for check in checks[series]:
-            check.explained |= abs(check.residual) < moved
+    # The sensor may be the last of its group to move, unless it is in alert and has not moved at all.
+    for series in (WEEK, STEP, READING, REACH, GAP):
+        if not (series == GAP and member.alarms[PEER].firing and observation.flat):
+            for check in checks[series]:
+                check.explained |= abs(check.residual) < moved
     left_out = int(constants.left_out) | (1 << READING | 1 << REACH if period else 0)
     departs = member.departure[DRIFT].open
     for series in range(GAP):

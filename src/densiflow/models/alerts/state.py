@@ -178,6 +178,7 @@ class StoredMember(Record):
     # Its baseline:
     born: float  # where that began
     age: int  # in sub-windows
+    reviewed: bool  # its first readings are known to be good, or have since been judged
     mean_level: float
     anchor: float  # the mean level from which the records are measured
     mean_residual: float  # the mean size of the level less its mean
