@@ -93,3 +93,31 @@ def test_an_upload_over_many_partitions_fills_history(order):
     rig.stage.conclude(NOW, rig)
     counts = {one.window_end: one.count for one in rig.history if one.sensor == "s0"}
     assert (sum(counts.values()), rig.rejected) == (1500, [])
+
+
+def backlog_with(own_times, at_minute):
+    """Twenty sensors report each minute for ten hours. In one minute, sensor 0 sends `own_times`."""
+    minutes, streams = np.arange(600).repeat(20), np.tile(np.arange(20), 600)
+    kept = (streams > 0) | ~np.isin(minutes, [at_minute, *(one for one in own_times if one < at_minute)])
+    minutes, streams = minutes[kept], streams[kept]
+    place = minutes.searchsorted(at_minute)
+    streams = np.insert(streams, place, [0] * len(own_times))
+    buffer, origins = buffered(streams, T + 60.0 * np.insert(minutes, place, own_times), partitions=1)
+    rig, (readings, origins, vouched) = Rig(history_s=DAY), buffer.release(list(map(Due, origins)))
+    rig.stage.apply(readings, origins, NOW, rig, vouched=vouched)
+    rig.stage.conclude(NOW, rig)
+    return rig
+
+
+@pytest.mark.parametrize("new", [1, 3])
+def test_a_new_reading_that_comes_before_its_devices_upload_counts_in_a_backlog(new):
+    rig = backlog_with([*range(481 - new, 481), *range(120, 481 - new)], at_minute=480)
+    counts = {one.window_end: one.count for one in rig.history if one.sensor == "s0"}
+    assert (sum(counts.values()), rig.rejected) == (600, [])
+
+
+@pytest.mark.parametrize("then", [[], [-T // 60]], ids=["alone", "before an unset clock"])
+@pytest.mark.parametrize("ahead", [70, 400, 10_000])
+def test_a_reading_that_is_ahead_of_the_other_sensors_is_still_a_wrong_clock(ahead, then):
+    rig = backlog_with([120 + ahead, *then], at_minute=120)
+    assert (T + 60.0 * (120 + ahead), "time_jump") in rig.refusals

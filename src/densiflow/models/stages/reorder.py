@@ -16,6 +16,7 @@ from densiflow.models.jit import jit
 from densiflow.models.readings import Origin, Origins, Readings, joined, select
 from densiflow.models.stages.route import Due, KnownStreams
 from densiflow.models.window.time_checks import MOST_HELD
+from densiflow.models.window.updates import UNSET_FROM_S, UNSET_UNTIL_S
 
 _WITNESSES = 2 * MOST_HELD + 1
 """The median of so many readings in a row is not moved by a clock that is wrong for a while."""
@@ -122,9 +123,18 @@ def order_keys(readings: Readings, scratch: Floats) -> Floats:
 
 
 def vouched_for(readings: Readings, keys: Floats) -> Bools:
-    """Whether the supply has gone on past each reading's time, with no earlier reading of its sensor."""
-    reached = _median(readings.time[-_WITNESSES:]) if len(readings) >= _WITNESSES else -math.inf
-    return (keys >= readings.time) & (readings.time <= reached)
+    """Whether the supply has gone on past each reading's time, with no earlier reading of its sensor.
+
+    If its sensor's next reading is earlier, either this one has a wrong clock or that one begins an upload.
+    This one is believed if the supply stood nearer to it than half the step back.
+    """
+    times = readings.time
+    reached = _median(times[-_WITNESSES:]) if len(readings) >= _WITNESSES else -math.inf
+    vouched = (keys >= times) & (times <= reached)
+    steps = _steps_back(readings.stream, times, np.empty(len(readings.streams)))
+    if steps.any():
+        vouched |= 2 * np.abs(times - _supply_before(keys)) < steps
+    return vouched
 
 
 def _supply_before(times: Floats) -> Floats:
@@ -153,6 +163,19 @@ def _keys(streams: Ints, times: Floats, floor: float, scratch: Floats) -> Floats
     for i in range(len(times)):
         keys[i] = scratch[streams[i]] = max(keys[i], scratch[streams[i]])
     return keys
+
+
+@jit
+def _steps_back(streams: Ints, times: Floats, scratch: Floats) -> Floats:
+    """How much earlier the next reading of each one's sensor is, or 0. An unset clock tells nothing."""
+    steps = np.empty(len(times))
+    for stream in streams:
+        scratch[stream] = math.inf
+    for i in range(len(times) - 1, -1, -1):
+        steps[i] = max(times[i] - scratch[streams[i]], 0.0)
+        if not UNSET_FROM_S <= times[i] < UNSET_UNTIL_S:
+            scratch[streams[i]] = times[i]
+    return steps
 
 
 @jit
