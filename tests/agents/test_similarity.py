@@ -1,6 +1,7 @@
 """The similarity table's contents, with no broker."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -59,3 +60,20 @@ def test_a_sensor_that_moves_to_another_workers_group_takes_its_series_along():
     density.leave("fleet", "00001", False)
     groups.apply(*singly(density.outbox.take()), 5.0, quiet=False)
     assert metrics.registry.get_sample_value(*series) is None
+
+
+@pytest.mark.parametrize("upgrades", [True, False])
+def test_the_alerts_of_an_earlier_release_are_read_off_the_event_loop(upgrades):
+    metrics, readers = Metrics(Settings()), []
+
+    def published():
+        readers.append(threading.current_thread())
+        return []
+
+    outputs = Outputs(Topics("app", 1), metrics, 1, Outbox())
+    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, None, float, published, outputs, {})
+    groups.replays_earlier_release = upgrades
+    asyncio.run(groups.prepare())
+    for now in (5.0, 6.0):
+        groups.tick(now, caught_up=True)
+    assert len(readers) == upgrades and threading.current_thread() not in readers

@@ -85,6 +85,11 @@ class PeerGroups(Contents[Mapping[str, Digest]]):
         self._watermark, self._rewrites = watermark, upgrade_groups(stored, rules)
         self._stage.restore(stored)
         self._published, self._ticked = published, False
+        self._to_adopt: list[Published] | None = None
+
+    async def prepare(self) -> None:
+        if self.replays_earlier_release:
+            self._to_adopt = await asyncio.to_thread(self._published)
 
     def __getitem__(self, group: str) -> Mapping[str, Digest]:
         return self._stage.members(group)
@@ -106,7 +111,7 @@ class PeerGroups(Contents[Mapping[str, Digest]]):
 
     def tick(self, now: float, caught_up: bool) -> bytes | None:
         """Carry out commands, judge the alerts, and score the groups whose neighbours are due."""
-        published = self._published() if self.replays_earlier_release and not self._ticked else None
+        published, self._to_adopt = self._to_adopt, None
         if self._rules.neighbours == 0 and not self._ticked:
             self._stage.withdraw_scores(self._outputs)
         orders = [] if published is not None else self._obeyed.take()  # Commands come after the adoption.

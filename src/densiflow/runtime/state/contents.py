@@ -18,13 +18,16 @@ class LogRecord(NamedTuple):
 class Contents(Mapping[str, V]):
     """Read by key, and changed by the table's log and its timer.
 
-    No method awaits, so none sees half a batch.
+    No method but `prepare` awaits, so none sees half a batch.
     """
 
     formats_without_replay: ClassVar[tuple[int, ...]] = ()
     """Stored formats in which no output of the log past the checkpoint is known to have been written."""
     replays_earlier_release = False
     """Whether an earlier release wrote the output of the records that are applied again."""
+
+    async def prepare(self) -> None:
+        """Fetch what is needed besides the checkpoint, before any record is applied."""
 
     @abstractmethod
     def apply(self, record: LogRecord, now: float, quiet: bool) -> None:

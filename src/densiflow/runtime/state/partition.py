@@ -122,10 +122,17 @@ class TablePartition(Generic[V]):
             self.state = PartitionState.LOADING
             log_id = await cluster.topic_id(self._log.topic)
             stored = await cluster.read(self._changelog, lambda: self._health.advance(self.name))
-            self.loaded = LoadedPartition(
+            loaded = LoadedPartition(
                 self._table, self.lease.number, log_id, stored, self._open_contents, topics
             )
             del stored
+            try:
+                await loaded.contents.prepare()
+            except BaseException:
+                loaded.close()
+                raise
+            self.loaded = loaded
+            del loaded
             self.state, self._lost = PartitionState.REPLAYING, asyncio.Future[None]()
             cluster.open(self.loaded.cursor)
             await self._lost
