@@ -115,7 +115,8 @@ def _best(head: Sequence[str], separator: str, keys: set[str]) -> TableHeader:
         ):
             return 0, 0, -line
         if len(cells) > 1 and (has_date(cells) or line in alike):
-            return fit, 0, -line
+            # Of two separators that fit, the right one leaves the date in a cell of its own.
+            return fit, 0, -line, has_date(cells)
         known = {name_key(c) for c in cells[:_LOOKED_AT] if name_key(c) in keys or rank(c, roles) is not None}
         # A row can hold words such as NA, so they count only on a line that has no number.
         words = 0 if any(map(is_number, cells[:_LOOKED_AT])) else sum(map(_is_word, cells))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count, islice, repeat
 
 from densiflow.config.settings import Settings
@@ -11,9 +12,11 @@ from densiflow.formats.codecs.batch import MessageBatch
 from densiflow.formats.codecs.births import Births
 from densiflow.formats.codecs.json_and_numbers import parse_json
 from densiflow.formats.codecs.parsers import codec_for
+from densiflow.formats.fields.columns import Column
 from densiflow.formats.fields.paths import Message, Record
 from densiflow.formats.files.column_names import SAMPLE_ROWS, fields_of
 from densiflow.formats.files.column_roles import Roles
+from densiflow.formats.files.numbers import MARKS, number
 from densiflow.formats.files.text import TextFile, as_bytes
 from densiflow.formats.messages.documents import Documents, projection, with_originals
 from densiflow.formats.messages.mapping import Items, Mapping, Outcome, Times
@@ -91,7 +94,8 @@ class LineContent:
 
     def _documents(self, source: Source, also: Collection[str] = ()) -> Documents:
         json = projection(self._settings, source, [*also, source.time])
-        return Documents(source, codec_for(source.format, json, None, Births()))
+        convert = partial(_quoted_numbers, mark) if (mark := MARKS[source.decimal]) else None
+        return Documents(source, codec_for(source.format, json, None, Births()), convert)
 
     def items(self, source: Source, also: Collection[str] = ()) -> Iterator[Items]:
         documents = self._documents(source, also)
@@ -109,6 +113,11 @@ class LineContent:
 
     def originals(self, rows: Collection[int]) -> dict[int, bytes]:
         return {row: line for row, line in self._lines() if row in rows}
+
+
+def _quoted_numbers(decimal: str, column: Column) -> Column:
+    pairs = ((one, number(one, decimal) if type(one) is str else None) for one in column.tolist())
+    return Column([one if found is None else found for one, found in pairs])
 
 
 def _parsed(data: bytes) -> object:

@@ -53,8 +53,11 @@ def with_originals(out: Outcome, messages: Sequence[Message]) -> list[tuple[int,
 class Documents:
     """Reads the batches of one source."""
 
-    def __init__(self, source: Source, codec: Codec) -> None:
-        self.source, self._codec = source, codec
+    def __init__(
+        self, source: Source, codec: Codec, convert: Callable[[Column], Column] | None = None
+    ) -> None:
+        """`convert` reads the values that a file spells in its own way."""
+        self.source, self._codec, self.convert = source, codec, convert
         self.number_paths = source.number_paths()
         self._rows = any(path.isdecimal() for path in source.number_paths().values())
         self._taken = set(_plain([*_role_paths(source), *source.unless]))
@@ -167,5 +170,6 @@ class _Items:
                 )
                 found.append(Values(names, values, item))
             else:
-                found.append(Values(Constant(name, len(column)), column))
+                convert = self._documents.convert
+                found.append(Values(Constant(name, len(column)), convert(column) if convert else column))
         return found
