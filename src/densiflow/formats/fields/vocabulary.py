@@ -41,6 +41,8 @@ VALIDITY = _words(r"(.*[._])?(valid|validity|good)")
 """Columns of quality in which true and 1 are good."""
 ZONE = _words(r".*time_?zone.*|tz(_.*)?|(utc|gmt)_?offset.*")
 CALENDAR = _words(r"(week_?)?day(_.*)?|dow|month|season|shift")
+DATE = _words(r"year|yr|yyyy", r"month", r"doy|day_?of_?year|j(ulian)?_?day", r"day", r"hour", r"date|datum")
+"""A date, or a part of one that tells of a time even where the other parts are missing."""
 TIME_PARTS = _words(
     r"year|yr|yy|yyyy", r"month|mo|mm", r"day|dy|dd", r"hour|hr|hh", r"minute|min|mn|mm", r"second|sec|ss"
 )

@@ -16,6 +16,7 @@ from densiflow.formats.files.dates import (
     EPOCH_NUMBER,
     PACKED_DATE,
     PACKED_DAY,
+    is_bare_date,
     is_date,
     looks_like_time,
 )
@@ -161,7 +162,13 @@ class Roles:
         """Unused columns that look like times, by their cells or as rising numbers under a time's name."""
         numbers = {*self.free(is_time_number), *self.called(vocabulary.TIME)}
         found = {*self.free(looks_like_time), *self.free(PACKED_DATE.fullmatch)}
+        found.update(filter(self.holds_dates, self.unused()))
         return sorted(found.union(filter(self.columns.runs_on, numbers)) - self._named)
+
+    def holds_dates(self, at: int) -> bool:
+        """Whether a column holds dates or a part of them, as its cells show, or else its name."""
+        mostly, named = self.columns.mostly, rank(self.columns.names[at], vocabulary.DATE) is not None
+        return mostly(at, is_date) or mostly(at, is_bare_date) or (named and mostly(at, str.isdecimal))
 
     def time_columns(self) -> list[int]:
         parts = PLACEHOLDER.findall(self.source.time) or [self.source.time]
@@ -264,6 +271,7 @@ class Roles:
         codes = {*self.called(vocabulary.KEY[1:2] + vocabulary.QUALITY[:1]), *self._quality_owners()}
         codes = {at for at in codes if columns.mostly(at, str.isdecimal)}
         codes |= {at for at in self.called(vocabulary.COUNTER) if columns.counts_up(at, 3)}
+        codes |= {at for at in self.called(vocabulary.DATE) if columns.mostly(at, is_bare_date)}
         codes.update(() if "time" in self.has else self.possible_times())
         return [
             at

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
-from itertools import pairwise
 
 from dateutil import parser
 
@@ -19,9 +18,10 @@ from densiflow.models.limits import CLOCK_AHEAD_S
 from densiflow.models.records import utc
 
 _PARTS = re.compile(
-    r"(?:[a-z]{3,9},?\s+)??"
+    r"(?:[a-z]{3,9},?\s+)??(?!\d\d?[-/]\d\d?\s)"
     r"(\d{8}(?=\s)|(\d{1,4}|[a-z]{3,9})[-/.\s]\s?(\d\d?|[a-z]{3,9})[-/.,\s]\s?(\d{1,4}))"
-    r"(?:(?:[t_]|(?<=\d{4}):|,?\s+)(\d\d?)(?:[:.]([0-5]?\d)(?:[:.]((?:[0-5]?\d|60)(?:[.,]\d+)?))?)?"
+    r"(?:(?:[t_]|(?<=\d{4}):|,?\s+)(\d\d?)"
+    r"(?:(?::|\.(?=\d[\d.]))([0-5]?\d)(?:[:.]((?:[0-5]?\d|60)(?:[.,]\d+)?))?)?"
     r"(?![\d:.])([^/]{0,60})(?:/(?:\d{4}-\d\d-\d\dT|P).*)?)?",
     re.I,
 )
@@ -47,17 +47,36 @@ _ORDERS = ("dmy", "mdy", "ymd")
 _ENOUGH_PROOFS = 1000
 _OVERNIGHT = timedelta(hours=6)
 """The longest step from one day to the next that shows readings to run on through midnight."""
-UNORDERED = re.compile(r"\s*(?:[a-z]{3,9},?\s+)?(\d\d?)[-/.\s]\s?(\d\d?)[-/.,\s]\s?(\d{1,4})", re.I)
-"""A date in which neither a leading year nor a month's name says which number is which."""
+_WEEK = timedelta(days=7)
+_CHANGES_PER_PROOF = 4
+"""One change of date in so many must show the order. Fewer may do so by chance."""
+UNORDERED = re.compile(
+    r"\s*(?:[a-z]{3,9},?\s+)?(\d\d?)[-/.\s]\s?(\d\d?|[a-z]{3,9}(?=\W+\d\d(?!\d)))[-/.,\s]\s?(\d{1,4})", re.I
+)
+"""A date whose spelling does not say which number is which, such as 01/02/2024 or 14-Mar-25."""
 EPOCH_NUMBER = re.compile(r"1\d{9}(\d{3}){0,3}([.,]\d+)?")
 PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2}(?:(?<=\d{14})[.,]\d+)?)?")
 PACKED_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_YEAR_LAST = re.compile(r"[0-3]?\d[0-3]\d(19|20)\d\d")
+_MONTH = re.compile(r"([a-z]{3,9})[-/ ](\d\d){1,2}", re.I)
 CLOCK = re.compile(r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d)\s*([ap]\.?\s?m\.?|z|[+-]\d\d:\d\d)?", re.I)
 
 
 @lru_cache(maxsize=4096)
 def is_date(text: str) -> bool:
     return any(parse_date(without_abbreviation(text)[0], order) for order in _ORDERS)
+
+
+def is_bare_date(text: str) -> bool:
+    """Whether it is a day in digits alone, such as 20250314 or 14032025, or a month such as Jan-20."""
+    month = _MONTH.fullmatch(text)
+    return bool(_WORDS.month(month[1]) if month else PACKED_DAY.fullmatch(text) or _YEAR_LAST.fullmatch(text))
+
+
+def lies_far_from(day: datetime, text: str) -> bool:
+    """Whether it is a date that no order of its fields, and no zone, brings to that day."""
+    dates = [date for order in _ORDERS if (date := parse_date(text + " 0" * text.isdecimal(), order))]
+    return bool(dates) and all(abs(date.toordinal() - day.toordinal()) > 1 for date in dates)
 
 
 def looks_like_time(text: str) -> bool:
@@ -148,44 +167,51 @@ def find_order(texts: Iterable[str], now: float) -> str:
     """The order that a column's dates prove; else a Doubt."""
     rows: Counter[tuple[str, ...]] = Counter()
     orders: dict[tuple[str, ...], tuple[str, ...]] = {}
-    first: list[str] = []
-    last: dict[tuple[str, ...], str] = {}
+    changes: dict[tuple[str, ...], tuple[str, str]] = {}
+    first, before, has_clock = "", None, False
     for match in filter(None, map(UNORDERED.match, texts)):
         if (fields := match.groups()) not in orders:
             orders[fields] = _fitting_orders(fields, utc(now + CLOCK_AHEAD_S).year)
-            first.append(match.string.strip())
-        last[fields] = match.string
+            first = first or match.string.strip()
+        if before and before.groups() == fields:
+            has_clock |= before.string != match.string
+        elif before and len(changes) < _ENOUGH_PROOFS:
+            changes.setdefault(before.groups() + fields, (before.string, match.string))
+        before = match
         rows[fits := orders[fields]] += 1
         if len(fits) == 1 and rows[fits] >= _ENOUGH_PROOFS:
             break
     misfits = {order: sum(n for fits, n in rows.items() if fits and order not in fits) for order in _ORDERS}
     # Days that run into each other are not one day of each year.
-    if misfits["dmy"] <= misfits["ymd"] < rows.total() and _pass_midnight([*first, *last.values()]):
+    # Beside a month's name the year seldom comes first, so daily or weekly rows are proof enough.
+    named = any(month.isalpha() for _, month, _ in orders)
+    proofs = sum(_lie_within(_WEEK if named else _OVERNIGHT, pair) for pair in changes.values())
+    run_on = (named or has_clock) and 0 < len(changes) <= _CHANGES_PER_PROOF * proofs
+    if misfits["dmy"] <= misfits["ymd"] < rows.total() and run_on:
         del misfits["ymd"]
     best, second, *_ = sorted(misfits, key=misfits.__getitem__)
     # A single row proves little against very many: it may be mistyped.
     if misfits[second] > 5 * misfits[best] + (rows.total() > 100) or not any(rows):
         return best
     raise Doubt(
-        f"the file does not show whether the day (d), the month (m) or the year (y) comes first "
-        f"in {first[0]}",
-        ({"date_order": order} for order in _ORDERS),
+        f"the file does not show whether the day (d), the month (m) or the year (y) comes first in {first}",
+        ({"date_order": order} for order in _ORDERS if not (named and order == "mdy")),
     )
 
 
 def _fitting_orders(fields: tuple[str, ...], this_year: int) -> tuple[str, ...]:
     """A year that is yet to come is not put first."""
-    first, second, third = map(int, fields)
+    first, third, named = int(fields[0]), int(fields[2]), not fields[1].isdecimal()
+    second = (_WORDS.month(fields[1]) or 0) if named else int(fields[1])
     dates = {
         "dmy": (_year(fields[2]), second, first),
-        "mdy": (_year(fields[2]), first, second),
+        "mdy": (0 if named else _year(fields[2]), first, second),
         "ymd": (_year(fields[0]) if _year(fields[0]) <= this_year else 0, second, third),
     }
     return tuple(one for one, (year, month, day) in dates.items() if year and 0 < month < 13 and 0 < day < 32)
 
 
-def _pass_midnight(texts: list[str]) -> bool:
-    """Whether, read with the day first, one of these times is late on a day and another early on the next."""
-    dates = (parse_date(without_abbreviation(text)[0], "dmy") for text in texts)
-    times = sorted(date.replace(tzinfo=None) for date in dates if date)
-    return any(one.day != other.day and other - one <= _OVERNIGHT for one, other in pairwise(times))
+def _lie_within(step: timedelta, texts: tuple[str, str]) -> bool:
+    """Whether the times of two neighbouring rows do, if they are read with the day first."""
+    one, other = (parse_date(without_abbreviation(text)[0], "dmy") for text in texts)
+    return bool(one and other and abs(one.replace(tzinfo=None) - other.replace(tzinfo=None)) <= step)

@@ -23,6 +23,7 @@ from densiflow.formats.files.survey import Survey
 from densiflow.formats.files.tables import TableContent
 from densiflow.formats.files.time_column import TimeColumn
 from densiflow.formats.files.units import is_unit
+from densiflow.formats.files.zones import holds_zones
 from densiflow.formats.messages.mapping import Items, Mapping
 from densiflow.models.arrays import Ints
 from densiflow.models.readings import Decoded
@@ -77,8 +78,14 @@ class FileReader:
             checks.add(decoded)
             yield decoded
         roles, path = self.roles, self.content.names.path
-        times: list[Flags] = [{"time": path(at)} for at in roles.possible_times()]
-        checks.run(times + [{"value": [path(at)]} for at in roles.measurements()])
+        remedies: list[Flags] = [{"time": path(at)} for at in roles.possible_times()]
+        names, fields = self.content.names, roles.source.number_paths().values()
+        cells = (cell for one in fields for at in names.matches(one) for cell in names.cells[at])
+        if not (names.complete or roles.given.decimal) and any(
+            "," in cell and is_number(cell) for cell in cells
+        ):
+            remedies += [{"decimal": "comma"}, {"decimal": "point"}]
+        checks.run(remedies + [{"value": [path(at)]} for at in roles.measurements()])
         self._check_units()
 
     def unchecked(self) -> Iterator[Decoded]:
@@ -119,7 +126,8 @@ class FileReader:
             listed = ", ".join(repr(columns.path(at)) for at in words)
             notes.append(f"leaving out the columns of text {listed}; --value names the columns to read")
         if columns.names and "sensor" not in roles.has and not roles.source.wide:
-            column = shlex.quote(columns.path(words[0])) if words else "COLUMN"
+            names = [columns.path(at) for at in words if not holds_zones(columns.cells[at])]
+            column = shlex.quote(names[0]) if names else "COLUMN"
             notes.append(f"{NAMED_AFTER_FILE}; if a column names it, add a flag like --sensor {column}")
             if len(roles.values) > 1:
                 notes.append("the values are different quantities; if they are sensors, add --wide")

@@ -12,12 +12,12 @@ from densiflow.formats.fields.columns import MISSING, Column, packed
 from densiflow.formats.fields.marks import admitted
 from densiflow.formats.fields.vocabulary import rank
 from densiflow.formats.files.column_roles import HALF_DAY, Roles, Words
-from densiflow.formats.files.dates import is_date, looks_like_time
+from densiflow.formats.files.dates import is_bare_date, is_date, lies_far_from, looks_like_time
 from densiflow.formats.files.doubts import Doubt, Flags
 from densiflow.formats.files.numbers import EMPTY, is_number
 from densiflow.formats.files.quality import MOST_CODES, bad_marks
 from densiflow.formats.files.time_column import TimeColumn
-from densiflow.formats.files.zones import OFFSET_CELL, check_zone
+from densiflow.formats.files.zones import check_zone, holds_zones
 from densiflow.formats.messages.mapping import Items
 from densiflow.models.arrays import Floats, Ints
 
@@ -29,6 +29,10 @@ _IN_TURN = 0.8
 """The share of rows whose label follows from the one before, where sensors report in turn."""
 _INTERLEAVED = 0.2
 """An id changes between this share of a sensor's rows only if it is several. One that was moved does not."""
+_PART_CODES = ("%Y", "%m", "%j", "%d", "%H")
+"""For the parts in `vocabulary.DATE`."""
+_BARE_FORMATS = ("%d%m%Y", "%m%d%Y", "%b-%y", "%b %Y")
+_FIRST_LIKELY_YEAR = 1980
 _MIX = np.int64(1_000_003)
 _NAMES = vocabulary.SENSOR + vocabulary.KEY + vocabulary.KIND
 _Read = Callable[[Source, Collection[str]], Iterator[Items]]
@@ -47,7 +51,10 @@ class Survey:
         self._marks = {} if NONE in given.status else roles.quality_columns()
         free = [] if given.quantity == NONE or given.sensor == "@key" else roles.unused()
         named = [at for at in free if at not in self._marks and self._rank(at) is not None]
-        free = [at for at in free if at not in self._marks and not columns.mostly(at, is_date)]
+        # Another date tells no rows apart, unless it may have the clock that the time lacks.
+        daily = [columns.mostly(at, _is_day) for at in roles.time_columns()] == [True]
+        free = [at for at in free if at not in self._marks]
+        free = [at for at in free if not columns.mostly(at, _is_day if daily else is_date)]
         self._texts = [at for at in free if columns.cells[at] and not columns.mostly(at, is_number)]
         few = [at for at in free if 0 < 2 * len(set(columns.cells[at])) <= len(columns.cells[at])]
         self._keys = sorted(
@@ -59,7 +66,8 @@ class Survey:
         self._late = [at for at in late if at not in self._marks]
         """Columns that begin empty or with one word, and may yet be other candidates for the value."""
         self._zoned = clock.is_local and "timezone" not in given.model_fields_set
-        self._zones = roles.called(vocabulary.ZONE) + roles.free(OFFSET_CELL.fullmatch) if self._zoned else []
+        zones = [at for at in roles.unused() if self._zoned and holds_zones(columns.cells[at])]
+        self._zones = roles.called(vocabulary.ZONE) + zones if self._zoned else []
         self._seen: dict[int, set[str]] = {at: set() for at in (*self._marks, *self._late, *self._zones)}
         self._time, self._labels = np.empty(0), np.empty((1 + len(self._keys), 0), np.int64)
 
@@ -86,24 +94,50 @@ class Survey:
         """Another column may be the time, its date, or the time of series that are pasted beside it."""
         roles, columns, values = self._roles, self._roles.columns, self._roles.values.values()
         if "time" not in roles.has and (found := roles.possible_times()):
-            paths, example = list(map(columns.path, found)), columns.cells[found[0]][0]
-            cause = f"no time was found, though the column {paths[0]!r} holds {example[:60]!r}"
-            raise Doubt(cause, ({"time": path} for path in paths), {"time": NONE})
-        for at in roles.free(is_date) if used and values and roles.given.time == "time" else ():
+            path, example = columns.path(found[0]), columns.cells[found[0]][0]
+            cause = f"no time was found, though the column {path!r} holds {example[:60]!r}"
+            raise Doubt(cause, self._as_times(found), {"time": NONE})
+        dated = list(filter(roles.holds_dates, sorted({*roles.unused(), *values}))) if used else []
+        if self._clock.is_small and any(map(roles.holds_dates, used)):
+            cause = "the time seems to hold dates and not seconds, so it needs --time-format or --time-step"
+            raise Doubt(cause, self._as_times(used + dated), {"time_step": "1s"})
+        guessed = roles.given.time == "time"
+        day = self._clock.only_day() if dated and "#" not in roles.given.time else None
+        for at in dated:
             path = columns.path(at)
-            if self._clock.is_small:
+            both = [{"time": f"{path},{columns.path(used[-1])}"}]
+            if guessed and self._clock.is_small:
                 raise Doubt(
                     f"the time holds small numbers, and {path!r} holds dates. The numbers may be a count, "
                     "or times of day; one such as 1305 needs --time with both columns, and --time-format",
-                    [{"time": f"{path},{columns.path(used[0])}"}],
+                    both,
                     {"time_step": "1s"},
                 )
-            if used[0] < min(values) < at < max(values) and columns.cells[at] != columns.cells[used[0]]:
+            named = guessed and self._rank(at, vocabulary.DATE) is not None
+            suspect = day and (named or day.year < _FIRST_LIKELY_YEAR)
+            if day and suspect and any(lies_far_from(day, cell) for cell in columns.cells[at]):
+                cause = f"the times all lie on {day:%Y-%m-%d}, but {path!r} holds other dates"
+                raise Doubt(cause, both, {"time": ",".join(f"#{one + 1}" for one in used)})
+            between = values and used[0] < min(values) < at < max(values) and columns.mostly(at, is_date)
+            if guessed and between and columns.cells[at] != columns.cells[used[0]]:
                 raise Doubt(
                     f"the column {path!r} may hold the times of the values after it. "
                     "Read each part with its own --time and --value",
                     waiver={"time": f"#{used[0] + 1}"},
                 )
+
+    def _as_times(self, found: list[int]) -> list[Flags]:
+        """Ways to read these columns: together as the parts of a date, or else each by itself."""
+        columns = self._roles.columns
+        ranks = {self._rank(at, vocabulary.DATE): at for at in found if not columns.mostly(at, is_bare_date)}
+        parts = {code: columns.path(ranks[n]) for n, code in enumerate(_PART_CODES) if n in ranks}
+        ways: list[Flags] = [{"time": columns.path(at)} for at in found]
+        if "%Y" in parts:
+            ways = [way for way in ways if way["time"] not in parts.values()]
+            ways.append({"time": ",".join(parts.values()), "time_format": " ".join(parts)})
+        for at in (at for at in found if columns.mostly(at, is_bare_date)):
+            ways += [{"time": columns.path(at), "time_format": spelling} for spelling in _BARE_FORMATS]
+        return ways
 
     def _check_values(self) -> None:
         """Other candidates may begin further down or, in a line, hold their numbers in another form."""
@@ -194,12 +228,16 @@ class Survey:
         roles, path = self._roles, self._roles.columns.path(at)
         remedies: list[Flags] = [{what: roles.joined(what, path)} for what in ("sensor", "quantity")]
         in_time = {"time": ",".join(map(roles.columns.path, [*roles.time_columns(), at]))}
-        clock = roles.columns.mostly(at, looks_like_time) and not roles.columns.mostly(at, is_date)
+        clock = roles.columns.mostly(at, looks_like_time) and not roles.columns.mostly(at, _is_day)
         if clock or roles.columns.mostly(at, HALF_DAY.fullmatch):
             remedies = [in_time]
         elif roles.columns.mostly(at, str.isdecimal) and len(np.unique(self._time % 86_400)) <= 2:
             remedies.insert(0, in_time)
         return Doubt(cause.format(repr(path)), remedies, {"quantity": NONE})
+
+
+def _is_day(cell: str) -> bool:
+    return ":" not in cell and is_date(cell)
 
 
 def _hashes(column: Column) -> Ints:

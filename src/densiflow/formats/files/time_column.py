@@ -1,9 +1,10 @@
 """Time cells to seconds since the epoch."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import islice
 
@@ -35,6 +36,10 @@ from densiflow.models.rejections import Refusal, shown
 _SAMPLE = 2000
 _JUDGED = 200
 """So many times, spread over the sample, show what kind of number they are."""
+_SPARE_PART = re.compile(r"[ T]00:00(:00)?(?= \d)|(?<=\d) \d{1,4}([-/.]\d{1,4}){2}(?=[ T]\d\d?:)")
+"""A spreadsheet may add midnight to a column of dates, and a day to a column of clocks."""
+_FRACTION = re.compile(r".*\d\s\d\d?[.,](\d+)")
+_MINUTES = re.compile(r"[0-5]\d")
 
 
 def _counter_start_s(source: Source) -> float:
@@ -78,18 +83,44 @@ class TimeColumn:
         self._packed = self.is_small = False
         first = [time for some in islice(items(), 2) for time in some.get(source.time).tolist()[:_SAMPLE]]
         self._timed = any(time is not MISSING and time is not None for time in first)
-        self._sample = [text for time in first if type(time) is not Instant and (text := _text(time))]
+        self._joined = "} {" in source.time and not source.time_format
+        spelled = (_text(time) for time in first if type(time) is not Instant)
+        self._sample = [self._without_spare(text) for text in spelled if text]
         texts = list(dict.fromkeys(self._sample))[:10]
         dates = [date for text in texts for order in ("dmy", "mdy") if (date := parse_date(text, order))]
         if not source.time_format and have_false_offsets(texts, dates):
             raise Doubt(f"the time {shown(texts[0])} does not end in an offset, so it needs --time-format")
         self.is_local = any(not date.tzinfo for date in dates) or bool(source.time_format)
         """Whether its times need a zone."""
+        self.is_local |= self._joined and bool(source.time_step)
         step = len(first) // _JUDGED + 1
         numeric = list(filter(is_number, self._sample[::step]))
         stated = source.time_step or source.time_unit or source.time_format
         if 2 * len(numeric) > len(first[::step]) and not stated:
             self._question(numeric, heading)
+        elif not stated:
+            self._question_fractions()
+
+    def _without_spare(self, text: str) -> str:
+        return _SPARE_PART.sub("", text) if self._joined else text
+
+    def only_day(self) -> datetime | None:
+        """The day on which all of the first times lie, if they are dates and there is one."""
+        dates = filter(None, map(self._date, () if self._clock.spelling else self._sample))
+        first = next(dates, None)
+        return first if first and all(date.date() == first.date() for date in dates) else None
+
+    def _question_fractions(self) -> None:
+        """6.25 is a clock only in the date's own cell, and if what follows the point is always minutes."""
+        found = [match for match in map(_FRACTION.fullmatch, self._sample) if match and match[1].strip("0")]
+        others = [match for match in found if not _MINUTES.fullmatch(match[1])]
+        if found and (self._joined or 10 * len(others) > len(found)):
+            clocks = [{"time_format": f"{day} %H.%M"} for day in ("%Y-%m-%d", "%d.%m.%Y") if not others]
+            raise Doubt(
+                f"the time {shown((others or found)[0].string)} may end in a fraction of an hour, "
+                "or in minutes (--time-format)",
+                [{"time_step": "1h"}, *clocks],
+            )
 
     def _question(self, cells: list[str], heading: str) -> None:
         """Numbers that are unlikely to be epoch times."""
@@ -164,20 +195,20 @@ class TimeColumn:
             return self._clock.read(time, EARLIEST_S), self._clock.read(time, LATEST_S)
         if not (text := time.strip()):
             raise Refusal("bad_time", "the time is empty")
-        if self._step_s:
-            if np.isnan(steps := count_of(text, self._decimal)):
-                raise Refusal("bad_time", f"the time is {shown(text)}, not a number of steps")
-            return (self._start_s + steps * self._step_s,) * 2
         read: object = text
-        spelled, zone = without_abbreviation(text)
-        if self._packed:
+        spelled, zone = without_abbreviation(self._without_spare(text))
+        if self._step_s:
+            if not np.isnan(steps := count_of(text, self._decimal)):
+                return (self._start_s + steps * self._step_s,) * 2
+            day, _, count = text.rpartition(" ")
+            since_s, start = count_of(count, self._decimal) * self._step_s, self._date(f"{day} 0")
+            if not (start and 0 <= since_s <= 86_400):
+                raise Refusal("bad_time", f"the time is {shown(text)}, not a number of steps")
+            read = start + timedelta(seconds=since_s)
+        elif self._packed:
             read = f"{text[:8]}T{text[8:] or '00'}"
         elif not self._clock.spelling:
-            if not self.learnt.order and UNORDERED.match(spelled):
-                times = (time for items in self._items() for time in items.get(self._source.time).tolist())
-                self.learnt.order = find_order((time for time in times if type(time) is str), self.now)
-            date = parse_date(spelled, self.learnt.order or "dmy")
-            read = date or (count_of(text, self._decimal) if is_number(text) else text)
+            read = self._date(spelled) or (count_of(text, self._decimal) if is_number(text) else text)
         try:
             first, second = sorted(self._clock.meanings(read))
         except Refusal:
@@ -191,6 +222,12 @@ class TimeColumn:
         if zone and isinstance(read, datetime) and not read.tzinfo:
             return (self._in_zone(text, zone, first, second),) * 2
         return first, second
+
+    def _date(self, text: str) -> datetime | None:
+        if not self.learnt.order and UNORDERED.match(text):
+            times = (time for items in self._items() for time in items.get(self._source.time).tolist())
+            self.learnt.order = find_order((time for time in times if type(time) is str), self.now)
+        return parse_date(text, self.learnt.order or "dmy")
 
     def _in_zone(self, text: str, abbreviation: str, *moments: float) -> float:
         """The moment at which the source's zone has that name. A plain offset is taken at its word."""
