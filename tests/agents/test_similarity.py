@@ -69,7 +69,9 @@ def test_the_alerts_of_an_earlier_release_are_read_off_the_event_loop(upgrades):
         return []
 
     outputs = Outputs(Topics("app", 1), metrics, 1, Outbox())
-    groups = PeerGroups(Rules(), SensorBudget(9), Commands(), metrics, None, float, published, outputs, {})
+    groups = PeerGroups(
+        Shared(Rules(), SensorBudget(9), Commands(), metrics, None), float, published, outputs, {}
+    )
     groups.replays_earlier_release = upgrades
     asyncio.run(groups.prepare())
     for now in (5.0, 6.0):
