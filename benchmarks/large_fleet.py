@@ -22,14 +22,16 @@ from testkit.topics import create_topic
 from testkit.workers import QUICK, Worker
 
 APP, TOPIC = "large", "large.input"
-BACKLOG_S, PATIENCE_S = 3960, 1800
+BACKLOG_S, PATIENCE_S = 3960, 3600
+LOOK_EVERY_S = 15
+"""A look scrapes the metrics, which costs a worker some CPU for each sensor. Prometheus looks this often."""
 
 
 def until(workers: list[Worker], condition) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline and all(w.running for w in workers), [w.log for w in workers]
-        time.sleep(1)
+        time.sleep(LOOK_EVERY_S)
 
 
 def total(workers: list[Worker], metric: str) -> float:

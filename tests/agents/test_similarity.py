@@ -75,5 +75,5 @@ def test_the_alerts_of_an_earlier_release_are_read_off_the_event_loop(upgrades):
     groups.replays_earlier_release = upgrades
     asyncio.run(groups.prepare())
     for now in (5.0, 6.0):
-        groups.tick(now, caught_up=True)
+        groups.tick(now, lag_s=0.0)
     assert len(readers) == upgrades and threading.current_thread() not in readers

@@ -51,3 +51,12 @@ def test_a_timer_that_could_not_run_is_told_that_the_lag_is_unknown():
     for now in (100, 101, 301, 302):
         loaded.tick(now, 2.0)
     assert [call.args[1] for call in contents.tick.call_args_list] == [2.0, 2.0, math.inf, 2.0]
+
+
+@pytest.mark.parametrize("queued", [True, False])
+def test_a_partition_that_waits_its_turn_in_a_busy_reader_has_not_stalled(queued):
+    catalogue = Mock(ends=AsyncMock(side_effect=lambda wanted, stable: dict.fromkeys(wanted, 100)))
+    connection = Mock(clock=SimpleNamespace(monotonic=lambda: 0), settings=Mock(stall_timeout=60))
+    backlog = Backlog(connection, catalogue, Mock(committed=AsyncMock(return_value={})), Mock())
+    asyncio.run(backlog.measure([SOURCE], [LOG], {LOG: Cursor(LOG, queued=queued)}))
+    assert connection.health.expect.called != queued

@@ -138,15 +138,18 @@ class SensorSeries(Collector):
 
     def collect(self) -> Iterable[Family]:
         windows, peers, firing = self._windows, self._peers, self._firing.copy()
-        wanted = list(filter(self._wanted, {*windows.names(), *peers.names(), *firing}))
+        known = {*windows.names(), *peers.names()}
+        alerting = firing.keys() | (known & self._alerting)
+        others = list(filter(self._selects, known - alerting))
         # Only this worker can export the alerts it raised, so they go before other workers' alerting sensors.
-        chosen = heapq.nsmallest(self._limit, wanted, key=lambda name: (name not in firing, self._rank(name)))
+        chosen = heapq.nsmallest(self._limit, alerting, key=lambda name: (name not in firing, name))
+        chosen += heapq.nsmallest(self._limit - len(chosen), others)
 
         totals, omitted = gauge(catalogue.ALERTS_FIRING), gauge(catalogue.SENSORS_OMITTED)
         counts = Counter(kind for own in firing.values() for kind in own.kinds)
         for kind in KINDS:
             totals.add_metric([kind], counts[kind])
-        omitted.add_metric([], len(wanted) - len(chosen))
+        omitted.add_metric([], len(alerting) + len(others) - len(chosen))
         return [
             totals,
             omitted,

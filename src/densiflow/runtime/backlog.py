@@ -124,13 +124,13 @@ class Backlog:
             self._watermark = _Passage(self._alignment.watermark())
 
     def _watch_fetching(self, owned: Mapping[TP, Cursor | None], stable: _Offsets) -> None:
-        """A cursor must move while it is short of its end, or while its leader does not answer."""
+        """A cursor must move if its leader does not answer, or if nothing keeps it short of its end."""
         positions = {
             partition: cursor.position
             for partition, cursor in owned.items()
             if cursor
             and not cursor.paused
-            and (partition not in stable or cursor.position < stable[partition])
+            and (partition not in stable or (cursor.position < stable[partition] and not cursor.queued))
         }
         for partition, _ in self._positions.items() - positions.items():
             self._health.finish(f"fetching {shown(partition)}")

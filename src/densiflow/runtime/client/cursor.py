@@ -83,6 +83,8 @@ class Cursor:
     """Until the broker has answered once, the position may prove to lie in a gap."""
     at_end: bool = False
     """Whether the last that was heard was the partition's end."""
+    queued: bool = False
+    """Whether the last poll left messages in the client, so that its own may only be waiting their turn."""
     in_gap: bool = False
     """The partition has no such position. Only a reader that does not skip gaps says so."""
     closed: bool = False

@@ -104,6 +104,7 @@ class Reader:
             if after_poll:
                 await after_poll(news)
             for partition, cursor in list(self.cursors.items()):
+                cursor.queued = more
                 while cursor.waiting and not cursor.paused:
                     await self._deliver[partition](cursor.waiting[0])
             held = {partition: cursor for partition, cursor in self.cursors.items() if cursor.waiting}
