@@ -12,32 +12,39 @@ from densiflow.formats.fields.columns import Column, Taken, packed
 from densiflow.models.arrays import Bytes, Ints
 from densiflow.models.jit import jit
 
+_RECENT = 8
+"""Frames, tags and the names of fields take few values, and comparing costs less than looking one up."""
+
 
 def distinct(
     payloads: Payloads, start: Ints, end: Ints, convert: Callable[[bytes], Any] | None = None
 ) -> Taken:
     """The spans as a column, with each distinct one made into a Python object once."""
     joined, numbers = payloads.joined, defaultdict[bytes, int](count().__next__)
-    firsts, runs = _runs(payloads.buffer, np.ascontiguousarray(start), np.ascontiguousarray(end))
+    firsts, which = _repeats(payloads.buffer, np.ascontiguousarray(start), np.ascontiguousarray(end))
     spans = zip(start[firsts].tolist(), end[firsts].tolist(), strict=True)
     codes = packed([numbers[joined[a:b]] for a, b in spans], np.int64)
-    return Taken(Column(list(map(convert, numbers) if convert else numbers)), codes[runs])
+    return Taken(Column(list(map(convert, numbers) if convert else numbers)), codes[which])
 
 
 @jit
-def _runs(buffer: Bytes, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """Of runs of equal spans: the first span of each, and each span's run. Frames and tags seldom change."""
-    firsts, runs, found = np.empty(len(start), np.int64), np.empty(len(start), np.int64), 0
+def _repeats(buffer: Bytes, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The spans that repeat none of the last few new ones, and for each span, which of those it equals."""
+    firsts, which, found = np.empty(len(start), np.int64), np.empty(len(start), np.int64), 0
     for i in range(len(start)):
-        left = end[i] - start[i]
-        same = i > 0 and left == end[i - 1] - start[i - 1]
-        while same and left > 0:
-            left -= 1
-            same = buffer[start[i] + left] == buffer[start[i - 1] + left]
-        if not same:
+        which[i] = found
+        for recent in range(max(found - _RECENT, 0), found):
+            other, left = firsts[recent], end[i] - start[i]
+            same = left == end[other] - start[other]
+            while same and left > 0:
+                left -= 1
+                same = buffer[start[i] + left] == buffer[start[other] + left]
+            if same:
+                which[i] = recent
+                break
+        if which[i] == found:
             firsts[found], found = i, found + 1
-        runs[i] = found - 1
-    return firsts[:found], runs
+    return firsts[:found], which
 
 
 def as_text(data: bytes) -> str:
