@@ -132,12 +132,20 @@ def test_a_trickle_causes_about_one_round_for_each_refresh(gap_ticks):
     assert rounds[-1] >= 99
 
 
-def test_the_last_news_is_published_after_a_quiet_second():
+def test_the_last_news_is_published_once_the_group_is_quiet():
     stage, sink = fed(story()[:4])
     stage.due_rounds(0)
     stage.apply(refresh(story()[0], 1), 50, sink)
-    assert stage.due_rounds(50.5) == []
-    assert len(stage.due_rounds(51)) == 1
+    assert stage.due_rounds(52.5) == []
+    assert len(stage.due_rounds(53)) == 1
+
+
+def test_the_gaps_between_the_transactions_of_a_live_fleet_make_no_round():
+    stage, sink = fed(story()[:4], replace(RULES, refresh_budget=0.01))
+    stage.due_rounds(0)
+    for turn in range(1, 100):
+        stage.apply(refresh(story()[0], turn), 1.5 * turn, sink)
+        assert stage.due_rounds(1.5 * turn + 1.4) == []
 
 
 def test_only_changed_members_are_stored():

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-QUIET_S = 1.0
-"""A group that has had no digest for this long is published without waiting for the refresh."""
+QUIET_S = 3.0
+"""A group that has had no digest for this long is published without waiting for the refresh.
+
+A live fleet's digests come in transactions that are a second or so apart, and those gaps must not count.
+"""
 FIRST_S = 2.0
 """The longest wait for a group's first round."""
 SPACING_S = 10.0
