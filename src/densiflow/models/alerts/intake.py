@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from densiflow.models.alerts.constants import Constants
-from densiflow.models.alerts.life_cycle import follow
+from densiflow.models.alerts.life_cycle import Condition, follow
 from densiflow.models.alerts.measures import describe
 from densiflow.models.alerts.queues import Fleet, drop_from, push
 from densiflow.models.alerts.rounds import ESTABLISHED
@@ -41,7 +41,7 @@ def _judge_silence(
     silence_s = digest.silence_s if stale else heard - since
     time, allowed_s = (heard + silence_s, silence_s) if stale else (heard, math.nan)
     holds = stale and not member.muted
-    return follow(member, SILENT, holds, time, silence_s, allowed_s, False, constants, verdicts)
+    return follow(member, SILENT, Condition(holds, time, silence_s, allowed_s), constants, verdicts)
 
 
 @jit
@@ -57,7 +57,7 @@ def _judge_run(
     score, run = stuck_score(member, digest, changed, muted, constants), float(digest.run)
     stuck = not changed if member.alarms[STUCK].firing else score >= 1 and not (muted or digest.timed_weight)
     limit = run / score if score else math.nan
-    return follow(member, STUCK, stuck, digest.time, run, limit, False, constants, verdicts)
+    return follow(member, STUCK, Condition(stuck, digest.time, run, limit), constants, verdicts)
 
 
 @jit
@@ -74,7 +74,7 @@ def _judge_limits(
     now = digest.time if group.step else digest.total
     member.unmuted_at = now + group.size if muted else member.unmuted_at
     holds = past and now >= member.unmuted_at
-    return follow(member, LIMIT, holds, digest.time, share, allowed, True, constants, verdicts)
+    return follow(member, LIMIT, Condition(holds, digest.time, share, allowed), constants, verdicts)
 
 
 @jit

@@ -16,6 +16,7 @@ other three kinds follow a *departure*, which opens with the first rare sub-wind
 """
 
 import math
+from typing import NamedTuple
 
 from densiflow.models.alerts import baseline, tails
 from densiflow.models.alerts.constants import WEEK_S, Constants
@@ -28,6 +29,7 @@ from densiflow.models.alerts.state import (
     GAP_SUM,
     LASTED,
     LEFT_ALONE,
+    LIMIT,
     NOISE,
     NOISE_FORGOTTEN,
     PAST,
@@ -84,17 +86,25 @@ def end(member: Member, kind: int, change: int, time: float, verdict: Verdict) -
     return _tell(alarm, kind, change, alarm.ended, verdict)
 
 
+class Condition(NamedTuple):
+    """Whether a sensor is silent, stuck or past its limits, and the figures that an alert would give."""
+
+    holds: bool
+    time: float
+    value: float
+    expected: float
+
+
 @jit
 def follow(
-    member: Member, kind: int, holds: bool, time: float, value: float, expected: float, escalates: bool,
-    constants: Constants, verdicts: Rows[Verdict],
-) -> int:  # fmt: skip
-    """For a kind that has a plain condition. One that `escalates` is replaced when it becomes critical."""
-    alarm, made = member.alarms[kind], 0
+    member: Member, kind: int, condition: Condition, constants: Constants, verdicts: Rows[Verdict]
+) -> int:
+    """For a kind that has a plain condition. A `limit` alert is replaced when it becomes critical."""
+    alarm, made, (holds, time, value, expected) = member.alarms[kind], 0, condition
     score = max(value / expected, 1.0) if expected > 0 else 1.0
     if not holds:
         made += end(member, kind, RECOVERED, time, verdicts[made])
-    elif escalates and score >= constants.critical and not alarm.critical:
+    elif kind == LIMIT and score >= constants.critical and not alarm.critical:
         made += end(member, kind, WORSENED, time, verdicts[made])
     if holds and not alarm.firing:
         made += fire(member, kind, time, score, constants, verdicts[made])

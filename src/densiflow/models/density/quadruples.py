@@ -126,13 +126,23 @@ def _covered(quadruples: Rows[Cluster], used: int, k: int, values: Floats, taken
     return first, last
 
 
+class _Breaks(NamedTuple):
+    """What ends a run of values."""
+
+    stands_out: float
+    """A value with a greater count is an atom."""
+    full: float
+    """The weight of a whole run."""
+    chasm: float
+    """The widest gap within one."""
+
+
 @jit
 def _place_runs(
-    table: Floats, rows: int, values: Floats, counts: Floats, start: int, end: int,
-    stands_out: float, full: float, chasm: float,
-) -> int:  # fmt: skip
-    """Insert values[start:end], which no cluster takes, as runs of a weight of about `full`."""
-    size, taken = len(values), start
+    table: Floats, rows: int, values: Floats, counts: Floats, start: int, end: int, breaks: _Breaks
+) -> int:
+    """Insert values[start:end], which no cluster takes, as runs."""
+    size, taken, (stands_out, full, chasm) = len(values), start, breaks
     while taken < end:
         origin, weight, moment, squares = values[taken], counts[taken], 0.0, 0.0
         atom = weight > stands_out
@@ -166,6 +176,7 @@ def _sweep(quadruples: Rows[Cluster], used: int, values: Floats, counts: Floats,
     notable = max(_NOTABLE_OF_ALL * (old + new), _NOTABLE_OF_NEW * new)
     stands_out = max(repeated, min(notable, _AMPLE_OF_NEW * new))
     full, chasm = ((size - 1) // _RUNS + _RUN_SLACK) * typical, (values[size - 1] - values[0]) * 2 * _CHASM
+    breaks = _Breaks(stands_out, full, chasm)
     rows = taken = plain(0)
     for k in range(used):
         mean = quadruples[k].mean
@@ -177,7 +188,7 @@ def _sweep(quadruples: Rows[Cluster], used: int, values: Floats, counts: Floats,
         moved = arriving > new * (_INRUSH * count / old + _INRUSH_SLACK)
         if spread > 0 and (count > _OVERSIZE * old or moved):
             first = last
-        rows = _place_runs(table, rows, values, counts, taken, first, stands_out, full, chasm)
+        rows = _place_runs(table, rows, values, counts, taken, first, breaks)
         moment, squares = 0.0, count * spread * spread
         for i in range(first, last):
             atom = spread > 0 and counts[i] > stands_out
@@ -191,7 +202,7 @@ def _sweep(quadruples: Rows[Cluster], used: int, values: Floats, counts: Floats,
         taken, shift = last, moment / count
         atom = spread == 0 and (count > max(repeated, notable) or arriving > stands_out)
         rows = _place(table, rows, mean + shift, count, squares / count - shift * shift, atom)
-    return _place_runs(table, rows, values, counts, taken, size, stands_out, full, chasm)
+    return _place_runs(table, rows, values, counts, taken, size, breaks)
 
 
 @jit

@@ -1,6 +1,7 @@
 """The published densities of pending windows, with their means, deviations and quantiles."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +27,23 @@ Estimate = tuple[Floats, Floats, Floats, Floats]
 """Edges, masses, atom values and atom masses."""
 
 
+class Pooled(NamedTuple):
+    """The readings of all of a window's sub-windows together."""
+
+    moments: Floats
+    clusters: int
+    distinct: Floats
+    """Its sorted values outside the clusters."""
+    counts: Floats
+    """The weight of each of those."""
+
+
 @jit
 def estimate_clustered(
-    block: Floats, size: int, ring: int, moments: Floats, scale: float,
-    clusters: int, distinct: Floats, counts: Floats, scratch: Scratch,
-) -> Estimate:  # fmt: skip
-    """From a window's clusters, and its other distinct values. `scale` turns weights into samples."""
+    block: Floats, size: int, ring: int, readings: Pooled, scale: float, scratch: Scratch
+) -> Estimate:
+    """`scale` turns weights into samples."""
+    moments, clusters, distinct, counts = readings
     low, high = moments[LOW], moments[HIGH]
     if low == high:
         point = np.empty(2)

@@ -28,6 +28,7 @@ from densiflow.models.window.digest import DIGEST, LIVE, MASS_UNITS, STALE, STAT
 from densiflow.models.window.estimates import (
     QUANTILE_LEVELS,
     Estimate,
+    Pooled,
     curve_of_estimate,
     estimate_clustered,
     estimated_quantiles,
@@ -180,9 +181,8 @@ def _estimate(
             curves.append(np.empty((0, 2)))
             continue
         distinct, counts = sort_and_count_in(floats(scratch, room_to_sort(len(values))), values, weights)
-        estimate = estimate_clustered(
-            block, size, profile.ring, moments, scale, clusters, distinct, counts, scratch
-        )
+        pooled = Pooled(moments, clusters, distinct, counts)
+        estimate = estimate_clustered(block, size, profile.ring, pooled, scale, scratch)
         round_estimate(estimate, moments[LOW], moments[HIGH], samples)
         curve = curve_of_estimate(estimate)
         if clusters or head.by_time or moments[SAMPLES] != moments[COUNT]:

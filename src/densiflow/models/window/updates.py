@@ -5,6 +5,7 @@ window therefore depends on its own readings and their order, and not on how the
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -175,12 +176,20 @@ def age_at(head: Head, profile: ProfileRow, index: int) -> int:
     return age + index % profile.ring if age >= profile.ring else age
 
 
+class Arrival(NamedTuple):
+    """A reading that is to be counted."""
+
+    time: float
+    samples: Floats
+    mean: float
+    origin: int
+    heard_s: float
+
+
 @jit
-def add(
-    block: Floats, head: Head, profile: ProfileRow, index: int, time: float, samples: Floats, mean: float,
-    now: float,
-) -> Floats:  # fmt: skip
+def add(block: Floats, head: Head, profile: ProfileRow, index: int, reading: Arrival) -> Floats:
     """Count a reading in sub-window `index`, which is in the window, ahead of it, or in a kept window."""
+    time, samples, mean, _, now = reading
     if not head.size:
         block = begin(block, head, index)
     elif index > head.open:

@@ -19,6 +19,7 @@ from densiflow.models.window.pending import CAPACITY, Copies, Pending
 from densiflow.models.window.segments import BUFFER, is_weighted, readings_of, splice
 from densiflow.models.window.sensor_arrays import Head, ProfileRow, SensorArrays
 from densiflow.models.window.updates import (
+    Arrival,
     add,
     age_at,
     is_present,
@@ -55,14 +56,6 @@ class Options(NamedTuple):
     """No window is copied to be published."""
     trusted: bool
     """The times have passed `time_checks`."""
-
-
-class _Reading(NamedTuple):
-    time: float
-    samples: Floats
-    mean: float
-    origin: int
-    heard_s: float
 
 
 @jit
@@ -217,9 +210,9 @@ def _reopen(block: Floats, head: Head, profile: ProfileRow, time: float, copies:
 
 
 @jit
-def _count_timed(block: Floats, head: Head, profile: ProfileRow, reading: _Reading, copies: Copies) -> Floats:
+def _count_timed(block: Floats, head: Head, profile: ProfileRow, reading: Arrival, copies: Copies) -> Floats:
     """End what the reading's time ends, and then add it."""
-    time, samples, value, origin, now = reading
+    time, samples, value, origin, _ = reading
     index, pace_s = sub_window_at(profile, time), head.last_gap_s
     if origin != head.origin and head.total:
         history.note_irregular(head, profile)
@@ -240,7 +233,7 @@ def _count_timed(block: Floats, head: Head, profile: ProfileRow, reading: _Readi
             record(block, head, profile, index, copies)
         elif index // profile.ring < head.open // profile.ring:
             block = _reopen(block, head, profile, time, copies)
-    block = add(block, head, profile, index, time, samples, value, now)
+    block = add(block, head, profile, index, reading)
     if head.has_holds:
         block = hold(block, head, profile, held, position_of(profile, time))
         block = add_to_holds(block, head, profile, age_at(head, profile, index), samples)
@@ -249,12 +242,12 @@ def _count_timed(block: Floats, head: Head, profile: ProfileRow, reading: _Readi
 
 @jit
 def _count_untimed(
-    block: Floats, head: Head, profile: ProfileRow, reading: _Reading, copies: Copies
+    block: Floats, head: Head, profile: ProfileRow, reading: Arrival, copies: Copies
 ) -> Floats:
     """Add a reading to a count window, and then end what it completes."""
     closes = _closes_round(head, profile, reading.time, plain(1))
     index = sub_window_at(profile, float(head.total))
-    block = add(block, head, profile, index, reading.time, reading.samples, reading.mean, reading.heard_s)
+    block = add(block, head, profile, index, reading)
     index = sub_window_at(profile, float(head.total))
     if closes:
         return close(block, head, profile, round_at(profile, float(head.total)), index, copies)
@@ -324,7 +317,7 @@ def _walk(
         block = peek(blocks, row)
         before, reading = (
             block.ctypes.data,
-            _Reading(time, samples, value, origins[min(i, len(origins) - 1)], now),
+            Arrival(time, samples, value, origins[min(i, len(origins) - 1)], now),
         )
         if math.isnan(value):
             _pass_over(head, profile, time, now)
