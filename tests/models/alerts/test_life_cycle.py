@@ -162,7 +162,7 @@ def kinds(alerts, since_day):
 def test_a_switch_that_begins_to_toggle_gets_a_reason():
     values = np.zeros((1, 2200))
     values[0, 2000::4] = 1
-    assert alerts_of(values, 45, HOUR_S)[0].reason == "Spiked to 1; its highest before was 0."
+    assert alerts_of(values, 45, HOUR_S)[0].reason == "Spiked to 1; it normally goes no higher than 0."
 
 
 @pytest.mark.parametrize("wild", [[40], [100], [160], [200], range(3 * 288, 7 * 288, 150)], ids=str)
@@ -226,3 +226,15 @@ def test_a_small_loss_adds_up_across_nights_in_which_nothing_is_sent():
     assert alerts == alerts_of(values, 900, DAY_S)
     assert [(alert.sensor, alert.kind, alert.state) for alert in alerts] == [("s0", "peer", "firing")]
     assert days_in(alerts[0]) < 17
+
+
+@pytest.mark.parametrize("start", range(5))
+def test_a_sensor_that_dies_within_its_usual_range_gets_no_all_clear(start):
+    """A river has been at 0 in winter, so only the suddenness is rare, wherever in a sub-window it falls."""
+    days = np.arange(300 * 96) / 96
+    values = 8 - 8 * np.cos(2 * np.pi * days / 365) + np.sin(2 * np.pi * days)
+    values += np.random.default_rng(0).normal(0, 0.02, len(days))
+    values[290 * 96 + start :] = 0
+    alerts = [alert for alert in alerts_of(values[None], 900, DAY_S) if 290 <= days_in(alert) < 291]
+    assert "drift" in {alert.kind for alert in alerts}
+    assert {alert.resolution for alert in alerts} <= {None, "replaced"}

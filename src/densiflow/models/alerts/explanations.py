@@ -162,7 +162,7 @@ def _spike(value: float, expected: float, series: int) -> str:
     now, before = _pair(value, expected)
     if series == state.REACH:
         return f"Spiked to {now} from about {before}."
-    return f"Spiked to {now}; its {'highest' if value > expected else 'lowest'} before was {before}."
+    return f"Spiked to {now}; it normally goes no {'higher' if value > expected else 'lower'} than {before}."
 
 
 def _recovery(verdict: Verdict, value: float, digest: Digest) -> str:

@@ -5,7 +5,8 @@ other three kinds follow a *departure*, which opens with the first rare sub-wind
 
 1. It is announced at once if a sub-window is longer than `wait`. Otherwise a spike waits until it is over,
    and any other departure for one sub-window, in case the peers follow. While a spike is open the others
-   wait too. If one of them shows in `run` sub-windows it is lasting, and replaces the spike.
+   wait too. If one of them shows in `run` sub-windows it is lasting, and replaces the spike. The spike does
+   not recover while that is undecided.
 2. It is held against what was usual when it opened. Only a sub-window in which the fault would show counts:
    a dead inverter is not mended by dusk.
 3. If it grows `critical` times worse, a new alert replaces the old.
@@ -218,6 +219,16 @@ def _close(member: Member, kind: int, change: int, time: float, checks: Grid[Che
 
 
 @jit
+def _may_last(member: Member) -> bool:
+    """Whether a `drift` or `peer` departure still shows, and waits to be announced."""
+    for kind in (DRIFT, PEER):
+        departure = member.departure[kind]
+        if departure.open and not (departure.health or member.alarms[kind].firing):
+            return True
+    return False
+
+
+@jit
 def _track(member: Member, kind: int, time: float, checks: Grid[Check], constants: Constants) -> int:
     """Open a departure or follow it. Returns RECOVERED, WORSENED or NOTHING."""
     departure = member.departure[kind]
@@ -241,7 +252,8 @@ def _track(member: Member, kind: int, time: float, checks: Grid[Check], constant
         return WORSENED
     if series == NOTHING:
         has_lasted = departure.abnormal >= constants.step_hold and departure.series != GAP_SUM
-        return RECOVERED if departure.health >= constants.run * (1 + has_lasted) else NOTHING
+        is_healthy = departure.health >= constants.run * (1 + has_lasted)
+        return RECOVERED if is_healthy and not (kind == SPIKE and _may_last(member)) else NOTHING
     young = not member.alarms[kind].firing
     stronger = young and _rank(series) == _rank(departure.series) and check.score > departure.score
     outranks = _rank(series) < _rank(departure.series) and (young or not is_of_noise(departure.series))
@@ -321,13 +333,12 @@ def _advance(
 def _announce_due(
     member: Member, time: float, checks: Grid[Check], constants: Constants, verdicts: Rows[Verdict]
 ) -> int:
-    made, spike, lasting, goes_on = 0, member.departure[SPIKE], False, False
+    made, spike, lasting = 0, member.departure[SPIKE], False
     for kind in (DRIFT, PEER):
         departure = member.departure[kind]
         if not departure.open or member.alarms[kind].firing:
             continue
         lasts = is_run(departure.series) or is_sum(departure.series) or departure.abnormal >= constants.run
-        goes_on |= not departure.health
         has_peers = not math.isnan(checks[GAP, UP].expected)
         waits = has_peers and time == departure.began and member.stride <= constants.wait
         if lasts or not (waits or spike.open or departure.health > 1):
@@ -335,7 +346,8 @@ def _announce_due(
     if spike.open and lasting:
         member.covered = max(member.covered, spike.score)
         made += _close(member, SPIKE, LASTED, time, checks, verdicts[made])
-    has_waited = (spike.health and not goes_on) or time - spike.began + member.stride > constants.wait
+    is_over = spike.health and not _may_last(member)
+    has_waited = is_over or time - spike.began + member.stride > constants.wait
     if spike.open and has_waited and not member.alarms[SPIKE].firing:
         made += _announce(member, SPIKE, time, constants, verdicts[made])
     return made
