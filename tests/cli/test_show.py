@@ -210,6 +210,15 @@ def test_two_sensors_that_differ_in_spread_alone_are_told_by_their_standard_devi
     )
 
 
+def test_a_spread_that_is_far_larger_is_told_even_where_the_verdict_is_unknown(broker):
+    settings = new_app(broker, f"brief-{time.time_ns()}")
+    sound = window("sound", 0, mean=8.4, stddev=0.04, min=8.3, max=8.5, edges=[8.3, 8.5], effective_samples=2)
+    shape = {"edges": [4.6, 8.3, 8.5], "mass": [0.2, 0.8], "effective_samples": 2}
+    write(settings, "density", [sound, window("upset", 0, mean=8, stddev=0.9, min=4.6, max=8.5, **shape)])
+    told = run(settings, "compare", "upset", "sound")
+    assert "and has a standard deviation of 0.9 against 0.04. There are too few" in told
+
+
 @pytest.mark.parametrize(
     ("flags", "ending"),
     [

@@ -57,8 +57,7 @@ def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired, b
         has_ratio = not a.period and keeps_to_side(min(a.min, b.min), max(a.max, b.max), b.mean)
         size = f"{_rounded(100 * abs(gap / b.mean))}%" if has_ratio else _rounded(abs(gap))
         level = f"is {size} {'higher' if gap > 0 else 'lower'} than {second}"
-    # The means then explain less than half of the distance.
-    if scores.verdict == "different" and abs(gap) < scores.wasserstein / 2:
+    if scores.verdict != "similar" and abs(gap) < abs(a.stddev - b.stddev):
         clauses.append(f"has a standard deviation of {_rounded(a.stddev)} against {_rounded(b.stddev)}")
     if math.isfinite(paired.margin):
         clauses.append("moves with it")
@@ -74,9 +73,8 @@ def _why_similar(scores: Comparison, differ_as_pair: bool, bounds: Bounds) -> st
         return "Their densities agree to within delta."
     if scores.wasserstein <= bounds.tolerance:
         return "That is within the tolerance."
-    if differ_as_pair:
-        return "That is more than chance, but small beside the range of their readings."
-    return "That is within the ordinary variation of their readings."
+    size = "more than chance, but small" if differ_as_pair else "small"
+    return f"That is {size} beside the range of their readings."
 
 
 def _differ_as_pair(a: SpanRecord, b: SpanRecord, paired: Paired) -> bool:
