@@ -82,7 +82,8 @@ def replay(
     with unwinding_on_signals() as check_signals, progress:
         task = progress.add_task("Reading", total=None)
         with read_files(files, settings, now) as recording, results:
-            load_kernels(rules, lambda: progress.update(task, description="Compiling (first run only)"))
+            progress.update(task, description="Loading the kernels")
+            load_kernels(rules, lambda: errors.print("Compiling the numeric kernels. Later runs skip this."))
             progress.update(task, description="Learning the baselines")
             with read_files(baseline, settings, now) if baseline else nullcontext(span and recording) as good:
                 pipeline = RowPipeline(
