@@ -57,7 +57,7 @@ class Constants(NamedTuple):
     explained: float = 0.78
     """Share. The peers explain a departure from the past if they leave less than this of it."""
     agreement: float = 3.0
-    """Usual gaps. A follower this near to its peers is explained by them. Sums clip gaps to it."""
+    """Usual gaps. Within this of its peers, a follower's change is the group's. A sum takes no larger gap."""
     follows: float = 0.45
     """Share of a sensor's standard deviation. It follows its peers if its usual gap is under this."""
     ridge: float = 4.0
