@@ -57,7 +57,8 @@ def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired, b
         has_ratio = not a.period and keeps_to_side(min(a.min, b.min), max(a.max, b.max), b.mean)
         size = f"{_rounded(100 * abs(gap / b.mean))}%" if has_ratio else _rounded(abs(gap))
         level = f"is {size} {'higher' if gap > 0 else 'lower'} than {second}"
-    if scores.verdict != "similar" and abs(gap) < abs(a.stddev - b.stddev):
+    # The means then tell the smaller part of the difference.
+    if scores.verdict != "similar" and abs(gap) < abs(a.stddev - b.stddev) / 2:
         clauses.append(f"has a standard deviation of {_rounded(a.stddev)} against {_rounded(b.stddev)}")
     if math.isfinite(paired.margin):
         clauses.append("moves with it")
