@@ -12,12 +12,14 @@ import statistics
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import datetime
+from functools import partial
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import pytest
+from confluent_kafka import KafkaException
 
 from densiflow.kafka.topics import RECORD_BYTES, Topics
 from densiflow.local.kafka import LocalKafka
@@ -136,10 +138,15 @@ class Fleet:
         def refusals():
             return sum(worker.log.count("too large") for worker in self.workers)
 
+        def limited_to(size):
+            with suppress(KafkaException):  # A broker may be rejoining.
+                configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=size)
+                return True
+
         before = refusals()
-        configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=self._random.choice([120, 400]))
+        wait_for(partial(limited_to, self._random.choice([120, 400])), "the lower limit")
         wait_for(lambda: refusals() > before, "a refused write")
-        configure_topic(self._kafka.address, CHANGELOG, max_message_bytes=RECORD_BYTES)
+        wait_for(partial(limited_to, RECORD_BYTES), "the usual limit")
 
     def throttle_writes(self):
         self._throttle("producer_byte_rate")

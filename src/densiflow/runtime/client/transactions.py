@@ -148,13 +148,14 @@ class Writer:
                 except BufferError:
                     self._flush(producer)
                     produce(topic, value, key, partition)
-                except KafkaException as error:
-                    if error.args[0].code() == KafkaError._STATE:
-                        producer.commit_transaction(REQUEST_S)  # It has failed, and this says why.
+                except KafkaException:
+                    _raise_if_failed(producer)
                     raise
 
     def _flush(self, producer: Producer) -> None:
+        """A failed transaction sends nothing more, so a record that needs a retry would wait in vain."""
         while waiting := producer.flush(REQUEST_S):
+            _raise_if_failed(producer)
             self._connection.trouble(f"Kafka has not yet taken {waiting:,} records of a transaction")
 
     def _end(self, holder: _Holder, confirmed: bool) -> None:
@@ -196,6 +197,15 @@ class Writer:
                 prompt = False
             else:
                 return prompt
+
+
+def _raise_if_failed(producer: Producer) -> None:
+    """Within a transaction. Beginning another is refused: with the cause, if this one has failed."""
+    try:
+        producer.begin_transaction()
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError._STATE:
+            raise
 
 
 def _sliced(writes: Iterable[Write]) -> Iterator[Write]:
