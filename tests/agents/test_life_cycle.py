@@ -59,6 +59,33 @@ def test_a_changed_window_is_carried_over_with_totals_mutes_and_firing_alerts(br
     assert newest(broker, f"{app}.density")["gone"]["total"] == 480
 
 
+def test_a_window_that_is_new_to_a_group_reaches_the_sensors_that_it_has(broker, unique, tmp_path):
+    app, topic, file = unique("app"), unique("in"), tmp_path / "settings.toml"
+    create_topic(broker, topic, 1)
+    for turn, (table, names) in enumerate([("", "ab"), ("[groups.g]\nwindow = 40", "abc")]):
+        file.write_text(table)
+        steps = range(100 * turn, 100 * turn + 100)
+        with ForkedWorker(broker, app, "--topic", topic, "-c", str(file)) as worker:
+            worker.ready()
+            send(
+                broker,
+                topic,
+                [{"sensor": n, "group": "g", "value": k, "time": START_S + k} for k in steps for n in names],
+            )
+            last = wait_for_totals(broker, app, {n: 100 if n == "c" else steps.stop for n in names})
+            wait_for(
+                lambda names=names: _neighbours(broker, app, "a") == set(names[1:]), "all to be a's peers"
+            )
+            assert worker.stop() == 0
+    assert {(one["count"], one["min"]) for one in last.values()} == {(40, 160)}
+
+
+def _neighbours(broker, app, sensor):
+    return {
+        one["sensor"] for one in newest(broker, f"{app}.similarity").get(sensor, {}).get("neighbours", [])
+    }
+
+
 def test_a_carried_window_still_tells_duplicates():
     def hear(stage, steps):
         steps, sink = np.array(steps), Collected()

@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -265,8 +266,9 @@ class Settings(BaseSettings, Source):
             map(self._complete, [None, *self.sources]), self._treated_streams(), [None, *self.sensors]
         ):
             name, treatment = self.treatment(source, quantity, group, sensor_table)
+            source_name, _ = self.treatment(source, None, None, None)
             try:
-                profiles[name] = treatment.profile()
+                profiles[name] = replace(treatment.profile(), source=source_name)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}".removeprefix(": ")) from None
         return profiles

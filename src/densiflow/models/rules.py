@@ -59,6 +59,8 @@ class Profile:
     counter: bool = False
     """Whether readings are a running total, whose rate is what counts."""
     duplicates: Duplicates = "reject"
+    source: str = ""
+    """Names the source's table, if one sets a part of this."""
 
     @property
     def cadence(self) -> float:

@@ -112,11 +112,11 @@ def test_an_unknown_format_and_damage_are_refused():
         Rig().stage.restore(store | {key: store[key][:-10]})
 
 
-@pytest.mark.parametrize(("shape", "stale"), [(Shape(), True), (timed(60), False)])
-def test_a_new_profile_is_taken_on_if_the_stored_window_fits_it(shape, stale):
+@pytest.mark.parametrize(("shape", "count"), [(Shape(), 3561), (timed(60), 1)])
+def test_a_new_profile_is_taken_on_and_keeps_the_stored_window_if_that_fits(shape, count):
     rig = Rig(profiles={"": Profile(), "new": Profile(shape, silence_s=5)})
     rig.stage.restore(stored(Shape()))
     rig.send(T + 5000, sensor=Stream("s", "g", profile="new"))
     rig.wait(6)
     record = rig.snapshot()
-    assert (record.total, record.count, record.status == "stale", rig.left) == (5001, 3561, stale, [])
+    assert (record.total, record.count, record.status, rig.left) == (5001, count, "stale", [])

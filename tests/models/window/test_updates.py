@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from densiflow.config.settings import Settings
 from densiflow.models.density.distribution import Density
 from densiflow.models.readings import Stream
 from densiflow.models.rules import Profile
@@ -235,6 +236,20 @@ def test_a_named_group_moves_the_sensor_and_a_default_one_does_not():
         assert rig.snapshot().group == group
     assert rig.left == [("default", "s", False), ("pumps", "s", False)]
     assert rig.snapshot().count == 8
+
+
+def test_two_sources_of_one_sensor_do_not_take_turns_to_empty_its_window():
+    sources = [{"topic": "plain"}, {"topic": "short", "window": 20}, {"topic": "long", "window": 400}]
+    settings = Settings(sources=sources, groups={"g": {"window": 40}})
+    plain, short, long = (
+        Stream("s", "g", profile=settings.treatment(source, None, None, None)[0])
+        for source in settings.sources
+    )
+    rig = Rig(profiles=settings.profiles())
+    rig.send([T] * 60, range(60), sensor=[plain, short, long] * 20)
+    assert (rig.snapshot().total, rig.snapshot().count, rig.snapshot().min) == (60, 20, 40)
+    rig.send([T], [60], sensor=Stream("s", "g", profile="source short, group g"))
+    assert (rig.snapshot().total, rig.snapshot().count) == (61, 1)
 
 
 def test_a_move_to_a_group_with_another_window_keeps_the_total():

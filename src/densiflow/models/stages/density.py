@@ -377,11 +377,16 @@ class DensityStage:
             self.flush(now, sink)
 
     def _moves(self, row: int, stream: Stream) -> bool:
-        """A named group takes the sensor. Within its group, it takes on a profile that its window fits."""
-        own, profile = self._sensors.profile_names[row], self._rules.profile
+        """A named group takes the sensor. Within its group, it takes on the stream's profile.
+
+        But a window that one source has set outlasts the readings of others, or each would empty it in turn.
+        """
         if stream.group != self._sensors.groups[row]:
             return stream.named_group
-        return stream.profile != own and profile(stream.profile).shape == profile(own).shape
+        if stream.profile == (name := self._sensors.profile_names[row]):
+            return False
+        own, new = self._rules.profile(name), self._rules.profile(stream.profile)
+        return own.shape == new.shape or own.source in ("", new.source)
 
     def _move(self, row: int, stream: Stream, now: float, sink: Sink | None) -> None:
         """Under another Shape the window starts afresh, and `total` carries on."""
