@@ -65,7 +65,7 @@ class Constants(NamedTuple):
     doubt: float = 0.23
     """Share. How wrong a fit may be where the consensus has left its familiar range."""
     resolution: float = 0.003
-    """Share of the range of the readings. No gap counts as smaller, and a rest is this near to an end."""
+    """Share of the range of the readings. No gap counts as smaller, and a sensor this near an end rests."""
     stuck_run: float = 24.0
     """Readings. The shortest run of equal readings that can be `stuck`."""
     stuck_margin: float = 5.0
