@@ -4,7 +4,6 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -262,16 +261,19 @@ class Settings(BaseSettings, Source):
     def profiles(self) -> dict[str, Profile]:
         """Every profile that a stream can get. A name says where it is set, and so outlasts a change."""
         profiles = {}
-        for source, (quantity, group), sensor_table in product(
-            map(self._complete, [None, *self.sources]), self._treated_streams(), [None, *self.sensors]
-        ):
-            name, treatment = self.treatment(source, quantity, group, sensor_table)
-            source_name, _ = self.treatment(source, None, None, None)
+        for _, name, treatment in self._treatments():
             try:
-                profiles[name] = replace(treatment.profile(), source=source_name)
+                profiles[name] = treatment.profile()
             except ValueError as error:
                 raise ValueError(f"{name}: {error}".removeprefix(": ")) from None
         return profiles
+
+    def _treatments(self) -> Iterator[tuple[str, str, Treatment]]:
+        """All that `treatment` can give, each after the profile name of its source alone."""
+        for source in map(self._complete, [None, *self.sources]):
+            alone, _ = self.treatment(source, None, None, None)
+            for (quantity, group), sensor_table in product(self._treated_streams(), [None, *self.sensors]):
+                yield alone, *self.treatment(source, quantity, group, sensor_table)
 
     def _treated_streams(self) -> Iterator[tuple[str | None, str | None]]:
         """A (quantity, group) for each combination of tables that can apply."""
@@ -285,6 +287,7 @@ class Settings(BaseSettings, Source):
         longest_s = max(profile.shape.size if profile.shape.timed else 0.0 for profile in profiles.values())
         return Rules(
             profiles=profiles,
+            sources={name: source for source, name, _ in self._treatments() if source},
             neighbours=None if self.neighbours == "all" else self.neighbours,
             history_s=self.history_s,
             refresh_s=self.refresh if live else None,

@@ -313,7 +313,7 @@ class Treatment(BaseModel, extra="forbid", hide_input_in_errors=True):
             raise ValueError("limits cannot be set for angles, which have a period")
         if self.counter and self.period:
             raise ValueError("a counter has no period: its wraps are found without one")
-        same = {field.name for field in fields(Profile)} & Treatment.model_fields.keys() - {"every"}
+        same = {field.name for field in fields(Profile)} - {"shape", "every", "silence_s", "relearn_s"}
         return Profile(
             shape,
             every,

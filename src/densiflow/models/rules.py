@@ -59,8 +59,6 @@ class Profile:
     counter: bool = False
     """Whether readings are a running total, whose rate is what counts."""
     duplicates: Duplicates = "reject"
-    source: str = ""
-    """Names the source's table, if one sets a part of this."""
 
     @property
     def cadence(self) -> float:
@@ -73,6 +71,8 @@ class Rules:
     """The core's whole configuration. The profile named "" is the default."""
 
     profiles: Mapping[str, Profile] = field(default_factory=lambda: {"": Profile()})
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """For each profile that a source's table sets in part, the name of that table."""
     neighbours: int | None = 10
     """None lists every peer. With 0, no sensor or group is scored."""
     history_s: float | None = None

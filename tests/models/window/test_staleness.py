@@ -228,6 +228,36 @@ def test_restored_sensors_are_published_again_and_downtime_is_no_silence():
     ]
 
 
+@pytest.mark.parametrize("others_report", [False, True])
+def test_silence_adds_up_across_daily_restarts_but_leaves_out_the_outages(others_report):
+    def status_after_a_day(outage_s):
+        rig.checkpoint()
+        rig.now += outage_s
+        rig.restart()
+        rig.wait(outage_s, lag_s=math.inf, ticks=2)
+        for _ in range(4):
+            rig.wait(DAY / 4, ticks=6)
+            if others_report:
+                rig.send([rig.now], sensor="other")
+        return rig.snapshot().status
+
+    rig = Rig(silence_s=3.5 * DAY)
+    rig.send([T, T])
+    statuses = [status_after_a_day(outage_s) for outage_s in (1, 2 * DAY, 60, 60)]
+    assert statuses == ["warming", "warming", "warming", "stale"]
+
+
+def test_a_reading_that_is_applied_again_after_a_crash_ends_the_stored_silence():
+    rig = Rig(silence_s=DAY)
+    rig.send([T, T])
+    rig.wait(0.9 * DAY, ticks=20)
+    rig.checkpoint()
+    rig.restart()
+    rig.send([T + 1], quiet=True)
+    rig.wait(0.9 * DAY, ticks=20)
+    assert rig.snapshot().status == "warming"
+
+
 def test_sensors_past_a_shared_budget_are_rejected():
     budget = SensorBudget(3)
     first, second = Rig(budget=budget), Rig(budget=budget)

@@ -25,6 +25,7 @@ from densiflow.models.window import staleness
 from densiflow.models.window.digest import Digests
 from densiflow.models.window.idleness import turns_long_idle
 from densiflow.models.window.links import Links
+from densiflow.models.window.listening import Listening
 from densiflow.models.window.movement import PUBLISHED
 from densiflow.models.window.pending import CAPACITY, MOST_A_SENSOR, Pending
 from densiflow.models.window.sensor import Reading, Sensor, origin_id
@@ -76,7 +77,7 @@ class DensityStage:
         self._sensors = Sensors(rules)
         self._links = Links()
         self._published = np.zeros(0, PUBLISHED)
-        self._ticked_s = -math.inf
+        self._ticked_s, self._listening = -math.inf, Listening({})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sensors.rows)
@@ -152,7 +153,7 @@ class DensityStage:
     ) -> Silences:
         """Refresh, mark stale and forget. What is too much for one call is left for the next, in `tick_s`."""
         now, rules, sensors = float(now), self._rules, self._sensors
-        since_s, self._ticked_s = max(now - self._ticked_s, 0.0), now
+        since_s = max(now - self._ticked_s, 0.0)
         if rules.refresh_s:
             self.flush(now, sink)
         arrays, retention_s = sensors.arrays, float(rules.retention_s or math.inf)
@@ -161,6 +162,7 @@ class DensityStage:
         waiting, stale, forgotten = staleness.review(
             arrays.heads[: arrays.rows], arrays.blocks, arrays.profiles, self._published, tick
         )
+        self._listen(now, lag_s)
         if lag_s < CAUGHT_UP_S and not len(forgotten) and now - self._budget.refused_at < _CROWDED_S:
             forgotten = self._one_offs(now)
             waiting, stale = (np.setdiff1d(rows, forgotten, assume_unique=True) for rows in (waiting, stale))
@@ -217,11 +219,13 @@ class DensityStage:
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         """The state that has changed since the last call, to be stored atomically. None deletes a key."""
         self.needs_checkpoint = False
-        return self._sensors.changes().items()
+        changes = self._sensors.changes()
+        return (changes | self._listening.changes(idle=not changes)).items()
 
     def restore(self, items: Mapping[bytes, bytes]) -> None:
         """Load a new stage. Raises IncompatibleStateError if the state has another Shape or format."""
         self._sensors.restore(items)
+        self._listening = Listening(items)
         self._budget.used += len(self)
         self.needs_checkpoint = self._rules.carry_over
 
@@ -229,6 +233,15 @@ class DensityStage:
         """Give the stage's share of the budget back. The stage must not be used afterwards."""
         self._budget.used -= len(self)
         self._sensors.rows.clear()
+
+    def _listen(self, now: float, lag_s: float) -> None:
+        """The first tick has begun every silence anew, so it adds what earlier owners have heard of each."""
+        before, self._ticked_s = self._ticked_s, now
+        if before == -math.inf:
+            heads = self._sensors.arrays.heads
+            heads["silent_from_s"] -= self._listening.seconds_since(heads["heard_s"])
+        elif before < now and lag_s < math.inf and len(self):
+            self._listening.add(before, now)
 
     def _one_offs(self, now: float) -> Ints:
         """Sensors with a single reading that give way to new ones: the stale, and then the youngest.
@@ -383,10 +396,11 @@ class DensityStage:
         """
         if stream.group != self._sensors.groups[row]:
             return stream.named_group
-        if stream.profile == (name := self._sensors.profile_names[row]):
-            return False
-        own, new = self._rules.profile(name), self._rules.profile(stream.profile)
-        return own.shape == new.shape or own.source in ("", new.source)
+        own, new, rules = self._sensors.profile_names[row], stream.profile, self._rules
+        return new != own and (
+            rules.profile(new).shape == rules.profile(own).shape
+            or rules.sources.get(own) in (None, rules.sources.get(new))
+        )
 
     def _move(self, row: int, stream: Stream, now: float, sink: Sink | None) -> None:
         """Under another Shape the window starts afresh, and `total` carries on."""
