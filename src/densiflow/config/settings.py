@@ -25,7 +25,7 @@ from densiflow.config.units import Addresses, Bytes, Names, Seconds
 from densiflow.config.variables import checked_variables
 from densiflow.errors import DensiflowError
 from densiflow.models.patterns import matching
-from densiflow.models.rules import Profile, Rules
+from densiflow.models.rules import BETWEEN_TABLES, Profile, Rules
 
 REFRESH_BUDGET = 40.0
 """Refreshes a second when `refresh` is not set: a fleet of 400 then sees every reading within 10 s."""
@@ -256,24 +256,20 @@ class Settings(BaseSettings, Source):
             if layer:
                 source = source.overlaid(layer)
                 names += [name] * layer.shapes_profile()
-        return ", ".join(names), source
+        return BETWEEN_TABLES.join(names), source
 
     def profiles(self) -> dict[str, Profile]:
         """Every profile that a stream can get. A name says where it is set, and so outlasts a change."""
         profiles = {}
-        for _, name, treatment in self._treatments():
+        for source, (quantity, group), sensor_table in product(
+            map(self._complete, [None, *self.sources]), self._treated_streams(), [None, *self.sensors]
+        ):
+            name, treatment = self.treatment(source, quantity, group, sensor_table)
             try:
                 profiles[name] = treatment.profile()
             except ValueError as error:
                 raise ValueError(f"{name}: {error}".removeprefix(": ")) from None
         return profiles
-
-    def _treatments(self) -> Iterator[tuple[str, str, Treatment]]:
-        """All that `treatment` can give, each after the profile name of its source alone."""
-        for source in map(self._complete, [None, *self.sources]):
-            alone, _ = self.treatment(source, None, None, None)
-            for (quantity, group), sensor_table in product(self._treated_streams(), [None, *self.sensors]):
-                yield alone, *self.treatment(source, quantity, group, sensor_table)
 
     def _treated_streams(self) -> Iterator[tuple[str | None, str | None]]:
         """A (quantity, group) for each combination of tables that can apply."""
@@ -287,7 +283,6 @@ class Settings(BaseSettings, Source):
         longest_s = max(profile.shape.size if profile.shape.timed else 0.0 for profile in profiles.values())
         return Rules(
             profiles=profiles,
-            sources={name: source for source, name, _ in self._treatments() if source},
             neighbours=None if self.neighbours == "all" else self.neighbours,
             history_s=self.history_s,
             refresh_s=self.refresh if live else None,

@@ -12,6 +12,9 @@ Duplicates = Literal["reject", "keep"]
 Keep = Literal["windows", "rounds", "last"]
 """Which densities and neighbours a replay makes, besides the last ones."""
 
+BETWEEN_TABLES = ", "
+"""A profile's name lists the tables of settings that set it."""
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -71,8 +74,6 @@ class Rules:
     """The core's whole configuration. The profile named "" is the default."""
 
     profiles: Mapping[str, Profile] = field(default_factory=lambda: {"": Profile()})
-    sources: Mapping[str, str] = field(default_factory=dict)
-    """For each profile that a source's table sets in part, the name of that table."""
     neighbours: int | None = 10
     """None lists every peer. With 0, no sensor or group is scored."""
     history_s: float | None = None
@@ -114,3 +115,7 @@ class Rules:
     def profile(self, name: str) -> Profile:
         """The profile of that name, or the default if the settings no longer have it."""
         return self.profiles.get(name) or self.profiles[""]
+
+    def tables(self, name: str) -> set[str]:
+        """The tables of settings that make up that profile."""
+        return set(name.split(BETWEEN_TABLES)) if name and name in self.profiles else set()

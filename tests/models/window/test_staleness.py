@@ -228,23 +228,36 @@ def test_restored_sensors_are_published_again_and_downtime_is_no_silence():
     ]
 
 
-@pytest.mark.parametrize("others_report", [False, True])
-def test_silence_adds_up_across_daily_restarts_but_leaves_out_the_outages(others_report):
-    def status_after_a_day(outage_s):
+@pytest.mark.parametrize("uptime_s", [60, DAY])
+def test_silence_adds_up_across_restarts_but_leaves_out_the_outages(uptime_s):
+    def status_after(outage_s):
         rig.checkpoint()
         rig.now += outage_s
         rig.restart()
         rig.wait(outage_s, lag_s=math.inf, ticks=2)
-        for _ in range(4):
-            rig.wait(DAY / 4, ticks=6)
-            if others_report:
-                rig.send([rig.now], sensor="other")
+        rig.wait(uptime_s, ticks=24)
         return rig.snapshot().status
 
-    rig = Rig(silence_s=3.5 * DAY)
+    rig = Rig(silence_s=3.5 * uptime_s)
     rig.send([T, T])
-    statuses = [status_after_a_day(outage_s) for outage_s in (1, 2 * DAY, 60, 60)]
-    assert statuses == ["warming", "warming", "warming", "stale"]
+    assert list(map(status_after, [1, 2 * DAY, 60, 60])) == ["warming", "warming", "warming", "stale"]
+
+
+def test_an_earlier_owners_fast_clock_makes_nobody_silent():
+    rig = Rig(silence_s=180)
+    for step in range(10):
+        rig.send([T + step])
+        rig.wait(100, ticks=10)
+    rig.now -= 600
+    for readings in ([T + 10], []):
+        rig.checkpoint()
+        rig.restart()
+        if readings:
+            rig.send(readings)
+        rig.wait(80, ticks=8)
+    assert "stale" not in rig.statuses
+    rig.wait(60, ticks=6)
+    assert rig.statuses[-1] == "stale"
 
 
 def test_a_reading_that_is_applied_again_after_a_crash_ends_the_stored_silence():

@@ -245,11 +245,12 @@ def test_two_sources_of_one_sensor_do_not_take_turns_to_empty_its_window():
         Stream("s", "g", profile=settings.treatment(source, None, None, None)[0])
         for source in settings.sources
     )
-    rig = Rig(profiles=settings.profiles(), sources=settings.rules(live=True).sources)
+    rig = Rig(profiles=settings.profiles())
     rig.send([T] * 60, range(60), sensor=[plain, short, long] * 20)
     assert (rig.snapshot().total, rig.snapshot().count, rig.snapshot().min) == (60, 20, 40)
     rig.send([T], [60], sensor=Stream("s", "g", profile="source short, group g"))
-    assert (rig.snapshot().total, rig.snapshot().count) == (61, 1)
+    rig.send([T], [61], sensor=short)
+    assert (rig.snapshot().total, rig.snapshot().count) == (62, 2)
 
 
 def test_a_move_to_a_group_with_another_window_keeps_the_total():

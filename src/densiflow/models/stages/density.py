@@ -219,8 +219,7 @@ class DensityStage:
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         """The state that has changed since the last call, to be stored atomically. None deletes a key."""
         self.needs_checkpoint = False
-        changes = self._sensors.changes()
-        return (changes | self._listening.changes(idle=not changes)).items()
+        return (self._sensors.changes() | self._listening.changes()).items()
 
     def restore(self, items: Mapping[bytes, bytes]) -> None:
         """Load a new stage. Raises IncompatibleStateError if the state has another Shape or format."""
@@ -239,7 +238,7 @@ class DensityStage:
         before, self._ticked_s = self._ticked_s, now
         if before == -math.inf:
             heads = self._sensors.arrays.heads
-            heads["silent_from_s"] -= self._listening.seconds_since(heads["heard_s"])
+            heads["silent_from_s"] -= self._listening.seconds_between(heads["heard_s"], now)
         elif before < now and lag_s < math.inf and len(self):
             self._listening.add(before, now)
 
@@ -392,14 +391,13 @@ class DensityStage:
     def _moves(self, row: int, stream: Stream) -> bool:
         """A named group takes the sensor. Within its group, it takes on the stream's profile.
 
-        But a window that one source has set outlasts the readings of others, or each would empty it in turn.
+        Only a further table changes its window, or two streams of one sensor would each empty it in turn.
         """
         if stream.group != self._sensors.groups[row]:
             return stream.named_group
         own, new, rules = self._sensors.profile_names[row], stream.profile, self._rules
         return new != own and (
-            rules.profile(new).shape == rules.profile(own).shape
-            or rules.sources.get(own) in (None, rules.sources.get(new))
+            rules.profile(new).shape == rules.profile(own).shape or rules.tables(own) < rules.tables(new)
         )
 
     def _move(self, row: int, stream: Stream, now: float, sink: Sink | None) -> None:

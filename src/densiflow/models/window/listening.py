@@ -11,8 +11,6 @@ from densiflow.models.arrays import Floats
 KEY = b"\0listening"
 _MOST_SPELLS = 256
 """A silence counts from the oldest of these at the earliest."""
-_IDLE_SAVE_S = 3600.0
-"""A partition in which nothing else changes stores its spells this often."""
 
 
 class Listening:
@@ -20,22 +18,21 @@ class Listening:
 
     def __init__(self, stored: Mapping[bytes, bytes]) -> None:
         spells = msgspec.msgpack.decode(stored[KEY], type=list[tuple[float, float]]) if KEY in stored else []
-        self._spells, self._unsaved_s = deque(spells, _MOST_SPELLS), 0.0
+        self._spells, self._unsaved = deque(spells, _MOST_SPELLS), False
 
     def add(self, start: float, end: float) -> None:
-        self._unsaved_s += end - start
-        if self._spells and self._spells[-1][1] == start:
-            start, _ = self._spells.pop()
+        """It takes in the spells that reach its start, as also those of a clock that was ahead."""
+        while self._spells and self._spells[-1][1] >= start:
+            start = min(start, self._spells.pop()[0])
         self._spells.append((start, end))
+        self._unsaved = True
 
-    def seconds_since(self, times: Floats) -> Floats:
+    def seconds_between(self, times: Floats, now: float) -> Floats:
         seconds = np.zeros(len(times))
         for start, end in self._spells:
-            seconds += np.clip(end - times, 0, end - start)
+            seconds += np.clip(min(end, now) - times, 0, end - start)
         return seconds
 
-    def changes(self, *, idle: bool) -> dict[bytes, bytes]:
-        if self._unsaved_s <= (_IDLE_SAVE_S if idle else 0.0):
-            return {}
-        self._unsaved_s = 0.0
-        return {KEY: msgspec.msgpack.encode(list(self._spells))}
+    def changes(self) -> dict[bytes, bytes]:
+        unsaved, self._unsaved = self._unsaved, False
+        return {KEY: msgspec.msgpack.encode(list(self._spells))} if unsaved else {}
