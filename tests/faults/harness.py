@@ -69,9 +69,12 @@ class Fleet:
         self.start()
 
     def kill_all(self):
+        self.switch_off()
+        self.start()
+
+    def switch_off(self):
         while self.workers:
             self.workers.pop().kill()
-        self.start()
 
     def terminate(self):
         worker = self._take_one()
@@ -257,11 +260,14 @@ def run(faults, readings, seed, sabotage=None, patience_s=240, nodes=1, short_ti
         feeder.finish(at_least=readings)
 
         # The last results must come from stored state alone.
-        fleet.kill_all()
+        fleet.switch_off()
         feeder.feed(1)
         feeder.flush()
+        # A long replay beside a running worker would leave it time to find every sensor silent.
+        replayed = replay(feeder.ordered, folder, *WINDOW)
+        fleet.start()
         try:
-            check(broker, feeder, brokers.probes.totals if brokers else {}, folder, patience_s)
+            check(broker, feeder, replayed, brokers.probes.totals if brokers else {}, folder, patience_s)
         finally:
             fleet.workers[0].ready()  # If it has exited, that is why results are missing.
         if FAULTS[-1] in faults:
@@ -305,17 +311,18 @@ def forgotten(broker):
     return all(last[sensor] is None for last in outputs for sensor in FLEETING)
 
 
-def check(broker, feeder, probes, folder, patience_s):
+def check(broker, feeder, replayed, probes, folder, patience_s):
     snapshots = wait_for_totals(broker, APP, feeder.totals, patience_s)
-    densities, similarities = replay(feeder.ordered, folder, *WINDOW)
+    densities, similarities = replayed
     for sensor, expected in densities.items():
         assert without_status(snapshots[sensor]) == without_status(expected), f"{sensor} differs from replay"
 
-    def similarity_matches():
+    def first_difference():
         last = newest(broker, f"{APP}.similarity")
-        return all(last.get(sensor) == expected for sensor, expected in similarities.items())
+        pairs = ((expected, last.get(sensor)) for sensor, expected in similarities.items())
+        return next((f"{expected}, not {found}" for expected, found in pairs if expected != found), None)
 
-    wait_for(similarity_matches, "the similarity of replay", patience_s)
+    wait_for(lambda: not first_difference(), lambda: f"the similarity {first_difference()}", patience_s)
 
     totals = check_order(broker)
     miscounted = {name: totals[name] for name, total in probes.items() if totals[name][-1] != total}
