@@ -25,7 +25,7 @@ from densiflow.config.units import Addresses, Bytes, Names, Seconds
 from densiflow.config.variables import checked_variables
 from densiflow.errors import DensiflowError
 from densiflow.models.patterns import matching
-from densiflow.models.rules import BETWEEN_TABLES, Profile, Rules
+from densiflow.models.rules import BETWEEN_TABLES, SENSORS_TABLE, Profile, Rules
 
 REFRESH_BUDGET = 40.0
 """Refreshes a second when `refresh` is not set: a fleet of 400 then sees every reading within 10 s."""
@@ -250,7 +250,7 @@ class Settings(BaseSettings, Source):
             f"quantity {quantity}": self.quantities.get(quantity or ""),
             f"group {group}": self.groups.get(group or ""),
             f"group {group}/{quantity}": self.groups.get(f"{group}/{quantity}"),
-            f"sensors {sensor_table}": self.sensors.get(sensor_table or ""),
+            f"{SENSORS_TABLE}{sensor_table}": self.sensors.get(sensor_table or ""),
         }
         for name, layer in layers.items():
             if layer:

@@ -14,6 +14,8 @@ Keep = Literal["windows", "rounds", "last"]
 
 BETWEEN_TABLES = ", "
 """A profile's name lists the tables of settings that set it."""
+SENSORS_TABLE = "sensors "
+"""How the name of a `[sensors]` table begins. All the streams of one sensor get the same such table."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,10 @@ class Rules:
         """The profile of that name, or the default if the settings no longer have it."""
         return self.profiles.get(name) or self.profiles[""]
 
-    def tables(self, name: str) -> set[str]:
-        """The tables of settings that make up that profile."""
+    def supersedes(self, new: str, old: str) -> bool:
+        """Whether a profile has a further table or another `[sensors]` table, and so is the one to keep."""
+        tables, before = self._tables(new), self._tables(old)
+        return before < tables or any(table.startswith(SENSORS_TABLE) for table in before ^ tables)
+
+    def _tables(self, name: str) -> set[str]:
         return set(name.split(BETWEEN_TABLES)) if name and name in self.profiles else set()

@@ -253,6 +253,17 @@ def test_two_sources_of_one_sensor_do_not_take_turns_to_empty_its_window():
     assert (rig.snapshot().total, rig.snapshot().count) == (62, 2)
 
 
+@pytest.mark.parametrize(("table", "count"), [({"window": 20}, 20), ({"range": "0..1000"}, 60)])
+def test_a_sensors_table_that_displaces_another_brings_its_window(table, count):
+    settings = Settings(topic="in", window=400, sensors={"s*": {"window": 40}, "s": table})
+    old, new = (
+        Stream("s", "g", profile=settings.treatment(settings, None, None, name)[0]) for name in ("s*", "s")
+    )
+    rig = Rig(profiles=settings.profiles())
+    rig.send([T] * 120, range(120), sensor=[old] * 60 + [new] * 60)
+    assert (rig.snapshot().total, rig.snapshot().count) == (120, count)
+
+
 def test_a_move_to_a_group_with_another_window_keeps_the_total():
     rig = Rig(profiles={"": Profile(timed(60)), "short": Profile(counted(10))})
     here, there = Stream("s", "here", True), Stream("s", "there", True, "short")

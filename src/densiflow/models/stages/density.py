@@ -391,13 +391,13 @@ class DensityStage:
     def _moves(self, row: int, stream: Stream) -> bool:
         """A named group takes the sensor. Within its group, it takes on the stream's profile.
 
-        Only a further table changes its window, or two streams of one sensor would each empty it in turn.
+        That changes its window only if it supersedes the old one, or two streams would each empty it in turn.
         """
         if stream.group != self._sensors.groups[row]:
             return stream.named_group
         own, new, rules = self._sensors.profile_names[row], stream.profile, self._rules
         return new != own and (
-            rules.profile(new).shape == rules.profile(own).shape or rules.tables(own) < rules.tables(new)
+            rules.profile(new).shape == rules.profile(own).shape or rules.supersedes(new, own)
         )
 
     def _move(self, row: int, stream: Stream, now: float, sink: Sink | None) -> None:
