@@ -100,6 +100,18 @@ def test_members_whose_clocks_are_ahead_for_good_do_not_blind_the_rest(wrong):
     assert told(alert for alert in live(sink.digests) if alert.resolution != "accepted") == FAULT
 
 
+def test_an_alert_is_not_worded_from_what_the_rest_of_its_batch_taught():
+    values = healthy(1, 6)
+    values[0, 3 * WINDOW : 3 * WINDOW + 90] = values[0].mean()
+    density, batches, sink = Collected(), [], Collected()
+    density.snapshots = lambda _, digests: batches.append(digests)
+    DensityStage(TIMED, SensorBudget(1)).apply(readings_of(values), FILES, START_S + 1e6, density)
+    (backlog,) = batches
+    PeerStage(TIMED).apply(backlog, START_S + 1e6, sink)
+    assert sink.records[0].reason.endswith("it rarely repeats a value.")
+    assert sink.records == [alert for alert in replay(values) if alert.kind == "stuck"]
+
+
 def test_a_dead_member_does_not_hold_up_the_rest():
     values = fleet()
     values[3, 2 * WINDOW :] = np.nan

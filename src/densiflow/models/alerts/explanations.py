@@ -96,7 +96,7 @@ def record(
         elif kind == LIMIT:
             alert.reason = _limit(member, digest, value, expected)
         else:
-            alert.reason = _stuck(digest, float(member.longest)) if kind == STUCK else _silent(digest)
+            alert.reason = _stuck(digest, float(verdict.usual_run)) if kind == STUCK else _silent(digest)
     elif change == RECOVERED:
         alert = ended(sensor, group, verdict, Ending("recovered", _recovery(verdict, value, digest)))
     else:

@@ -56,7 +56,7 @@ def _judge_run(
     changed = has_changed(member, digest, evidence)
     score, run = stuck_score(member, digest, changed, muted, constants), float(digest.run)
     stuck = not changed if member.alarms[STUCK].firing else score >= 1 and not (muted or digest.timed_weight)
-    limit = run / score if score else math.nan
+    limit, verdicts[0].usual_run = run / score if score else math.nan, member.longest
     return follow(member, STUCK, Condition(stuck, digest.time, run, limit), constants, verdicts)
 
 

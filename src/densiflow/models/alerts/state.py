@@ -316,6 +316,8 @@ class Verdict(Record):
     value: float
     expected: float
     score: float
+    usual_run: float
+    """For `stuck`. By the time that a verdict is put in words, its member has seen the rest of the batch."""
     row: Int32
     kind: UInt8
     change: UInt8
