@@ -219,6 +219,13 @@ def test_a_spread_that_is_far_larger_is_told_even_where_the_verdict_is_unknown(b
     assert "and has a standard deviation of 0.9 against 0.04. There are too few" in told
 
 
+def test_a_gap_that_is_no_percentage_cannot_be_taken_for_one(broker):
+    settings = new_app(broker, f"frost-{time.time_ns()}")
+    frost = window("frost", 0, mean=-11, min=-12, max=-10, edges=[-12, -10])
+    write(settings, "density", [frost, window("thaw", 0, mean=3, min=2, max=4, edges=[2, 4])])
+    assert run(settings, "compare", "frost", "thaw").startswith("frost is lower than thaw by 14")
+
+
 @pytest.mark.parametrize(
     ("flags", "ending"),
     [

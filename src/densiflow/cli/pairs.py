@@ -55,8 +55,11 @@ def sentence(a: SpanRecord, b: SpanRecord, scores: Comparison, paired: Paired, b
         level = f"has the same mean as {second}"
     else:
         has_ratio = not a.period and keeps_to_side(min(a.min, b.min), max(a.max, b.max), b.mean)
-        size = f"{_rounded(100 * abs(gap / b.mean))}%" if has_ratio else _rounded(abs(gap))
-        level = f"is {size} {'higher' if gap > 0 else 'lower'} than {second}"
+        than = f"{'higher' if gap > 0 else 'lower'} than {second}"
+        if has_ratio:
+            level = f"is {_rounded(100 * abs(gap / b.mean))}% {than}"
+        else:
+            level = f"is {than} by {_rounded(abs(gap))}"
     # The means then tell the smaller part of the difference.
     if scores.verdict != "similar" and abs(gap) < abs(a.stddev - b.stddev) / 2:
         clauses.append(f"has a standard deviation of {_rounded(a.stddev)} against {_rounded(b.stddev)}")
